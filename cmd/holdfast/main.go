@@ -1,0 +1,13 @@
+// Command holdfast is an MQTT broker, with clients to publish, subscribe and
+// measure. Run "holdfast --help" for its commands.
+package main
+
+import (
+	"os"
+
+	"github.com/holdfast-mqtt/holdfast/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
