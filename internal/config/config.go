@@ -1,31 +1,46 @@
 // Package config reads the broker's settings from a file, the environment and
 // flags, and checks them.
+//
+// [Config] is the schema. A field's tags give its key and what it accepts:
+//
+//	key:"name"      the last part of the dotted key
+//	min:"" max:""   inclusive bounds, written as a user would write them
+//	oneof:"a b"     the only values of a string
+//	zero:"none"     the word for a zero that turns the setting off
+//
+// Nothing that looks like a setting is ignored: a mistake is an error of one
+// line that says where it is, what is wrong and what to write. The package
+// keeps no state, so any goroutine may call it.
 package config
 
 import "time"
 
 // Config is every setting of a broker. Start from [Default].
 type Config struct {
-	DataDir     string
-	Listeners   []Listener
-	Network     Network
-	Admin       Admin
-	Auth        Auth
-	Persistence Persistence
-	Queues      Queues
-	Limits      Limits
-	Log         Log
+	DataDir     string      `key:"data_dir"`
+	Listeners   []Listener  `key:"listeners"`
+	Network     Network     `key:"network"`
+	Admin       Admin       `key:"admin"`
+	Auth        Auth        `key:"auth"`
+	Persistence Persistence `key:"persistence"`
+	Queues      Queues      `key:"queues"`
+	Limits      Limits      `key:"limits"`
+	Log         Log         `key:"log"`
 }
 
 // Listener is an address on which the broker accepts MQTT clients.
 type Listener struct {
-	Address  string
-	Protocol string
+	Address  string `key:"address"`
+	Protocol string `key:"protocol"`
 }
+
+// ProtocolTCP is MQTT over plain TCP, which a listener speaks unless it names
+// another protocol.
+const ProtocolTCP = "tcp"
 
 // Network chooses how sockets are driven.
 type Network struct {
-	Driver string
+	Driver string `key:"driver" oneof:"auto epoll goroutine"`
 }
 
 // The values of network.driver.
@@ -37,20 +52,20 @@ const (
 
 // Admin configures the HTTP endpoint. An empty address turns it off.
 type Admin struct {
-	Address string
+	Address string `key:"address"`
 }
 
 // Auth says who may do what.
 type Auth struct {
 	// AllowAnonymous is nil when unset, which admits clients on loopback only.
-	AllowAnonymous *bool
-	DenySubscribe  []string
+	AllowAnonymous *bool    `key:"allow_anonymous"`
+	DenySubscribe  []string `key:"deny_subscribe"`
 }
 
 // Persistence says what an acknowledgement waits for.
 type Persistence struct {
-	Enabled bool
-	Mode    string
+	Enabled bool   `key:"enabled"`
+	Mode    string `key:"mode" oneof:"durable super-durable"`
 }
 
 // The values of persistence.mode.
@@ -61,31 +76,31 @@ const (
 
 // Queues bounds the messages that wait for subscribers.
 type Queues struct {
-	MemoryLimit  Size
-	StallTimeout time.Duration
+	MemoryLimit  Size          `key:"memory_limit" min:"64Ki"`
+	StallTimeout time.Duration `key:"stall_timeout" min:"1ms"`
 }
 
 // Limits bounds what clients may ask of the broker.
 type Limits struct {
-	MaxPacketSize    Size
-	MaxPartialBytes  Size
-	MaxRetainedBytes Size
-	MaxWillBytes     Size
-	MaxConnections   int
-	MaxSessions      int
-	MaxSubscriptions int
-	MaxTopicDepth    int
-	MaxTopicAliases  int
-	MaxInflight      int
-	ReceiveMaximum   int
-	ConnectTimeout   time.Duration
-	MaxKeepAlive     time.Duration // zero: no cap
+	MaxPacketSize    Size          `key:"max_packet_size" min:"128" max:"256Mi"`
+	MaxPartialBytes  Size          `key:"max_partial_bytes" min:"1"`
+	MaxRetainedBytes Size          `key:"max_retained_bytes" min:"1"`
+	MaxWillBytes     Size          `key:"max_will_bytes" min:"1"`
+	MaxConnections   int           `key:"max_connections" min:"1"`
+	MaxSessions      int           `key:"max_sessions" min:"1"`
+	MaxSubscriptions int           `key:"max_subscriptions" min:"1"`
+	MaxTopicDepth    int           `key:"max_topic_depth" min:"1"`
+	MaxTopicAliases  int           `key:"max_topic_aliases" min:"0" max:"65535"`
+	MaxInflight      int           `key:"max_inflight" min:"1" max:"16384"`
+	ReceiveMaximum   int           `key:"receive_maximum" min:"1" max:"65535"`
+	ConnectTimeout   time.Duration `key:"connect_timeout" min:"1ms"`
+	MaxKeepAlive     time.Duration `key:"max_keep_alive" min:"1s" max:"65535s" zero:"none"` // zero: no cap
 }
 
 // Log configures the broker's own log lines.
 type Log struct {
-	Level  string
-	Format string
+	Level  string `key:"level" oneof:"debug info warn error"`
+	Format string `key:"format" oneof:"text json"`
 }
 
 // Size is a number of bytes.
@@ -95,7 +110,7 @@ type Size int64
 func Default() Config {
 	return Config{
 		DataDir:     "./holdfast-data",
-		Listeners:   []Listener{{Address: "127.0.0.1:1883", Protocol: "tcp"}},
+		Listeners:   []Listener{{Address: "127.0.0.1:1883", Protocol: ProtocolTCP}},
 		Network:     Network{Driver: DriverAuto},
 		Admin:       Admin{Address: "127.0.0.1:18830"},
 		Persistence: Persistence{Enabled: true, Mode: ModeDurable},

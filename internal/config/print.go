@@ -1,0 +1,47 @@
+package config
+
+import (
+	"errors"
+	"io"
+	"reflect"
+	"regexp"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// WriteYAML writes every setting as a file that [Load] reads back as c.
+func (c Config) WriteYAML(w io.Writer) error {
+	enc := yaml.NewEncoder(w)
+	enc.SetIndent(2)
+	return errors.Join(enc.Encode(setting{value: reflect.ValueOf(c)}.node()), enc.Close())
+}
+
+func (s setting) node() *yaml.Node {
+	n := &yaml.Node{Kind: yaml.ScalarNode}
+	switch {
+	case s.value.Kind() == reflect.Struct:
+		n.Kind = yaml.MappingNode
+		for field, value := range s.value.Fields() {
+			key := &yaml.Node{Kind: yaml.ScalarNode, Value: field.Tag.Get("key")}
+			n.Content = append(n.Content, key, setting{tag: field.Tag, value: value}.node())
+		}
+	case s.value.Kind() == reflect.Slice:
+		n.Kind = yaml.SequenceNode
+		for _, item := range s.value.Seq2() {
+			n.Content = append(n.Content, setting{value: item}.node())
+		}
+	case s.value.Kind() == reflect.String:
+		n.Tag, n.Value = "!!str", s.text() // the tag has "null" and "" quoted
+		if !plain.MatchString(n.Value) {
+			n.Style = yaml.DoubleQuotedStyle
+		}
+	case s.value.Kind() == reflect.Pointer && s.value.IsNil():
+		n.Value = "null"
+	default:
+		n.Value = s.text()
+	}
+	return n
+}
+
+// plain matches strings that need no escapes.
+var plain = regexp.MustCompile(`^[ -~]*$`)
