@@ -1,0 +1,168 @@
+package pebblekv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+)
+
+// pebbleFormat is pinned, so that a newer Pebble changes nothing on disk. It is
+// the first format in which a table's footer has a checksum.
+const pebbleFormat = pebble.FormatTableFormatV6
+
+// Open opens the store in dir, which it creates if need be. Pebble's own chatter
+// goes to log at debug level; a nil log discards it.
+func Open(fs vfs.FS, dir string, log *slog.Logger) (*KV, error) {
+	kv := &KV{dir: dir, log: cmp.Or(log, slog.New(slog.DiscardHandler)), stop: make(chan struct{}), done: make(chan struct{})}
+	kv.fs = fence{fs, kv}
+	if err := datadir.MakeDir(fs, dir); err != nil {
+		return nil, kv.ioError(err)
+	}
+	marker, value, err := atomicfs.LocateMarker(kv.fs, dir, markerName)
+	if err != nil {
+		return nil, kv.ioError(err)
+	}
+	kv.marker = marker
+	if err := kv.load(value); err != nil {
+		marker.Close()
+		return nil, err
+	}
+	go kv.closeWhenStopped()
+	return kv, nil
+}
+
+func (kv *KV) load(marked string) error {
+	synced, err := strconv.ParseUint(cmp.Or(marked, "0"), 10, 64)
+	if err != nil {
+		return kv.damaged("marker."+markerName+".*", err)
+	}
+	if synced > 0 {
+		// Opened for writing, Pebble would delete the files that a damaged
+		// MANIFEST no longer mentions. Look first.
+		db, err := kv.openChecked(synced, true)
+		if err != nil {
+			return err
+		}
+		if err := db.Close(); err != nil {
+			return kv.ioError(err)
+		}
+	}
+	if kv.db, err = kv.openChecked(synced, false); err != nil {
+		return err
+	}
+	if err = kv.marker.RemoveObsolete(); err == nil && kv.updates > synced {
+		err = kv.mark()
+	}
+	if err = cmp.Or(kv.failure(), err); err != nil {
+		kv.db.Close()
+	}
+	return err
+}
+
+// openChecked opens Pebble and checks that it holds every update up to synced.
+func (kv *KV) openChecked(synced uint64, readOnly bool) (*pebble.DB, error) {
+	db, err := pebble.Open(kv.dir, kv.options(readOnly))
+	if err != nil {
+		return nil, kv.explain(err)
+	}
+	t, err := readTally(db)
+	if want := max(synced, t.last); err == nil && t.count != want {
+		err = fmt.Errorf("it holds %d of its %d updates", t.count, want)
+	}
+	if err != nil {
+		err = kv.explain(err)
+		db.Close()
+		return nil, err
+	}
+	kv.updates = t.count
+	return db, nil
+}
+
+func (kv *KV) options(readOnly bool) *pebble.Options {
+	opts := &pebble.Options{
+		FS:                  kv.fs,
+		ReadOnly:            readOnly,
+		FormatMajorVersion:  pebbleFormat,
+		Merger:              tallyMerger,
+		Logger:              logger{kv},
+		CacheSize:           1 << 20, // the store is read once
+		MemTableSize:        1 << 20, // a larger update is flushed from its own buffer
+		MaxManifestFileSize: 256 << 10,
+		MaxOpenFiles:        100,
+		// An Update never waits for compactions, which may be failing.
+		L0StopWritesThreshold: math.MaxInt32,
+		EventListener: &pebble.EventListener{
+			BackgroundError: func(err error) { kv.fail(kv.ioError(err)) },
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				kv.fail(kv.damaged(kv.fs.PathBase(info.Path), info.Details))
+			},
+		},
+	}
+	opts.Experimental.FileCacheShards = 1
+	// The default scheduler wakes ten times a second to see whether the limit on
+	// concurrent compactions has changed, and outlives a failed Open. Our limit
+	// is always one.
+	opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
+	return opts
+}
+
+// explain turns an error from opening or reading Pebble into one with a remedy.
+// Pebble marks only some damage as such, so what the operating system did not
+// cause is taken for damage.
+func (kv *KV) explain(err error) error {
+	if failure := kv.failure(); failure != nil {
+		return failure
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT {
+		return kv.ioError(err)
+	}
+	// A damaged table has been reported by name already. That leaves the files
+	// that describe the tables, and Pebble does not say which it stopped in.
+	names, _ := kv.fs.List(kv.dir)
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return !strings.HasPrefix(name, "MANIFEST-") && !strings.HasPrefix(name, "OPTIONS-") && !strings.HasSuffix(name, ".log")
+	})
+	slices.Sort(names)
+	return kv.damaged("a file is missing, or bad among "+strings.Join(names, ", "), err)
+}
+
+func (kv *KV) damaged(where string, cause error) error {
+	return fmt.Errorf("the key-value store in %q is damaged (%s): %w: restore the data directory from a copy, or move it aside to start empty", kv.dir, where, oneLine{cause})
+}
+
+func (kv *KV) ioError(cause error) error {
+	return fmt.Errorf("the key-value store in %q failed: %w: check the disk and its free space, then restart", kv.dir, oneLine{cause})
+}
+
+// oneLine flattens Pebble's errors, some of which run to several lines.
+type oneLine struct{ error }
+
+func (e oneLine) Error() string { return strings.Join(strings.Fields(e.error.Error()), " ") }
+func (e oneLine) Unwrap() error { return e.error }
+
+// logger receives Pebble's log. Whatever matters also reaches the caller as an
+// error.
+type logger struct{ kv *KV }
+
+func (l logger) Infof(format string, args ...any) {
+	l.kv.log.Debug("pebble", "detail", fmt.Sprintf(format, args...))
+}
+
+func (l logger) Errorf(format string, args ...any) { l.Infof(format, args...) }
+
+// Fatalf may return, because the fence lets nothing more reach the disk.
+func (l logger) Fatalf(format string, args ...any) {
+	l.kv.fail(l.kv.ioError(fmt.Errorf(format, args...)))
+}

@@ -1,0 +1,186 @@
+// Package pebblekv implements [store.KV] on Pebble, tuned for an update every few
+// seconds and one scan at start.
+//
+// The first I/O error stops the store: the call in progress and all later ones
+// return it, nothing more is written, and Close still returns. The directory
+// then opens again as after a crash. Damage to synced files is an error from
+// Open or Scan, never older or missing data.
+//
+// A [KV] has one caller at a time.
+package pebblekv
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// dataPrefix goes before each of the caller's keys, to keep them from tallyKey.
+const dataPrefix = 'd'
+
+var errClosed = errors.New("key-value store is closed")
+
+// KV is a [store.KV] in a Pebble database.
+type KV struct {
+	fs      fence
+	dir     string
+	log     *slog.Logger
+	db      *pebble.DB
+	marker  *atomicfs.Marker
+	updates uint64 // the number of the last update
+
+	calls sync.WaitGroup // uses of db in progress
+	stop  chan struct{}  // closed by the first failure, or by Close
+	done  chan struct{}  // closed once db is
+
+	mu      sync.Mutex // guards the fields below
+	stopped bool
+	err     error // the first failure
+}
+
+var _ store.KV = (*KV)(nil)
+
+// Scan implements [store.KV].
+func (kv *KV) Scan(prefix []byte, visit func(key, value []byte) error) error {
+	if err := kv.enter(); err != nil {
+		return err
+	}
+	defer kv.calls.Done()
+	lower := append([]byte{dataPrefix}, prefix...)
+	it, err := kv.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: prefixEnd(lower)})
+	if err != nil {
+		return kv.explain(err)
+	}
+	defer it.Close()
+	for it.First(); it.Valid(); it.Next() {
+		value, err := it.ValueAndErr()
+		if err != nil {
+			return kv.explain(err)
+		}
+		if err := visit(it.Key()[1:], value); err != nil {
+			return err
+		}
+	}
+	if err := it.Error(); err != nil {
+		return kv.explain(err)
+	}
+	return kv.failure()
+}
+
+// prefixEnd returns the least key after all those with the prefix, which starts
+// with dataPrefix.
+func prefixEnd(prefix []byte) []byte {
+	n := len(prefix)
+	for prefix[n-1] == 0xff {
+		n--
+	}
+	end := bytes.Clone(prefix[:n])
+	end[n-1]++
+	return end
+}
+
+// Update implements [store.KV]. After an error the changes may or may not be
+// there when the store is next opened. They must total less than 4 GiB.
+func (kv *KV) Update(fill func(store.Writer)) error {
+	if err := kv.enter(); err != nil {
+		return err
+	}
+	defer kv.calls.Done()
+	w := &writer{batch: kv.db.NewBatch(), key: []byte{dataPrefix}}
+	defer w.batch.Close()
+	if fill(w); w.batch.Empty() && w.err == nil {
+		return nil
+	}
+	if err := kv.commit(w); err != nil {
+		kv.fail(kv.ioError(err))
+	}
+	return kv.failure()
+}
+
+func (kv *KV) commit(w *writer) error {
+	kv.updates++
+	this := tally{count: 1, last: kv.updates}
+	if err := cmp.Or(w.err, w.batch.Merge(tallyKey, this.encode(), nil)); err != nil {
+		return err
+	}
+	if err := w.batch.Commit(pebble.Sync); err != nil {
+		return err
+	}
+	// If the fence swallowed a failure of the commit, it drops the mark as well.
+	return kv.mark()
+}
+
+// mark records outside the database that kv.updates updates are synced.
+func (kv *KV) mark() error { return kv.marker.Move(strconv.FormatUint(kv.updates, 10)) }
+
+// Close releases the store, and returns its failure if it had one.
+func (kv *KV) Close() error {
+	kv.fail(nil)
+	<-kv.done
+	return kv.failure()
+}
+
+// closeWhenStopped closes Pebble as soon as the store fails, without waiting for
+// Close, since nothing else stops it retrying a read that keeps failing.
+func (kv *KV) closeWhenStopped() {
+	defer close(kv.done)
+	<-kv.stop
+	kv.calls.Wait()
+	if err := errors.Join(kv.db.Close(), kv.marker.Close()); err != nil {
+		kv.fail(kv.ioError(err))
+	}
+}
+
+// enter admits a call, which ends with kv.calls.Done.
+func (kv *KV) enter() error {
+	kv.mu.Lock()
+	defer kv.mu.Unlock()
+	if kv.stopped {
+		return cmp.Or(kv.err, errClosed)
+	}
+	kv.calls.Add(1)
+	return nil
+}
+
+// fail stops the store. A nil err stops it in good order.
+func (kv *KV) fail(err error) {
+	kv.mu.Lock()
+	defer kv.mu.Unlock()
+	if kv.err == nil {
+		kv.err = err
+	}
+	if !kv.stopped {
+		kv.stopped = true
+		close(kv.stop)
+	}
+}
+
+func (kv *KV) failure() error {
+	kv.mu.Lock()
+	defer kv.mu.Unlock()
+	return kv.err
+}
+
+type writer struct {
+	batch *pebble.Batch
+	key   []byte // dataPrefix, then scratch
+	err   error
+}
+
+func (w *writer) Set(key, value []byte) {
+	w.key = append(w.key[:1], key...)
+	w.err = cmp.Or(w.err, w.batch.Set(w.key, value, nil))
+}
+
+func (w *writer) Delete(key []byte) {
+	w.key = append(w.key[:1], key...)
+	w.err = cmp.Or(w.err, w.batch.Delete(w.key, nil))
+}
