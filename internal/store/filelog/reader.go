@@ -133,7 +133,7 @@ func (r *reader) searchTail(bases []int64) (vouched bool, size int64, err error)
 		if err != nil {
 			return false, 0, err
 		}
-		offset := max(r.pos-base, 0)
+		offset := min(max(r.pos-base, 0), s.size)
 		size += s.size - offset
 		vouched, err := r.search(s, offset)
 		s.Close()
