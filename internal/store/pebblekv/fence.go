@@ -3,8 +3,11 @@ package pebblekv
 import (
 	"errors"
 	"os"
+	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 )
 
 // fence is the file system that Pebble sees. It never reports a failed write.
@@ -41,7 +44,18 @@ func (f fence) open(change func() (vfs.File, error)) (vfs.File, error) {
 	return fencedFile{file, f}, nil
 }
 
+// order syncs the directory ahead of a change to the marker that names the
+// current MANIFEST. Pebble creates a MANIFEST, creates its marker and removes
+// the old marker under a single sync, and a power cut that kept only a later
+// step would leave a store that cannot open.
+func (f fence) order(name string) {
+	if strings.HasPrefix(f.PathBase(name), "marker.manifest.") {
+		f.do(func() error { return datadir.SyncDir(f.FS, f.PathDir(name)) })
+	}
+}
+
 func (f fence) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
+	f.order(name)
 	return f.open(func() (vfs.File, error) { return f.FS.Create(name, c) })
 }
 
@@ -68,6 +82,7 @@ func (f fence) Rename(from, to string) error {
 }
 
 func (f fence) Remove(name string) error {
+	f.order(name)
 	f.do(func() error {
 		if err := f.FS.Remove(name); !errors.Is(err, os.ErrNotExist) {
 			return err
@@ -80,6 +95,13 @@ func (f fence) Remove(name string) error {
 func (f fence) RemoveAll(name string) error {
 	f.do(func() error { return f.FS.RemoveAll(name) })
 	return nil
+}
+
+// List is fenced too. It is the one read that can fail Pebble's Open after a
+// compaction has started, and that compaction then panics.
+func (f fence) List(dir string) (names []string, _ error) {
+	f.do(func() (err error) { names, err = f.FS.List(dir); return err })
+	return names, nil
 }
 
 // GetDiskUsage declines. Pebble asks only to pace deletions, which is off.

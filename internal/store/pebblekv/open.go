@@ -22,10 +22,21 @@ import (
 // the first format in which a table's footer has a checksum.
 const pebbleFormat = pebble.FormatTableFormatV6
 
+// memTableSize is how much Pebble buffers before it writes a table. An update of
+// more than half that is flushed from its own buffer.
+const memTableSize = 1 << 20
+
 // Open opens the store in dir, which it creates if need be. Pebble's own chatter
 // goes to log at debug level; a nil log discards it.
 func Open(fs vfs.FS, dir string, log *slog.Logger) (*KV, error) {
-	kv := &KV{dir: dir, log: cmp.Or(log, slog.New(slog.DiscardHandler)), stop: make(chan struct{}), done: make(chan struct{})}
+	return open(fs, dir, log, memTableSize)
+}
+
+func open(fs vfs.FS, dir string, log *slog.Logger, memTable uint64) (*KV, error) {
+	kv := &KV{
+		dir: dir, log: cmp.Or(log, slog.New(slog.DiscardHandler)), memTable: memTable,
+		stop: make(chan struct{}), done: make(chan struct{}),
+	}
 	kv.fs = fence{fs, kv}
 	if err := datadir.MakeDir(fs, dir); err != nil {
 		return nil, kv.ioError(err)
@@ -98,7 +109,7 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 		Merger:              tallyMerger,
 		Logger:              logger{kv},
 		CacheSize:           1 << 20, // the store is read once
-		MemTableSize:        1 << 20, // a larger update is flushed from its own buffer
+		MemTableSize:        kv.memTable,
 		MaxManifestFileSize: 256 << 10,
 		MaxOpenFiles:        100,
 		// An Update never waits for compactions, which may be failing.

@@ -30,12 +30,13 @@ var errClosed = errors.New("key-value store is closed")
 
 // KV is a [store.KV] in a Pebble database.
 type KV struct {
-	fs      fence
-	dir     string
-	log     *slog.Logger
-	db      *pebble.DB
-	marker  *atomicfs.Marker
-	updates uint64 // the number of the last update
+	fs       fence
+	dir      string
+	log      *slog.Logger
+	memTable uint64
+	db       *pebble.DB
+	marker   *atomicfs.Marker
+	updates  uint64 // the number of the last update
 
 	calls sync.WaitGroup // uses of db in progress
 	stop  chan struct{}  // closed by the first failure, or by Close
