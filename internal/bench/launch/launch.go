@@ -1,0 +1,139 @@
+// Package launch runs a broker as a child process for measurements and tests,
+// on a free loopback port and in a temporary directory of its own.
+//
+// Brokers may be started concurrently. Each [Broker] has one caller at a time,
+// who must call [Broker.Stop].
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	startTimeout = 20 * time.Second
+	stopTimeout  = 20 * time.Second
+	logTailBytes = 2048
+)
+
+// Recipe prepares a broker that keeps its files in dir and listens on address,
+// and returns its command line.
+type Recipe func(dir, address string) ([]string, error)
+
+// Broker is a running broker.
+type Broker struct {
+	Address string
+	PID     int
+	Dir     string
+
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// Start runs a broker and waits until it accepts connections.
+func Start(ctx context.Context, recipe Recipe) (*Broker, error) {
+	dir, err := os.MkdirTemp("", "holdfast-bench-")
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{Dir: dir, exited: make(chan struct{})}
+	if err := b.start(recipe); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	if err := b.await(ctx); err != nil {
+		_ = b.Stop() // it would only repeat err
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Broker) start(recipe Recipe) (err error) {
+	if b.Address, err = freeAddress(); err != nil {
+		return err
+	}
+	argv, err := recipe(b.Dir, b.Address)
+	if err != nil {
+		return err
+	}
+	if err := raiseFileLimit(); err != nil {
+		return fmt.Errorf("raising the limit on open files: %w", err)
+	}
+	log, err := os.Create(b.logPath())
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	b.cmd = exec.Command(argv[0], argv[1:]...)
+	b.cmd.Stdout, b.cmd.Stderr = log, log
+	if err := b.cmd.Start(); err != nil {
+		return err
+	}
+	b.PID = b.cmd.Process.Pid
+	go func() {
+		_ = b.cmd.Wait() // ProcessState has the outcome
+		close(b.exited)
+	}()
+	return nil
+}
+
+func (b *Broker) await(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for {
+		if c, err := net.DialTimeout("tcp", b.Address, time.Second); err == nil {
+			return c.Close()
+		}
+		select {
+		case <-b.exited:
+			return b.Explain(fmt.Errorf("the broker did not start (%v)", b.cmd.ProcessState))
+		case <-ctx.Done():
+			return b.Explain(fmt.Errorf("the broker is not listening on %s: %w", b.Address, context.Cause(ctx)))
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// Stop ends the broker and removes its directory. It fails if the broker did
+// not stop cleanly when asked.
+func (b *Broker) Stop() error {
+	_ = b.cmd.Process.Signal(syscall.SIGTERM) // whatever comes of it shows below
+	select {
+	case <-b.exited:
+	case <-time.After(stopTimeout):
+		_ = b.cmd.Process.Kill()
+		<-b.exited
+	}
+	var err error
+	if !b.cmd.ProcessState.Success() {
+		err = b.Explain(fmt.Errorf("the broker did not stop cleanly (%v)", b.cmd.ProcessState))
+	}
+	return errors.Join(err, os.RemoveAll(b.Dir))
+}
+
+// Explain adds the end of the broker's log to err.
+func (b *Broker) Explain(err error) error {
+	log, _ := os.ReadFile(b.logPath())
+	if err == nil || len(log) == 0 {
+		return err
+	}
+	tail := strings.TrimSpace(string(log[max(0, len(log)-logTailBytes):]))
+	return fmt.Errorf("%w\nThe broker's log ends:\n%s", err, tail)
+}
+
+func (b *Broker) logPath() string { return filepath.Join(b.Dir, "log") }
+
+func freeAddress() (string, error) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return l.Addr().String(), l.Close()
+}

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package launch
+
+func raiseFileLimit() error { return nil }

@@ -1,0 +1,13 @@
+// Package process reads how much CPU time and memory a process uses. It works on
+// Linux only, keeps no state, and is safe for concurrent use.
+package process
+
+import "time"
+
+// Usage is what a process has used so far.
+type Usage struct {
+	// CPU is user plus system time, over all its threads, living and ended.
+	CPU time.Duration
+	// Resident is the size of its resident set, in bytes.
+	Resident int64
+}

@@ -1,0 +1,13 @@
+//go:build !linux
+
+package process
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Read fails with [errors.ErrUnsupported].
+func Read(pid int) (Usage, error) {
+	return Usage{}, fmt.Errorf("cannot watch process %d (%w); only Linux can, so leave the process id out", pid, errors.ErrUnsupported)
+}
