@@ -107,6 +107,7 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 		ReadOnly:            readOnly,
 		FormatMajorVersion:  pebbleFormat,
 		Merger:              tallyMerger,
+		Cleaner:             cleaner{},
 		Logger:              logger{kv},
 		CacheSize:           1 << 20, // the store is read once
 		MemTableSize:        kv.memTable,
@@ -128,6 +129,17 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 	opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	return opts
 }
+
+// cleaner deletes obsolete files, Pebble's logs included. Pebble would keep three
+// logs for reuse, each as large as the largest update it ever held, unless the
+// cleaner is an ArchiveCleaner. Embedded a level down, that lends its type's mark
+// and none of its behaviour.
+type cleaner struct {
+	pebble.DeleteCleaner
+	noReuse
+}
+
+type noReuse struct{ pebble.ArchiveCleaner }
 
 // explain turns an error from opening or reading Pebble into one with a remedy.
 // Pebble marks only some damage as such, so what the operating system did not

@@ -197,7 +197,7 @@ func TestDamage(t *testing.T) {
 			}
 		}
 		try("missing", func(files storetest.Files) { delete(files, name) })
-		size := min(len(sound[name]), 6000) // a reused log is mostly stale
+		size := len(sound[name])
 		for offset := 0; offset < size; offset += 1 + size/25 {
 			try(fmt.Sprint("flipped at ", offset), func(files storetest.Files) { files[name][offset] ^= 0x10 })
 			try(fmt.Sprint("cut at ", offset), func(files storetest.Files) { files[name] = files[name][:offset] })
@@ -208,6 +208,42 @@ func TestDamage(t *testing.T) {
 			t.Errorf("no damage to a %s file was noticed among %q", kind, sound.Names())
 		}
 	}
+}
+
+// A MANIFEST that loses its last flush drops old updates, while Pebble's log
+// still holds the newest.
+func TestUpdateLostFromTheMiddle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fs := vfs.NewMem()
+		kv, err := open(fs, dir, nil, tiny)
+		must(t, err)
+		must(t, step(kv, 0, flushes))
+		must(t, step(kv, 1, 0))
+		synctest.Wait()
+		must(t, kv.Close())
+		manifest, err := fs.UnsafeGetFileDataBuffer(dir + "/MANIFEST-000001")
+		must(t, err)
+		manifest[len(manifest)-1]++
+		if _, err := steps(t, fs); !strings.Contains(fmt.Sprint(err), "holds 1 of its 2 updates") {
+			t.Errorf("Open = %v", err)
+		}
+	})
+}
+
+func TestLargeUpdateLeavesNoLargeLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fs := vfs.NewMem()
+		kv, err := open(fs, dir, nil, tiny)
+		must(t, err)
+		defer kv.Close()
+		must(t, step(kv, 0, 1<<20))
+		synctest.Wait()
+		for name, data := range storetest.ReadFiles(t, fs, dir) {
+			if len(data) >= 1<<20 {
+				t.Errorf("%s holds %d bytes", name, len(data))
+			}
+		}
+	})
 }
 
 // Damage that a compaction finds must stop the store, not be retried for ever.
