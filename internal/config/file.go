@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -111,7 +112,7 @@ func (w fileWalker) listener(l *Listener, key string, n *yaml.Node) error {
 		return nil
 	}
 	err := w.section(settings(key+".", l), key+".", n)
-	l.Protocol = strings.ToLower(l.Protocol)
+	l.Protocol = cmp.Or(strings.ToLower(l.Protocol), ProtocolTCP)
 	return err
 }
 

@@ -152,7 +152,8 @@ func parseBool(text string) (bool, error) {
 }
 
 func parseInt(text string) (int, error) {
-	n, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
+	// Some programs write every JSON number with a point.
+	n, err := strconv.Atoi(strings.ReplaceAll(strings.TrimSuffix(text, ".0"), "_", ""))
 	switch {
 	case errors.Is(err, strconv.ErrRange):
 		return 0, fmt.Errorf("%s has too many digits; use a smaller number", quote(text))

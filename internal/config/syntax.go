@@ -98,6 +98,9 @@ func explainYAML(name string, data []byte, err error) error {
 	if tab := tabIndent.FindIndex(data); tab != nil {
 		return fmt.Errorf("%s:%d: indented with a tab, which YAML forbids; use spaces", name, lineAt(data, tab[0]))
 	}
+	if i := bytes.IndexRune(data, '\u00a0'); i >= 0 {
+		return fmt.Errorf("%s:%d: a no-break space, which YAML takes for text; use a plain space", name, lineAt(data, i))
+	}
 	problem := err.Error()
 	if m := yamlError.FindStringSubmatch(problem); m != nil {
 		problem = m[2]

@@ -11,7 +11,7 @@ import (
 )
 
 // The digit counts bound the arithmetic that a size can ask for.
-var sizeSyntax = regexp.MustCompile(`^((?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,2})?)\s*([A-Za-z]*)$`)
+var sizeSyntax = regexp.MustCompile(`^((?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,2})?)[\s\pZ]*([A-Za-z]*)$`)
 
 // sizeUnits is in descending order.
 var sizeUnits = []struct {
@@ -68,7 +68,7 @@ func (s Size) String() string {
 	return "0"
 }
 
-var durationTerm = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(ns|us|µs|μs|ms|s|m|h|d)\s*`)
+var durationTerm = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\pZ]*(ns|us|µs|μs|ms|s|m|h|d)[\s\pZ]*`)
 
 // ParseDuration reads a duration as [time.ParseDuration] does, with d for 24
 // hours and optional spaces between the parts. It takes no sign.

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"reflect"
@@ -10,6 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
 // keyError blames one setting, so that [Load] can say where it was given.
@@ -39,10 +43,15 @@ func (c Config) Validate() error {
 		return blame("data_dir", "only a shell expands the ~ in %s; write the full path", quote(c.DataDir))
 	case c.Network.Driver == DriverEpoll && runtime.GOOS != "linux":
 		return blame("network.driver", "epoll needs Linux; use auto or goroutine")
+	case c.Limits.MaxKeepAlive%time.Second != 0:
+		return blame("limits.max_keep_alive", "MQTT cannot announce %v; use whole seconds", c.Limits.MaxKeepAlive)
 	}
 	for i, filter := range c.Auth.DenySubscribe {
 		if filter == "" {
 			return blame(itemKey("auth.deny_subscribe", i), "empty; write a topic filter, in quotes if it starts with #")
+		}
+		if err := topic.CheckFilter(filter, math.MaxInt); err != nil {
+			return blame(itemKey("auth.deny_subscribe", i), "%s: %w; write a filter like a/+/b or a/#", quote(filter), err)
 		}
 	}
 	return c.checkAddresses()
