@@ -3,8 +3,10 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -33,17 +35,25 @@ func exitStatus(err error) int {
 	return exitFailure
 }
 
-// oneLine escapes line breaks and whatever else a terminal would act on, since
-// errors quote file names, topics and a broker's reason strings.
-func oneLine(s string) string {
+func printError(w io.Writer, err error) {
+	fmt.Fprintf(w, "holdfast: %s\n", oneLine(err.Error()))
+}
+
+// oneLine makes text safe for an error, which may quote file names, topics and
+// a broker's reason strings.
+func oneLine(s string) string { return escapeControls(s, "") }
+
+// escapeControls escapes whatever a terminal would act on, apart from the
+// characters in keep, and bytes that are not UTF-8.
+func escapeControls(s, keep string) string {
 	var b strings.Builder
 	for len(s) > 0 {
 		r, n := utf8.DecodeRuneInString(s)
-		if strconv.IsPrint(r) && r != utf8.RuneError {
-			b.WriteRune(r)
-		} else {
+		if r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Bidi_Control) && !strings.ContainsRune(keep, r) {
 			quoted := strconv.Quote(s[:n])
 			b.WriteString(quoted[1 : len(quoted)-1])
+		} else {
+			b.WriteRune(r)
 		}
 		s = s[n:]
 	}

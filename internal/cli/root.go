@@ -8,18 +8,19 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // Run executes the command that args name and returns its exit status.
 func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRootCommand()
-	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args when given nil
+	named, _, _ := root.Find(args) // ExecuteC finds it again, and reports any error
+	root.SetArgs(joinPropertyWords(named, args))
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -37,7 +38,7 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		err = usageErrorf("%w; see '%s --help'", err, cmd.CommandPath())
 	}
 	if quiet, _ := cmd.Flags().GetBool("quiet"); !quiet || exitStatus(err) == exitUsage {
-		fmt.Fprintf(stderr, "holdfast: %s\n", oneLine(err.Error()))
+		printError(stderr, err)
 	}
 	return exitStatus(err)
 }
@@ -54,6 +55,10 @@ func newRootCommand() *cobra.Command {
 		SuggestionsMinimumDistance: 2,
 	}
 	root.AddCommand(
+		newPubCommand(),
+		newSubCommand(),
+		newBenchCommand(),
+		newConfigCommand(),
 		newVersionCommand(),
 	)
 	return root
@@ -73,6 +78,12 @@ func prepare(cmd *cobra.Command, started *bool) {
 			return run(cmd, args)
 		}
 	}
+	// Shells offer file names unless told not to, and few flags take one.
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if _, has := cmd.GetFlagCompletionFunc(f.Name); !has && f.Annotations == nil && f.NoOptDefVal == "" {
+			completeFlag(cmd, f.Name)
+		}
+	})
 	for _, sub := range cmd.Commands() {
 		prepare(sub, started)
 	}
@@ -106,6 +117,6 @@ func completeFlag(cmd *cobra.Command, flag string, values ...string) {
 // must panics on a mistake in how a command is declared.
 func must(err error) {
 	if err != nil {
-		panic(errors.Join(errors.New("cli: bad command declaration"), err))
+		panic(err)
 	}
 }

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+)
+
+var settingsExtensions = []string{"yaml", "yml", "json"}
+
+// settingFlags are the flags that override the file and the environment.
+type settingFlags struct {
+	dataDir, admin string
+	listen, set    []string
+}
+
+func (f *settingFlags) register(cmd *cobra.Command) {
+	flags, defaults := cmd.Flags(), config.Default()
+	flags.StringVar(&f.dataDir, "data-dir", "", "keep sessions and messages in `DIR` (default "+defaults.DataDir+")")
+	flags.StringArrayVar(&f.listen, "listen", nil, "accept clients on `ADDR`; may be repeated (default "+defaults.Listeners[0].Address+")")
+	flags.StringVar(&f.admin, "admin-listen", "", "serve health and metrics on `ADDR`, or '' for nowhere (default "+defaults.Admin.Address+")")
+	flags.StringArrayVar(&f.set, "set", nil, "set any setting, as `KEY=VALUE`; may be repeated")
+	flags.SortFlags = false
+	must(cmd.MarkFlagDirname("data-dir"))
+	must(cmd.RegisterFlagCompletionFunc("set", completeSetting))
+}
+
+func completeSetting(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	var offers []string
+	if key, _, ok := strings.Cut(typed, "="); ok {
+		for _, value := range config.Choices(key) {
+			offers = append(offers, key+"="+value)
+		}
+		return offers, cobra.ShellCompDirectiveNoFileComp
+	}
+	for _, key := range config.Keys() {
+		offers = append(offers, key+"=")
+	}
+	return offers, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+}
+
+// load reads the settings afresh. A flag with a name of its own beats --set.
+func (f *settingFlags) load(cmd *cobra.Command, file string) (config.Config, error) {
+	src := config.Sources{File: file, Environ: os.Environ()}
+	for _, pair := range f.set {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return config.Config{}, usageErrorf("--set %q has no value; write KEY=VALUE, like log.level=debug", pair)
+		}
+		src.Flags = append(src.Flags, config.Flag{Name: "--set", Key: strings.TrimSpace(key), Value: value})
+	}
+	for _, flag := range []config.Flag{
+		{Name: "--data-dir", Key: "data_dir", Value: f.dataDir},
+		{Name: "--listen", Key: "listeners", Value: strings.Join(f.listen, ",")},
+		{Name: "--admin-listen", Key: "admin.address", Value: f.admin},
+	} {
+		if cmd.Flags().Changed(strings.TrimPrefix(flag.Name, "--")) {
+			src.Flags = append(src.Flags, flag)
+		}
+	}
+	cfg, err := config.Load(src)
+	if err != nil {
+		return cfg, usageError{err}
+	}
+	return cfg, nil
+}
+
+func newConfigCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "config", Short: "Work with settings files"}
+	cmd.AddCommand(newConfigCheckCommand())
+	return cmd
+}
+
+func newConfigCheckCommand() *cobra.Command {
+	var (
+		settings settingFlags
+		show     bool
+	)
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Check a settings file without starting the broker",
+		Long: `Check a YAML or JSON settings file without starting the broker.
+
+HOLDFAST_ variables and flags apply over the file, as they do for serve. No port
+is opened and the data directory is not touched.`,
+		Example: `  holdfast config check holdfast.yaml
+  holdfast config check holdfast.yaml --print
+  holdfast config check /dev/null --print > holdfast.yaml    # start from the defaults`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 || args[0] == "" {
+				return errors.New("no file to check")
+			}
+			return noArgs(cmd, args[1:])
+		},
+		ValidArgsFunction: cobra.FixedCompletions(settingsExtensions, cobra.ShellCompDirectiveFilterFileExt),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := settings.load(cmd, args[0])
+			if err != nil {
+				return err
+			}
+			if show {
+				return cfg.WriteYAML(cmd.OutOrStdout())
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s: ok\n", oneLine(args[0]))
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&show, "print", false, "print every setting in effect, as YAML")
+	settings.register(cmd)
+	return cmd
+}
