@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
 )
 
 const (
@@ -38,7 +40,7 @@ type Broker struct {
 	exited chan struct{}
 }
 
-// Start runs a broker and waits until it accepts connections.
+// Start runs a broker and waits until it answers a CONNECT.
 func Start(ctx context.Context, recipe Recipe) (*Broker, error) {
 	dir, err := os.MkdirTemp("", "holdfast-bench-")
 	if err != nil {
@@ -88,17 +90,37 @@ func (b *Broker) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		if c, err := net.DialTimeout("tcp", b.Address, time.Second); err == nil {
-			return c.Close()
+		if answers(b.Address) {
+			return nil
 		}
 		select {
 		case <-b.exited:
 			return b.Explain(fmt.Errorf("the broker did not start (%v)", b.cmd.ProcessState))
 		case <-ctx.Done():
-			return b.Explain(fmt.Errorf("the broker is not listening on %s: %w", b.Address, context.Cause(ctx)))
+			return b.Explain(fmt.Errorf("the broker does not answer on %s: %w", b.Address, context.Cause(ctx)))
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+}
+
+// answers asks for more than an open port, which a broker may have before it is
+// ready for clients or signals. A refusal is an answer too.
+func answers(address string) bool {
+	c, err := net.DialTimeout("tcp", address, time.Second)
+	if err != nil {
+		return false
+	}
+	defer c.Close()
+	connect := packet.Connect{Version: packet.V311, ClientID: "launch", CleanStart: true, KeepAlive: 60}
+	if err = c.SetDeadline(time.Now().Add(time.Second)); err == nil {
+		_, err = c.Write(connect.Append(nil, packet.V311))
+	}
+	if err != nil {
+		return false
+	}
+	p, _ := packet.NewReader(c, packet.V311).Read()
+	_, ok := p.(*packet.Connack)
+	return ok
 }
 
 // Stop ends the broker and removes its directory. It fails if the broker did
