@@ -113,6 +113,9 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 		MemTableSize:        kv.memTable,
 		MaxManifestFileSize: 256 << 10,
 		MaxOpenFiles:        100,
+		// Deleted data lingers until it outweighs the level its tombstones are in,
+		// so small levels give space back sooner. They also cost less to rewrite.
+		LBaseMaxBytes: 4 << 20,
 		// An Update never waits for compactions, which may be failing.
 		L0StopWritesThreshold: math.MaxInt32,
 		EventListener: &pebble.EventListener{

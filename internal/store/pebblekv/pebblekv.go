@@ -112,8 +112,17 @@ func (kv *KV) commit(w *writer) error {
 	if err := cmp.Or(w.err, w.batch.Merge(tallyKey, this.encode(), nil)); err != nil {
 		return err
 	}
+	large := uint64(w.batch.Len()) > 4*kv.memTable
 	if err := w.batch.Commit(pebble.Sync); err != nil {
 		return err
+	}
+	if large {
+		// A flushed batch stays reachable through the array behind Pebble's queue
+		// of memtables until that is outgrown. Two more entries see to it, where an
+		// idle store would hold the memory for ever.
+		if err := errors.Join(kv.db.Flush(), kv.db.Flush()); err != nil {
+			return err
+		}
 	}
 	// If the fence swallowed a failure of the commit, it drops the mark as well.
 	return kv.mark()

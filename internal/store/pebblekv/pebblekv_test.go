@@ -93,7 +93,7 @@ func work(fs vfs.FS, acked *atomic.Int64) error {
 		if err != nil {
 			return err
 		}
-		for _, padding := range []int{10, flushes, 5000} {
+		for _, padding := range []int{5 * tiny, 10, flushes, 5000} {
 			if err = step(kv, int(acked.Load()), padding); err != nil {
 				if step(kv, 0, 0) == nil {
 					err = errors.New("the store forgot its failure")
