@@ -85,6 +85,20 @@ func TestABurstTakesOneWriteAndNoAllocation(t *testing.T) {
 	}
 }
 
+func TestAcknowledgementsInAnyOrder(t *testing.T) {
+	p := wire(1).pub
+	for _, step := range []struct {
+		id    uint16
+		acked uint64
+		ok    bool
+	}{{3, 0, true}, {1, 1, true}, {2, 3, true}, {2, 3, false}, {65, 3, false}} {
+		p.conn.buf = (&packet.Ack{Type: packet.PUBACK, ID: step.id}).Append(p.conn.buf, packet.V311)
+		if _, err := p.readAcks(nil); (err == nil) != step.ok || p.acked != step.acked {
+			t.Errorf("after PUBACK %d: %d acknowledged, error %v", step.id, p.acked, err)
+		}
+	}
+}
+
 // BenchmarkBurst gives the generator's cost per message, without system calls.
 func BenchmarkBurst(b *testing.B) {
 	for qos, name := range []string{"QoS0", "QoS1"} {

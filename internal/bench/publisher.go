@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -45,7 +46,7 @@ type publisher struct {
 	credit   uint64   // messages that the rate cap allows
 	sent     uint64   // messages handed to the socket, or about to be
 	acked    uint64   // all messages below it are acknowledged
-	early    []bool   // a ring of those above it that are too
+	early    []bool   // those above it that are too: a ring whose size is a power of two
 	received []uint64 // how far each subscriber has got
 	floor    uint64   // the least of received
 	atFloor  int      // how many subscribers are there
@@ -78,7 +79,7 @@ func (p *publisher) connect() error {
 	p.quota = uint64(cfg.InFlight)
 	if cfg.QoS > 0 { // [MQTT-3.3.4-7]
 		p.quota = min(p.quota, uint64(c.connack.Props.Int(packet.ReceiveMaximum, packetIDs)))
-		p.early = make([]bool, p.quota)
+		p.early = make([]bool, 1<<bits.Len64(p.quota-1))
 	}
 	if cfg.InFlight > inlineBytes/size {
 		p.wake = make(chan struct{}, 1)
@@ -212,9 +213,17 @@ func (p *publisher) readAcks(releases []byte) ([]byte, error) {
 			releases = ack.Append(releases, c.version)
 			continue
 		}
-		for p.early[(p.acked+ahead)%p.quota] = true; p.early[p.acked%p.quota]; p.acked++ {
-			p.early[p.acked%p.quota] = false
-		}
+		p.complete(p.acked + ahead)
+	}
+}
+
+// complete notes a message's last acknowledgement, in whatever order it comes.
+func (p *publisher) complete(seq uint64) {
+	mask := uint64(len(p.early) - 1)
+	p.early[seq&mask] = true
+	for p.early[p.acked&mask] {
+		p.early[p.acked&mask] = false
+		p.acked++
 	}
 }
 
