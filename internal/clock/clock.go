@@ -1,0 +1,50 @@
+// Package clock keeps the broker's time and its timers.
+//
+// Broker time starts from the wall clock, but then advances only as real time
+// passes: on the monotonic clock while the broker runs, and by the wall-clock
+// time that it was down, if that is positive. A wall clock that is set, in
+// either direction, therefore expires nothing early.
+package clock
+
+import (
+	"math"
+	"time"
+)
+
+// Time is an instant of broker time, in milliseconds.
+type Time int64
+
+// Never is later than every deadline.
+const Never Time = math.MaxInt64
+
+// Add returns the instant d after t.
+func (t Time) Add(d time.Duration) Time { return t + Time(d.Milliseconds()) }
+
+// AddSeconds returns the instant that an MQTT interval ends.
+func (t Time) AddSeconds(s uint32) Time { return t + Time(s)*1000 }
+
+// Reading is what both clocks showed at one moment.
+type Reading struct {
+	Now  Time
+	Wall int64 // Unix milliseconds
+}
+
+// Clock tells broker time. It is safe for concurrent use.
+type Clock struct {
+	wall    func() time.Time
+	started time.Time
+	base    Time
+}
+
+// Resume returns a clock that continues from the last reading that was stored,
+// which is zero on a first start.
+func Resume(last Reading, wall func() time.Time) *Clock {
+	down := max(wall().UnixMilli()-last.Wall, 0)
+	return &Clock{wall: wall, started: time.Now(), base: last.Now + Time(down)}
+}
+
+// Now returns the current broker time.
+func (c *Clock) Now() Time { return c.base.Add(time.Since(c.started)) }
+
+// Read returns both clocks.
+func (c *Clock) Read() Reading { return Reading{Now: c.Now(), Wall: c.wall().UnixMilli()} }

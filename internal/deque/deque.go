@@ -1,0 +1,71 @@
+// Package deque is a double-ended queue on a ring that grows and shrinks with
+// its contents. It has one caller at a time.
+package deque
+
+// keep is the capacity below which a ring does not shrink, so that a queue in
+// steady use allocates nothing.
+const keep = 1024
+
+// Deque is a sequence with cheap access to both ends. The zero Deque is empty.
+type Deque[T any] struct {
+	ring []T // its length is a power of two
+	head int
+	n    int
+}
+
+// Len returns the number of elements.
+func (d *Deque[T]) Len() int { return d.n }
+
+// At returns the element i places from the front. The pointer is valid until
+// the next change.
+func (d *Deque[T]) At(i int) *T { return &d.ring[(d.head+i)&(len(d.ring)-1)] }
+
+// PushBack adds an element at the back.
+func (d *Deque[T]) PushBack(v T) {
+	if d.n == len(d.ring) {
+		d.resize(max(2*d.n, 2))
+	}
+	*d.At(d.n) = v
+	d.n++
+}
+
+// PushFront adds an element at the front.
+func (d *Deque[T]) PushFront(v T) {
+	if d.n == len(d.ring) {
+		d.resize(max(2*d.n, 2))
+	}
+	d.head--
+	d.n++
+	*d.At(0) = v
+}
+
+// PopFront removes and returns the first element, which must exist.
+func (d *Deque[T]) PopFront() T {
+	var zero T
+	first := d.At(0)
+	v := *first
+	*first = zero
+	d.head++
+	d.n--
+	if len(d.ring) > keep && d.n < len(d.ring)/4 {
+		d.resize(len(d.ring) / 2)
+	}
+	return v
+}
+
+// Remove removes and returns element i, in time proportional to i.
+func (d *Deque[T]) Remove(i int) T {
+	for ; i > 0; i-- {
+		a, b := d.At(i), d.At(i-1)
+		*a, *b = *b, *a
+	}
+	return d.PopFront()
+}
+
+func (d *Deque[T]) resize(size int) {
+	ring := make([]T, size)
+	for i := range d.n {
+		ring[i] = *d.At(i)
+	}
+	d.ring, d.head = ring, 0
+}

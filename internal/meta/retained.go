@@ -1,0 +1,128 @@
+// Package meta is a node's ordered copy of the retained messages. The shards
+// own them, each its share by hash; a subscription needs them by filter.
+package meta
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/google/btree"
+
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+// overhead is what a retained message takes beyond itself and its topic: an
+// item here and a map entry in its shard.
+const overhead = 128
+
+type item struct {
+	topic   string
+	version uint64
+	*shard.Retained
+}
+
+func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)) + overhead }
+
+// Retained indexes retained messages by topic. It is safe for concurrent use.
+type Retained struct {
+	mu      sync.RWMutex
+	tree    *btree.BTreeG[item]
+	version uint64
+	bytes   int64
+}
+
+// NewRetained returns an empty index.
+func NewRetained() *Retained {
+	return &Retained{tree: btree.NewG(32, func(a, b item) bool { return a.topic < b.topic })}
+}
+
+// Set replaces a topic's retained message, or removes it if msg is nil.
+func (r *Retained) Set(name string, msg *shard.Retained) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.version++
+	it := item{name, r.version, msg}
+	var old item
+	if msg == nil {
+		old, _ = r.tree.Delete(it)
+	} else {
+		old, _ = r.tree.ReplaceOrInsert(it)
+		r.bytes += it.size()
+	}
+	if old.Retained != nil {
+		r.bytes -= old.size()
+	}
+}
+
+// Stats returns the number of retained messages and the memory they take.
+func (r *Retained) Stats() (count int, bytes int64) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.tree.Len(), r.bytes
+}
+
+// Fits reports whether the total would stay within limit, or at least not grow,
+// if msg became its topic's retained message.
+func (r *Retained) Fits(msg *shard.Retained, limit int64) bool {
+	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	growth := it.size()
+	if r.bytes+growth <= limit {
+		return true
+	}
+	if old, ok := r.tree.Get(it); ok {
+		growth -= old.size()
+	}
+	return growth <= 0 || r.bytes+growth <= limit
+}
+
+// Cursor is a subscriber's place among the retained messages that match its
+// filter. It holds none of them, so a slow reader costs no memory.
+type Cursor struct {
+	Filter string
+	Next   string // the topic to go on from
+	Done   bool
+	// upTo leaves out what was retained after the subscription was made: that
+	// reaches the subscriber as it is published.
+	upTo uint64
+}
+
+// Cursor starts at topic next. The subscription must already be routed.
+func (r *Retained) Cursor(filter, next string) Cursor {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return Cursor{Filter: filter, Next: next, upTo: r.version}
+}
+
+// stride is the most topics that one Read looks at, which bounds how long it
+// keeps publishers of retained messages waiting.
+const stride = 512
+
+// Read advances the cursor, calling visit for each message until it returns
+// false, and then calls finish. No retained message changes before finish
+// returns, so whatever the two queue is ahead of any newer value.
+func (r *Retained) Read(c *Cursor, visit func(*shard.Retained) bool, finish func()) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	defer finish()
+	for left := stride; left > 0 && !c.Done; {
+		c.Done = true
+		r.tree.AscendGreaterOrEqual(item{topic: c.Next}, func(it item) bool {
+			left--
+			matched, next := topic.Seek(c.Filter, it.topic)
+			if !matched {
+				c.Next, c.Done = next, next == ""
+				return false
+			}
+			if it.version <= c.upTo && !visit(it.Retained) {
+				left = 0
+			}
+			if left == 0 {
+				c.Next, c.Done = it.topic+"\x00", !strings.ContainsAny(c.Filter, "+#")
+			}
+			return left > 0
+		})
+	}
+}

@@ -1,0 +1,217 @@
+package shard
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// The state's keys in the KV, beside those of package store.
+//
+//	'h'            | format | log position | last batch | last id | clock record |
+//	'g' id:8       | name | queue |
+//	's' id:8       | client id | durable | attached | expiry | detached at | limit |
+//	               | next | resend | n | inbound id … | n | delivery … | queue |
+//	'u' id:8       | subscription … |
+//	'r' topic      | origin | body |
+//	'w' client id  | delay | due | body |
+//
+//	delivery     = | serial | released | group | entry |
+//	subscription = | filter | options | identifiers | replaying | next | group |
+const (
+	keyHead          = 'h'
+	keyGroup         = 'g'
+	keySession       = 's'
+	keySubscriptions = 'u'
+	keyRetained      = 'r'
+	keyWill          = 'w'
+)
+
+// dirt is what has changed since the last checkpoint.
+type dirt struct {
+	queues   []saver
+	retained map[string]struct{}
+	wills    map[string]struct{}
+}
+
+func (d *dirt) reset() {
+	for _, q := range d.queues {
+		q.base().dirty = false
+	}
+	*d = dirt{retained: map[string]struct{}{}, wills: map[string]struct{}{}}
+}
+
+// saver is a session or a group.
+type saver interface {
+	base() *queue
+	save(*store.Checkpoint)
+}
+
+func (s *State) touch(q saver) {
+	if base := q.base(); !base.dirty {
+		base.dirty = true
+		s.dirty.queues = append(s.dirty.queues, q)
+	}
+}
+
+// ForgetChanges takes the place of Checkpoint for a state that is never saved.
+func (s *State) ForgetChanges() { s.dirty.reset() }
+
+// Checkpoint gathers what has changed since the last one. pos is the end of the
+// last batch applied, from which recovery will replay the log.
+func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
+	c := s.mem.Checkpoint()
+	head := store.AppendUint(nil, format, uint64(pos), s.batch, s.lastID.Load())
+	c.Set([]byte{keyHead}, s.time.appendFields(head), nil)
+	for _, q := range s.dirty.queues {
+		if base := q.base(); base.saved || !base.ended {
+			q.save(c)
+			base.saved = true
+		}
+	}
+	for topic := range s.dirty.retained {
+		if r := s.byName(topic).retained[topic]; r != nil {
+			c.Set(namedKey(keyRetained, topic), store.AppendBytes(nil, r.Origin), r.Msg)
+		} else {
+			c.Delete(namedKey(keyRetained, topic))
+		}
+	}
+	for clientID := range s.dirty.wills {
+		if w := s.byName(clientID).wills[clientID]; w != nil {
+			c.Set(namedKey(keyWill, clientID), store.AppendUint(nil, uint64(w.Delay), uint64(w.Due)), w.Msg)
+		} else {
+			c.Delete(namedKey(keyWill, clientID))
+		}
+	}
+	s.dirty.reset()
+	return c
+}
+
+func namedKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }
+
+// set stores one of the queue's keys, or deletes it if the queue has ended.
+func (q *queue) set(c *store.Checkpoint, kind byte, value []byte) {
+	if q.ended {
+		value = nil
+	}
+	c.Set(store.Key(kind, uint64(q.id)), value, nil)
+}
+
+func (g *Group) save(c *store.Checkpoint) {
+	g.set(c, keyGroup, c.AppendQueue(store.AppendBytes(nil, g.name), uint64(g.id), &g.waiting))
+}
+
+func (s *Session) save(c *store.Checkpoint) {
+	b := store.AppendUint(store.AppendBytes(nil, s.clientID), store.Bit(s.durable), store.Bit(s.attached),
+		uint64(s.expiry), uint64(s.detachedAt), uint64(s.limit), uint64(s.next), uint64(s.resend), uint64(len(s.inbound)))
+	for _, id := range s.Inbound() {
+		b = store.AppendUint(b, uint64(id))
+	}
+	b = store.AppendUint(b, uint64(s.window.Len()))
+	for i := range s.window.Len() {
+		d := s.window.At(i)
+		b = c.AppendEntry(store.AppendUint(b, uint64(d.Serial), store.Bit(d.Released), uint64(d.group)), &d.Entry)
+	}
+	s.set(c, keySession, c.AppendQueue(b, uint64(s.id), &s.waiting))
+
+	if s.subsDirty {
+		s.subsDirty, b = false, nil
+		for _, filter := range slices.Sorted(maps.Keys(s.subs)) {
+			sub := s.subs[filter]
+			b = store.AppendBytes(store.AppendUint(store.AppendBytes(b, filter), uint64(sub.Options)), sub.SubIDs)
+			b = store.AppendUint(store.AppendBytes(store.AppendUint(b, store.Bit(sub.Replaying)), sub.Next), uint64(sub.group))
+		}
+		s.set(c, keySubscriptions, b)
+	}
+}
+
+// Load fills a new state from the last checkpoint, and returns the position from
+// which to replay the log.
+func (s *State) Load(kv store.KV) (store.Position, error) {
+	var pos store.Position
+	var formatErr error
+	err := store.Scan(kv, keyHead, func(_ []byte, d *store.Decoder) {
+		formatErr = checkFormat(d.Uint())
+		pos, s.batch = store.Position(d.Uint()), d.Uint()
+		s.lastID.Store(d.Uint())
+		s.time = decodeClock(d)
+	})
+	if formatErr != nil {
+		return 0, formatErr
+	}
+	if err != nil {
+		return 0, err
+	}
+	l, err := s.mem.Load(kv)
+	if err != nil {
+		return 0, err
+	}
+	defer l.Close()
+	defer s.dirty.reset()
+
+	for _, kind := range []struct {
+		key  byte
+		load func(*store.Loader, ID, *store.Decoder)
+	}{{keyGroup, s.loadGroup}, {keySession, s.loadSession}, {keySubscriptions, s.loadSubscriptions}} {
+		if err := store.ScanNumbered(kv, kind.key, func(id uint64, d *store.Decoder) { kind.load(l, ID(id), d) }); err != nil {
+			return 0, err
+		}
+	}
+	if err := store.Scan(kv, keyRetained, func(_ []byte, d *store.Decoder) {
+		s.retain(&Retained{Origin: d.Text(), Msg: decodeMessage(d)})
+	}); err != nil {
+		return 0, err
+	}
+	return pos, store.Scan(kv, keyWill, func(clientID []byte, d *store.Decoder) {
+		s.setWill(string(clientID), &Will{Delay: uint32(d.Uint()), Due: clock.Time(d.Uint()), Msg: decodeMessage(d)})
+	})
+}
+
+func (s *State) loadQueue(l *store.Loader, q *queue, d *store.Decoder) {
+	l.Queue(d, uint64(q.id), &q.waiting)
+	for i := range q.waiting.Len() {
+		s.grow(q, q.waiting.At(i))
+	}
+	q.saved = true
+}
+
+func (s *State) loadGroup(l *store.Loader, id ID, d *store.Decoder) {
+	s.loadQueue(l, &s.addGroup(id, d.Text()).queue, d)
+}
+
+func (s *State) loadSession(l *store.Loader, id ID, d *store.Decoder) {
+	session := s.addSession(id, d.Text(), d.Bool())
+	session.attached, session.expiry, session.detachedAt = d.Bool(), uint32(d.Uint()), clock.Time(d.Uint())
+	session.limit, session.next, session.resend = int(d.Uint()), Serial(d.Uint()), Serial(d.Uint())
+	for range d.Count() {
+		s.inbound(Inbound{id, uint16(d.Uint()), true})
+	}
+	for range d.Count() {
+		delivery := Delivery{Serial: Serial(d.Uint()), Released: d.Bool(), group: ID(d.Uint())}
+		var ok bool
+		if delivery.Entry, ok = l.Entry(d); !ok {
+			return
+		}
+		if delivery.group != 0 {
+			session.borrowed++
+		}
+		session.window.PushBack(delivery)
+		s.grow(&session.queue, &delivery.Entry)
+	}
+	s.loadQueue(l, &session.queue, d)
+}
+
+func (s *State) loadSubscriptions(_ *store.Loader, id ID, d *store.Decoder) {
+	session := s.session(id)
+	for session != nil && d.More() {
+		filter := d.Text()
+		sub := Subscription{packet.Options(d.Uint()), packet.Props(d.Text()), d.Bool(), d.Text(), ID(d.Uint())}
+		if sub.group != 0 {
+			s.join(session, sub.group, filter, sub)
+		}
+		session.subs[filter] = sub
+	}
+}

@@ -1,0 +1,162 @@
+package shard
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Group is a shared subscription: one queue, from which its members borrow. It
+// lasts as long as it has a member.
+type Group struct {
+	queue
+	name    string
+	members []Member // by session id; replaced, never changed
+}
+
+// Member is a session's place in a group.
+type Member struct {
+	Session *Session
+	Options packet.Options
+	SubIDs  packet.Props
+}
+
+// Name returns the group's whole filter, "$share/NAME/FILTER".
+func (g *Group) Name() string { return g.name }
+
+// Status returns the members, which the caller must not change, and the number
+// of messages that wait for one.
+func (g *Group) Status() (members []Member, waiting int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.members, g.waiting.Len()
+}
+
+// Room returns how many messages a group may lend the session now. One that is
+// busy with its own queue still gets one at a time.
+func (s *Session) Room() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.room()
+}
+
+func (s *Session) room() int {
+	if !s.attached || s.window.Len() >= Lap {
+		return 0
+	}
+	return max(s.limit-s.window.Len(), 1-s.borrowed, 0)
+}
+
+// WakeGroups tells the session's groups that it is ready to take from them.
+func (s *Session) WakeGroups() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.groups {
+		g.watcher.Wake()
+	}
+}
+
+func (s *State) group(id ID) *Group { return s.byID(id).groups[id] }
+
+func (g *Group) member(session ID) (index int, ok bool) {
+	return slices.BinarySearchFunc(g.members, session, func(m Member, id ID) int { return cmp.Compare(m.Session.id, id) })
+}
+
+func (s *State) addGroup(id ID, name string) *Group {
+	sh := s.byID(id)
+	g := &Group{name: name}
+	g.id, g.mu = id, &sh.mu
+	g.watcher = s.feed.Grouped(g)
+	sh.mu.Lock()
+	sh.groups[id], sh.named[name] = g, g
+	sh.mu.Unlock()
+	s.sawID(id)
+	s.touch(g)
+	return g
+}
+
+// join makes the session a member of the named group, founding it as id if need be.
+func (s *State) join(session *Session, id ID, name string, sub Subscription) *Group {
+	g := s.byID(id).named[name]
+	if g == nil {
+		g = s.addGroup(id, name)
+	}
+	member := Member{session, sub.Options, sub.SubIDs}
+	members := slices.Clone(g.members)
+	if i, ok := g.member(session.id); ok {
+		members[i] = member
+	} else {
+		members = slices.Insert(members, i, member)
+		session.mu.Lock()
+		session.groups = append(session.groups, g)
+		session.mu.Unlock()
+	}
+	g.mu.Lock()
+	g.members = members
+	g.mu.Unlock()
+	g.watcher.Wake()
+	return g
+}
+
+func (s *State) leave(session *Session, g *Group) {
+	session.mu.Lock()
+	session.groups = slices.DeleteFunc(session.groups, func(other *Group) bool { return other == g })
+	session.mu.Unlock()
+
+	i, _ := g.member(session.id)
+	sh := s.byID(g.id)
+	sh.mu.Lock()
+	g.members = slices.Concat(g.members[:i], g.members[i+1:])
+	if len(g.members) == 0 {
+		delete(sh.groups, g.id)
+		delete(sh.named, g.name)
+	}
+	sh.mu.Unlock()
+	if len(g.members) == 0 {
+		s.feed.Ungrouped(g)
+		s.discard(&g.queue)
+		s.touch(g)
+	}
+}
+
+func (s *State) take(r Take) {
+	g := s.group(r.Group)
+	if g == nil {
+		return
+	}
+	i, ok := g.member(r.Session)
+	if !ok {
+		return
+	}
+	m := g.members[i]
+	for range min(r.Count, g.waiting.Len(), m.Session.room()) {
+		g.mu.Lock()
+		e := g.waiting.Pop()
+		g.mu.Unlock()
+		s.shrink(&g.queue, &e)
+
+		e.QoS = min(e.QoS, m.Options.QoS()) // [MQTT-4.8.2-3]
+		e.Retain = e.Msg.Retain() && m.Options.Has(packet.RetainAsPublished)
+		e.SubIDs = m.SubIDs
+		s.grow(&m.Session.queue, &e)
+		m.Session.mu.Lock()
+		m.Session.admit(e, g.id)
+		m.Session.mu.Unlock()
+	}
+	s.touch(g)
+	s.touch(m.Session)
+	m.Session.watcher.Wake()
+}
+
+// giveBack puts a message that was lent at the front of its group.
+func (s *State) giveBack(g *Group, msg *store.Message) {
+	e := store.Entry{Msg: msg, QoS: msg.QoS()}
+	s.grow(&g.queue, &e)
+	g.mu.Lock()
+	g.waiting.PushFront(e)
+	g.mu.Unlock()
+	s.touch(g)
+	g.watcher.Wake()
+}

@@ -1,0 +1,286 @@
+package shard
+
+import (
+	"encoding/binary"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// A batch is applied whole or not at all. Batches are numbered in sequence, so
+// one that is committed twice is applied once.
+//
+//	batch  = | format:1 | number:8, little-endian | record … |
+//	record = | type | the fields of its struct, in order |
+//
+// Fields are numbers and byte strings, as package store writes them.
+const (
+	// format versions batches and checkpoints alike.
+	format = 1
+
+	// BatchHeaderLen is the room that a batch needs before its first record.
+	BatchHeaderLen = 9
+)
+
+// SetBatchHeader fills in the start of a batch.
+func SetBatchHeader(batch []byte, number uint64) {
+	batch[0] = format
+	binary.LittleEndian.PutUint64(batch[1:], number)
+}
+
+// The record types. Their values are stored.
+const (
+	typeOpen = iota + 1
+	typeDetach
+	typeEnd
+	typeSubscribe
+	typeUnsubscribe
+	typeReplayed
+	typePublish
+	typeRelease
+	typeComplete
+	typeInbound
+	typeTake
+	typeRetain
+	typeSetWill
+	typeScheduleWill
+	typeClearWill
+	typeClock
+)
+
+// Open attaches a connection to a session. If the session is new, it replaces
+// any other of the client's.
+type Open struct {
+	Session ID
+	// Durable is false for a session that ends with its connection, and is stored
+	// only because it belongs to a group.
+	Durable  bool
+	Expiry   uint32 // seconds
+	Window   int    // deliveries that may be unacknowledged
+	ClientID string
+}
+
+// Append encodes the record.
+func (r Open) Append(dst []byte) []byte {
+	dst = store.AppendUint(dst, typeOpen, uint64(r.Session), store.Bit(r.Durable), uint64(r.Expiry), uint64(r.Window))
+	return store.AppendBytes(dst, r.ClientID)
+}
+
+func decodeOpen(d *store.Decoder) Open {
+	return Open{ID(d.Uint()), d.Bool(), uint32(d.Uint()), int(d.Uint()), d.Text()}
+}
+
+// Detach notes that a session's connection has ended.
+type Detach struct {
+	Session ID
+	At      clock.Time
+	Expiry  uint32
+	Unsent  Serial // deliveries from this one on never left the broker
+}
+
+// Append encodes the record.
+func (r Detach) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeDetach, uint64(r.Session), uint64(r.At), uint64(r.Expiry), uint64(r.Unsent))
+}
+
+func decodeDetach(d *store.Decoder) Detach {
+	return Detach{ID(d.Uint()), clock.Time(d.Uint()), uint32(d.Uint()), Serial(d.Uint())}
+}
+
+// End deletes a session.
+type End struct {
+	Session ID
+}
+
+// Append encodes the record.
+func (r End) Append(dst []byte) []byte { return store.AppendUint(dst, typeEnd, uint64(r.Session)) }
+
+// Subscribe adds or replaces a subscription.
+type Subscribe struct {
+	Session ID
+	Options packet.Options
+	// Group is zero unless the filter is shared. It numbers the group if this
+	// subscription founds it.
+	Group  ID
+	Replay bool // the retained messages are owed
+	SubIDs packet.Props
+	Filter string
+}
+
+// Append encodes the record.
+func (r Subscribe) Append(dst []byte) []byte {
+	dst = store.AppendUint(dst, typeSubscribe, uint64(r.Session), uint64(r.Options), uint64(r.Group), store.Bit(r.Replay))
+	return store.AppendBytes(store.AppendBytes(dst, r.SubIDs), r.Filter)
+}
+
+func decodeSubscribe(d *store.Decoder) Subscribe {
+	return Subscribe{ID(d.Uint()), packet.Options(d.Uint()), ID(d.Uint()), d.Bool(), packet.Props(d.Text()), d.Text()}
+}
+
+// Unsubscribe removes a subscription.
+type Unsubscribe struct {
+	Session ID
+	Filter  string
+}
+
+// Append encodes the record.
+func (r Unsubscribe) Append(dst []byte) []byte {
+	return store.AppendBytes(store.AppendUint(dst, typeUnsubscribe, uint64(r.Session)), r.Filter)
+}
+
+// Replayed notes how far a subscription's retained messages have been queued.
+type Replayed struct {
+	Session ID
+	Done    bool
+	Filter  string
+	Next    string // the topic to go on from
+}
+
+// Append encodes the record.
+func (r Replayed) Append(dst []byte) []byte {
+	dst = store.AppendUint(dst, typeReplayed, uint64(r.Session), store.Bit(r.Done))
+	return store.AppendBytes(store.AppendBytes(dst, r.Filter), r.Next)
+}
+
+// Publish queues one message for each of its targets.
+type Publish struct {
+	Body    store.Body
+	Targets []Target
+}
+
+// Target is a session or group, and how a message is to reach it.
+type Target struct {
+	Queue  ID
+	QoS    byte
+	Retain bool
+	SubIDs packet.Props
+}
+
+// Append encodes the record.
+func (r *Publish) Append(dst []byte) []byte {
+	dst = store.AppendUint(r.Body.Append(append(dst, typePublish)), uint64(len(r.Targets)))
+	for i := range r.Targets {
+		t := &r.Targets[i]
+		dst = store.AppendBytes(store.AppendUint(dst, uint64(t.Queue), uint64(t.QoS), store.Bit(t.Retain)), t.SubIDs)
+	}
+	return dst
+}
+
+func (r *Publish) decode(d *store.Decoder) {
+	r.Body.Decode(d)
+	r.Targets = r.Targets[:0]
+	for range d.Count() {
+		r.Targets = append(r.Targets, Target{ID(d.Uint()), byte(d.Uint()), d.Bool(), d.Bytes()})
+	}
+}
+
+// Release notes a PUBREC: from now on the delivery is resent as PUBREL.
+type Release struct {
+	Session ID
+	Serial  Serial
+}
+
+// Append encodes the record.
+func (r Release) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeRelease, uint64(r.Session), uint64(r.Serial))
+}
+
+// Complete ends a run of consecutive deliveries.
+type Complete struct {
+	Session ID
+	First   Serial
+	Count   uint16
+}
+
+// Append encodes the record.
+func (r Complete) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeComplete, uint64(r.Session), uint64(r.First), uint64(r.Count))
+}
+
+// Inbound notes that a QoS 2 message from the client has been taken and awaits
+// its PUBREL, or no longer does.
+type Inbound struct {
+	Session  ID
+	PacketID uint16
+	Awaiting bool
+}
+
+// Append encodes the record.
+func (r Inbound) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeInbound, uint64(r.Session), uint64(r.PacketID), store.Bit(r.Awaiting))
+}
+
+// Take lends the first messages of a group to one of its members.
+type Take struct {
+	Group   ID
+	Session ID
+	Count   int
+}
+
+// Append encodes the record.
+func (r Take) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeTake, uint64(r.Group), uint64(r.Session), uint64(r.Count))
+}
+
+// Retain sets a topic's retained message, or clears it if the payload is empty.
+type Retain struct {
+	Origin string // the publisher's client id
+	Body   store.Body
+}
+
+// Append encodes the record.
+func (r *Retain) Append(dst []byte) []byte {
+	return r.Body.Append(store.AppendBytes(append(dst, typeRetain), r.Origin))
+}
+
+// SetWill stores the will of a client that is connected.
+type SetWill struct {
+	ClientID string
+	Delay    uint32 // seconds after the connection ends, unless a ScheduleWill says
+	Body     store.Body
+}
+
+// Append encodes the record.
+func (r *SetWill) Append(dst []byte) []byte {
+	return r.Body.Append(store.AppendUint(store.AppendBytes(append(dst, typeSetWill), r.ClientID), uint64(r.Delay)))
+}
+
+// ScheduleWill says when a client's will is to be published.
+type ScheduleWill struct {
+	ClientID string
+	Due      clock.Time
+}
+
+// Append encodes the record.
+func (r ScheduleWill) Append(dst []byte) []byte {
+	return store.AppendUint(store.AppendBytes(append(dst, typeScheduleWill), r.ClientID), uint64(r.Due))
+}
+
+// ClearWill deletes a will that was published or withdrawn.
+type ClearWill struct {
+	ClientID string
+}
+
+// Append encodes the record.
+func (r ClearWill) Append(dst []byte) []byte {
+	return store.AppendBytes(append(dst, typeClearWill), r.ClientID)
+}
+
+// Clock ties broker time to the wall clock, and promises another Clock record
+// by AliveUntil. After a crash, that bounds when the connections ended.
+type Clock struct {
+	clock.Reading
+	AliveUntil clock.Time
+}
+
+// Append encodes the record.
+func (r Clock) Append(dst []byte) []byte { return r.appendFields(append(dst, typeClock)) }
+
+func (r Clock) appendFields(dst []byte) []byte {
+	return store.AppendUint(dst, uint64(r.Now), uint64(r.Wall), uint64(r.AliveUntil))
+}
+
+func decodeClock(d *store.Decoder) Clock {
+	return Clock{clock.Reading{Now: clock.Time(d.Uint()), Wall: int64(d.Uint())}, clock.Time(d.Uint())}
+}

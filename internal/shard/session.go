@@ -1,0 +1,151 @@
+package shard
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+)
+
+// NeverExpires is the session expiry interval that has no end.
+const NeverExpires = math.MaxUint32
+
+// Session is the stored state of one MQTT session.
+type Session struct {
+	queue
+	clientID string
+	durable  bool
+
+	attached   bool
+	expiry     uint32
+	detachedAt clock.Time
+
+	subs    map[string]Subscription
+	groups  []*Group
+	inbound map[uint16]struct{} // QoS 2 packet ids that await PUBREL
+
+	// The window holds the deliveries that have a packet id, by serial.
+	window   deque.Deque[Delivery]
+	limit    int    // for the session's own deliveries; zero when detached
+	borrowed int    // how many of the window came from groups
+	next     Serial // for the next delivery
+	resend   Serial // those before it predate this connection
+
+	subsDirty  bool
+	lastSubIDs packet.Props // shared by consecutive entries that are alike
+}
+
+// ClientID returns the id of the client that owns the session.
+func (s *Session) ClientID() string { return s.clientID }
+
+// Durable reports whether the session can outlive a connection.
+func (s *Session) Durable() bool { return s.durable }
+
+// Status returns whether a connection is attached, the expiry interval, and for
+// a detached session the time at which it ends.
+func (s *Session) Status() (attached bool, expiry uint32, ends clock.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.attached || s.expiry == NeverExpires {
+		return s.attached, s.expiry, clock.Never
+	}
+	return false, s.expiry, s.detachedAt.AddSeconds(s.expiry)
+}
+
+// Inbound returns the packet ids of the QoS 2 messages that await PUBREL.
+func (s *Session) Inbound() []uint16 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.inbound))
+}
+
+func (s *State) session(id ID) *Session { return s.byID(id).sessions[id] }
+
+func (s *State) addSession(id ID, clientID string, durable bool) *Session {
+	sh := s.byID(id)
+	session := &Session{clientID: clientID, durable: durable, subs: map[string]Subscription{}}
+	session.id, session.mu = id, &sh.mu
+	session.watcher = s.feed.Opened(session)
+	sh.mu.Lock()
+	sh.sessions[id], sh.clients[clientID] = session, session
+	sh.mu.Unlock()
+	s.sawID(id)
+	s.sessions.Add(1)
+	return session
+}
+
+func (s *State) open(r Open) {
+	session := s.session(r.Session)
+	if session == nil {
+		if old := s.byID(r.Session).clients[r.ClientID]; old != nil {
+			s.end(old.id)
+		}
+		session = s.addSession(r.Session, r.ClientID, r.Durable)
+	}
+	session.mu.Lock()
+	session.attached, session.expiry = true, r.Expiry
+	session.limit, session.resend = min(r.Window, MaxWindow), session.next
+	session.refill()
+	session.mu.Unlock()
+	s.touch(session)
+}
+
+func (s *State) detach(r Detach) {
+	session := s.session(r.Session)
+	if session == nil || !session.attached {
+		return
+	}
+	session.mu.Lock()
+	session.attached, session.limit = false, 0
+	session.expiry, session.detachedAt = r.Expiry, r.At
+	session.mu.Unlock()
+	s.recall(session, max(r.Unsent, session.resend))
+	s.touch(session)
+}
+
+func (s *State) end(id ID) {
+	session := s.session(id)
+	if session == nil {
+		return
+	}
+	s.detach(Detach{Session: id, Unsent: AllSent})
+	for _, filter := range slices.Sorted(maps.Keys(session.subs)) {
+		s.unsubscribe(Unsubscribe{id, filter})
+	}
+	sh := s.byID(id)
+	sh.mu.Lock()
+	delete(sh.sessions, id)
+	delete(sh.clients, session.clientID)
+	for session.window.Len() > 0 {
+		if d := session.window.PopFront(); d.Released {
+			s.drop(&session.queue, &d.Entry) // the client has it
+		} else {
+			session.waiting.Push(d.Entry)
+		}
+	}
+	sh.mu.Unlock()
+	s.discard(&session.queue)
+	s.sessions.Add(-1)
+	s.touch(session)
+}
+
+func (s *State) inbound(r Inbound) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	session.mu.Lock()
+	switch {
+	case !r.Awaiting:
+		delete(session.inbound, r.PacketID)
+	case session.inbound == nil:
+		session.inbound = map[uint16]struct{}{r.PacketID: {}}
+	default:
+		session.inbound[r.PacketID] = struct{}{}
+	}
+	session.mu.Unlock()
+	s.touch(session)
+}

@@ -1,0 +1,208 @@
+// Package shard is the broker's lasting state, and the records that change it.
+//
+// The state is a deterministic machine: [State.Apply] reads no clock, matches no
+// topic and does no I/O, so the same batches always give the same state, whether
+// they come from a live broker, a replayed log or a replica. That extends to
+// packet identifiers, which are why a delivery needs no record of its own.
+//
+// One goroutine at a time applies, loads or checkpoints. Any may read, through
+// methods that take the lock of one shard.
+package shard
+
+import (
+	"errors"
+	"hash/fnv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Count is the number of shards. It is part of the stored format.
+const Count = 16
+
+// Of returns the shard of a client id, a shared subscription or a retained topic.
+func Of(name string) int {
+	h := fnv.New32a()
+	h.Write([]byte(name))
+	sum := h.Sum32()
+	return int((sum ^ sum>>16) % Count)
+}
+
+// ID numbers a session or a group. No two ever share one, so a record aimed at a
+// session that has ended cannot reach its successor. ID % Count is its shard.
+type ID uint64
+
+// Committer makes batches last. The local log implements it; so can consensus.
+type Committer interface {
+	// Commit stores a batch as safely as its mode promises, applies it, and only
+	// then returns nil. It borrows the batch, and has one caller at a time.
+	//
+	// An error means that the outcome is unknown: the batch may have been
+	// applied, or yet be. The caller commits it again, which is harmless, unless
+	// the error is [ErrStopped].
+	Commit(batch []byte) error
+}
+
+// ErrStopped is wrapped by the error of a [Committer] that will commit no more.
+var ErrStopped = errors.New("storage has stopped")
+
+// Feed is told of the changes that the rest of the broker mirrors. It is called
+// by the applying goroutine, with no shard locked.
+type Feed interface {
+	// Opened and Grouped announce a new queue, and return who watches it.
+	Opened(*Session) Watcher
+	Grouped(*Group) Watcher
+	Ungrouped(*Group)
+	// Subscribed and Unsubscribed cover the subscriptions that are not shared.
+	Subscribed(s *Session, filter string, sub Subscription)
+	Unsubscribed(s *Session, filter string)
+	// Retained announces a topic's retained message, which is nil once cleared.
+	Retained(topic string, r *Retained)
+	// Discarded counts messages that ended with their session or group.
+	Discarded(n int)
+}
+
+// Watcher is woken when a session or group has something to deliver.
+type Watcher interface {
+	// Wake must not block or call back into the state.
+	Wake()
+}
+
+// State is all the shards of a node.
+type State struct {
+	mem    *store.Memory
+	feed   Feed
+	shards [Count]shard
+
+	lastID    atomic.Uint64
+	sessions  atomic.Int64
+	willBytes atomic.Int64
+	queued    atomic.Int64
+
+	// The rest belongs to the applying goroutine.
+	batch   uint64 // the number of the last batch applied
+	time    Clock
+	dirty   dirt
+	publish Publish // reused, for its targets
+}
+
+type shard struct {
+	// The applying goroutine holds mu to write, and others to read, these maps
+	// and what they point to.
+	mu       sync.Mutex
+	sessions map[ID]*Session
+	clients  map[string]*Session
+	groups   map[ID]*Group
+	named    map[string]*Group
+	wills    map[string]*Will
+	retained map[string]*Retained
+}
+
+// New returns an empty state whose messages live in mem.
+func New(mem *store.Memory) *State {
+	s := &State{mem: mem, feed: noFeed{}}
+	s.dirty.reset()
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.sessions, sh.clients = map[ID]*Session{}, map[string]*Session{}
+		sh.groups, sh.named = map[ID]*Group{}, map[string]*Group{}
+		sh.wills, sh.retained = map[string]*Will{}, map[string]*Retained{}
+	}
+	return s
+}
+
+// Follow tells feed of everything in the state, and of every change from now
+// on. Nothing may be applied meanwhile.
+func (s *State) Follow(feed Feed) {
+	s.feed = feed
+	for i := range s.shards {
+		sh := &s.shards[i]
+		for _, session := range sh.sessions {
+			session.watcher = feed.Opened(session)
+			for filter, sub := range session.subs {
+				if sub.group == 0 {
+					feed.Subscribed(session, filter, sub)
+				}
+			}
+		}
+		for _, g := range sh.groups {
+			g.watcher = feed.Grouped(g)
+		}
+		for topic, r := range sh.retained {
+			feed.Retained(topic, r)
+		}
+	}
+}
+
+// NewID returns an unused ID for the session or group of the given name.
+func (s *State) NewID(name string) ID { return ID(s.lastID.Add(1)*Count + uint64(Of(name))) }
+
+// sawID keeps NewID ahead of the IDs that recovery meets.
+func (s *State) sawID(id ID) {
+	if n := uint64(id / Count); n > s.lastID.Load() {
+		s.lastID.Store(n)
+	}
+}
+
+func (s *State) byID(id ID) *shard         { return &s.shards[id%Count] }
+func (s *State) byName(name string) *shard { return &s.shards[Of(name)] }
+
+// Client returns what is stored for a client id. Either may be nil.
+func (s *State) Client(clientID string) (*Session, *Will) {
+	sh := s.byName(clientID)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	return sh.clients[clientID], sh.wills[clientID]
+}
+
+// ClientIDs returns each client id that has a session or a will.
+func (s *State) ClientIDs() []string {
+	var ids []string
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.mu.Lock()
+		for id := range sh.clients {
+			ids = append(ids, id)
+		}
+		for id := range sh.wills {
+			if sh.clients[id] == nil {
+				ids = append(ids, id)
+			}
+		}
+		sh.mu.Unlock()
+	}
+	return ids
+}
+
+// Sessions returns the number of stored sessions.
+func (s *State) Sessions() int64 { return s.sessions.Load() }
+
+// WillBytes returns the memory that wills take.
+func (s *State) WillBytes() int64 { return s.willBytes.Load() }
+
+// Queued returns the number of deliveries that are waiting or in flight.
+func (s *State) Queued() int64 { return s.queued.Load() }
+
+// LastBatch returns the number of the last batch applied. Like LastClock, it is
+// for use before the broker serves.
+func (s *State) LastBatch() uint64 { return s.batch }
+
+// LastClock returns the last clock reading applied, and a time after which the
+// broker that took it was no longer running.
+func (s *State) LastClock() (last clock.Reading, aliveUntil clock.Time) {
+	return s.time.Reading, s.time.AliveUntil
+}
+
+// noFeed stands in during recovery.
+type noFeed struct{}
+
+func (noFeed) Opened(*Session) Watcher                   { return noFeed{} }
+func (noFeed) Grouped(*Group) Watcher                    { return noFeed{} }
+func (noFeed) Ungrouped(*Group)                          {}
+func (noFeed) Subscribed(*Session, string, Subscription) {}
+func (noFeed) Unsubscribed(*Session, string)             {}
+func (noFeed) Retained(string, *Retained)                {}
+func (noFeed) Discarded(int)                             {}
+func (noFeed) Wake()                                     {}

@@ -1,0 +1,100 @@
+package shard
+
+import (
+	"maps"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+)
+
+// Subscription is a session's interest in one filter.
+type Subscription struct {
+	Options packet.Options
+	SubIDs  packet.Props // its Subscription Identifier property, if any
+
+	// Replaying says that the retained messages from topic Next on are still owed.
+	Replaying bool
+	Next      string
+
+	group ID
+}
+
+// Subscription returns the session's subscription to a filter.
+func (s *Session) Subscription(filter string) (Subscription, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sub, ok := s.subs[filter]
+	return sub, ok
+}
+
+// SubscriptionCount returns the number of the session's subscriptions.
+func (s *Session) SubscriptionCount() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.subs)
+}
+
+// Subscriptions returns a copy of the session's subscriptions, by filter.
+func (s *Session) Subscriptions() map[string]Subscription {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.subs)
+}
+
+func (s *State) subscribe(r Subscribe) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	sub := session.subs[r.Filter]
+	sub.Options, sub.SubIDs = r.Options, r.SubIDs
+	if r.Replay {
+		sub.Replaying, sub.Next = true, ""
+	}
+	if r.Group != 0 {
+		sub.group = s.join(session, r.Group, r.Filter, sub).id
+	} else {
+		s.feed.Subscribed(session, r.Filter, sub)
+	}
+	s.setSubscription(session, r.Filter, &sub)
+}
+
+func (s *State) unsubscribe(r Unsubscribe) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	sub, ok := session.subs[r.Filter]
+	if !ok {
+		return
+	}
+	if sub.group != 0 {
+		s.leave(session, s.group(sub.group))
+	} else {
+		s.feed.Unsubscribed(session, r.Filter)
+	}
+	s.setSubscription(session, r.Filter, nil)
+}
+
+func (s *State) replayed(r Replayed) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	if sub, ok := session.subs[r.Filter]; ok {
+		sub.Replaying, sub.Next = !r.Done, r.Next
+		s.setSubscription(session, r.Filter, &sub)
+	}
+}
+
+// setSubscription stores a subscription, or removes it if sub is nil.
+func (s *State) setSubscription(session *Session, filter string, sub *Subscription) {
+	session.mu.Lock()
+	if sub != nil {
+		session.subs[filter] = *sub
+	} else {
+		delete(session.subs, filter)
+	}
+	session.mu.Unlock()
+	session.subsDirty = true
+	s.touch(session)
+}

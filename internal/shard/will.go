@@ -1,0 +1,32 @@
+package shard
+
+import (
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Will is a message to publish for a client that has gone. It is immutable.
+type Will struct {
+	Delay uint32
+	Due   clock.Time // Never while the client is connected
+	// Msg expires as if it had been published at time zero.
+	Msg *store.Message
+}
+
+// setWill stores a client's will, or removes it if will is nil.
+func (s *State) setWill(clientID string, will *Will) {
+	sh := s.byName(clientID)
+	if old := put(sh, sh.wills, clientID, will); old != nil {
+		s.willBytes.Add(-old.Msg.Size())
+	}
+	if will != nil {
+		s.willBytes.Add(will.Msg.Size())
+	}
+	s.dirty.wills[clientID] = struct{}{}
+}
+
+func (s *State) scheduleWill(r ScheduleWill) {
+	if old := s.byName(r.ClientID).wills[r.ClientID]; old != nil {
+		s.setWill(r.ClientID, &Will{Delay: old.Delay, Due: r.Due, Msg: old.Msg})
+	}
+}

@@ -1,0 +1,166 @@
+package shard
+
+import (
+	"math"
+	"sort"
+
+	"github.com/holdfast-mqtt/holdfast/internal/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Serial numbers the deliveries of one session, in the order they are sent.
+type Serial uint64
+
+const (
+	// AllSent is the [Detach.Unsent] of a connection whose progress is unknown.
+	AllSent Serial = math.MaxUint64
+
+	// Lap is the number of serials after which packet ids repeat.
+	Lap = 1<<15 - 1
+
+	// MaxWindow keeps a session's own deliveries well short of a lap.
+	MaxWindow = 1 << 14
+)
+
+// PacketID returns the packet identifier of a stored delivery. It is odd: the
+// even ones are left for deliveries that are never stored.
+func (s Serial) PacketID() uint16 { return uint16(s%Lap)*2 + 1 }
+
+// Free returns the first serial from s on whose packet id is not in use. The n
+// serials in use are given in order by at. Only those a whole lap behind can
+// collide, so as a rule it looks at one.
+func (s Serial) Free(n int, at func(int) Serial) Serial {
+	for i := 0; i < n && at(i)+Lap <= s; i++ {
+		if at(i)%Lap == s%Lap {
+			s, i = s+1, -1
+		}
+	}
+	return s
+}
+
+// Delivery is an entry that has its packet id, and may have been sent.
+type Delivery struct {
+	store.Entry
+	Serial   Serial
+	Released bool // the client has sent PUBREC
+	group    ID   // the lender, or zero
+}
+
+// Deliveries calls visit for the deliveries from a serial on, until it returns
+// false, and reports whether it reached the end. again marks one that an earlier
+// connection may have sent. The delivery is borrowed, and its shard is locked.
+func (s *Session) Deliveries(from Serial, visit func(d *Delivery, again bool) bool) (done bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := s.search(from); i < s.window.Len(); i++ {
+		if d := s.window.At(i); !visit(d, d.Serial < s.resend) {
+			return false
+		}
+	}
+	return true
+}
+
+// search returns the index of the first delivery at or after a serial.
+func (s *Session) search(serial Serial) int {
+	w := &s.window
+	if w.Len() == 0 || w.At(0).Serial >= serial {
+		return 0
+	}
+	return sort.Search(w.Len(), func(i int) bool { return w.At(i).Serial >= serial })
+}
+
+func (s *Session) find(serial Serial) (index int, ok bool) {
+	i := s.search(serial)
+	return i, i < s.window.Len() && s.window.At(i).Serial == serial
+}
+
+// refill moves waiting entries into the window, and reports whether there were any.
+func (s *Session) refill() (admitted bool) {
+	for s.waiting.Len() > 0 && s.window.Len()-s.borrowed < s.limit && s.window.Len() < Lap {
+		s.admit(s.waiting.Pop(), 0)
+		admitted = true
+	}
+	return admitted
+}
+
+func (s *Session) admit(e store.Entry, group ID) {
+	serial := s.next.Free(s.window.Len(), func(i int) Serial { return s.window.At(i).Serial })
+	s.next = serial + 1
+	s.window.PushBack(Delivery{Entry: e, Serial: serial, group: group})
+	if group != 0 {
+		s.borrowed++
+	}
+}
+
+func (s *State) release(r Release) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	if i, ok := session.find(r.Serial); ok {
+		session.mu.Lock()
+		session.window.At(i).Released = true
+		session.mu.Unlock()
+		s.touch(session)
+	}
+}
+
+func (s *State) complete(r Complete) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	session.mu.Lock()
+	for n := range Serial(r.Count) {
+		if i, ok := session.find(r.First + n); ok {
+			d := session.window.Remove(i)
+			if d.group != 0 {
+				session.borrowed--
+			}
+			s.drop(&session.queue, &d.Entry)
+		}
+	}
+	admitted := session.refill()
+	session.mu.Unlock()
+	s.touch(session)
+	if admitted {
+		session.watcher.Wake()
+	}
+	for _, g := range session.groups {
+		if g.waiting.Len() > 0 {
+			g.watcher.Wake()
+		}
+	}
+}
+
+// recall empties the window of a session that has lost its connection, but for
+// what must be resent to it. What was never sent waits again, where it can
+// expire, and what a group lent goes back, unless it is a QoS 2 delivery that
+// has begun [MQTT-4.8.2-4] [MQTT-4.8.2-5].
+func (s *State) recall(session *Session, unsent Serial) {
+	var kept deque.Deque[Delivery]
+	var returned []Delivery
+	session.mu.Lock()
+	session.borrowed = 0
+	for i := session.window.Len() - 1; i >= 0; i-- {
+		d := *session.window.At(i)
+		sent := d.Serial < unsent
+		switch {
+		case s.group(d.group) != nil && (!sent || d.QoS < 2):
+			returned = append(returned, d)
+		case !sent:
+			session.waiting.PushFront(d.Entry)
+		default:
+			kept.PushFront(d)
+			if d.group != 0 {
+				session.borrowed++
+			}
+		}
+	}
+	session.window = kept
+	session.mu.Unlock()
+	for _, d := range returned {
+		s.shrink(&session.queue, &d.Entry)
+		s.giveBack(s.group(d.group), d.Msg)
+	}
+}

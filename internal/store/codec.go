@@ -1,0 +1,92 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// Everything stored is built from two kinds of field: a number, as an unsigned
+// LEB128 varint, and bytes, as their length and then themselves.
+
+// AppendUint appends numbers.
+func AppendUint(dst []byte, values ...uint64) []byte {
+	for _, v := range values {
+		dst = binary.AppendUvarint(dst, v)
+	}
+	return dst
+}
+
+// AppendBytes appends a string of bytes.
+func AppendBytes[T ~string | ~[]byte](dst []byte, b T) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
+}
+
+// Bit returns the number that stands for a flag.
+func Bit(set bool) uint64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// ErrMalformed reports stored bytes that passed their checksum but do not decode.
+var ErrMalformed = errors.New("stored value is malformed")
+
+// Decoder reads fields. After its first error it yields zero values, so that a
+// caller checks once, at the end.
+type Decoder struct {
+	b      []byte
+	failed bool
+}
+
+// NewDecoder returns a Decoder that borrows b.
+func NewDecoder(b []byte) Decoder { return Decoder{b: b} }
+
+// More reports whether bytes remain.
+func (d *Decoder) More() bool { return len(d.b) > 0 }
+
+// Err returns [ErrMalformed] if a field could not be read.
+func (d *Decoder) Err() error {
+	if d.failed {
+		return ErrMalformed
+	}
+	return nil
+}
+
+// Fail marks the input as malformed.
+func (d *Decoder) Fail() { d.b, d.failed = nil, true }
+
+// Uint reads a number.
+func (d *Decoder) Uint() uint64 {
+	v, n := binary.Uvarint(d.b)
+	if n <= 0 {
+		d.Fail()
+		return 0
+	}
+	d.b = d.b[n:]
+	return v
+}
+
+// Bool reads a flag.
+func (d *Decoder) Bool() bool { return d.Uint() != 0 }
+
+// Count reads the length of a list whose items take a byte or more each.
+func (d *Decoder) Count() int {
+	n := d.Uint()
+	if n > uint64(len(d.b)) {
+		d.Fail()
+		return 0
+	}
+	return int(n)
+}
+
+// Bytes reads a string of bytes, which borrows from the input.
+func (d *Decoder) Bytes() []byte {
+	n := d.Count()
+	b := d.b[:n:n]
+	d.b = d.b[n:]
+	return b
+}
+
+// Text reads a string of bytes and copies it.
+func (d *Decoder) Text() string { return string(d.Bytes()) }

@@ -1,0 +1,87 @@
+package store
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+)
+
+// Memory is the node-wide message store. It counts the references to each
+// queued message, recycles it after the last, and knows what all of them take.
+// It is safe for concurrent use, and the zero Memory is ready.
+type Memory struct {
+	used  atomic.Int64
+	pools [classes]sync.Pool
+
+	mu     sync.Mutex
+	lastID uint64
+	dead   []uint64 // saved messages that nothing holds any more
+}
+
+// refOverhead is what a reference takes: an [Entry], and slack in its ring.
+const refOverhead = 64
+
+// Recycled buffers come in sizes of 64, 96, 128, 192 … 32 Ki bytes.
+const classes = 19
+
+func classSize(class int) int { return (64 + class&1*32) << (class / 2) }
+
+func classOf(size int) int {
+	if size <= 64 {
+		return 0
+	}
+	power := bits.Len(uint(size-1)) - 1 // 1<<power < size <= 2<<power
+	return 2*(power-6) + 1 + (size-1)>>(power-1)&1
+}
+
+// Used returns the bytes that queued messages take.
+func (mem *Memory) Used() int64 { return mem.used.Load() }
+
+// New copies a body into a message that has refs references.
+func (mem *Memory) New(b *Body, refs int) *Message {
+	var m *Message
+	size := b.Len()
+	if class := classOf(size); class < classes {
+		m, _ = mem.pools[class].Get().(*Message)
+		size = classSize(class)
+	}
+	if m == nil {
+		m = &Message{data: make([]byte, 0, size), counted: true}
+	}
+	m.fill(b)
+	m.refs.Store(int32(refs))
+	mem.used.Add(m.Size() + int64(refs)*refOverhead)
+	return m
+}
+
+// Hold adds a reference to a message that the caller can already reach.
+func (mem *Memory) Hold(m *Message) {
+	if m.counted {
+		m.refs.Add(1)
+		mem.used.Add(refOverhead)
+	}
+}
+
+// Release gives up a reference.
+func (mem *Memory) Release(m *Message) {
+	if !m.counted {
+		return
+	}
+	refs := m.refs.Add(-1)
+	if refs > 0 {
+		mem.used.Add(-refOverhead)
+		return
+	}
+	if refs < 0 {
+		panic("store: message released more often than held")
+	}
+	mem.used.Add(-m.Size() - refOverhead)
+	if m.id != 0 {
+		// Not recycled: a checkpoint may still be writing it.
+		mem.mu.Lock()
+		mem.dead = append(mem.dead, m.id)
+		mem.mu.Unlock()
+	} else if class := classOf(cap(m.data)); class < classes {
+		mem.pools[class].Put(m)
+	}
+}
