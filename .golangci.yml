@@ -15,6 +15,10 @@ linters:
     - unparam
     - usestdlibvars
     - wastedassign
+  settings:
+    misspell:
+      ignore-rules:
+        - mosquitto
   exclusions:
     presets:
       - std-error-handling

@@ -9,6 +9,7 @@ import (
 	"github.com/google/btree"
 
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
@@ -64,8 +65,8 @@ func (r *Retained) Stats() (count int, bytes int64) {
 
 // Fits reports whether the total would stay within limit, or at least not grow,
 // if msg became its topic's retained message.
-func (r *Retained) Fits(msg *shard.Retained, limit int64) bool {
-	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
+func (r *Retained) Fits(msg *store.Message, limit int64) bool {
+	it := item{topic: string(msg.Topic()), Retained: &shard.Retained{Msg: msg}}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	growth := it.size()
@@ -96,20 +97,27 @@ func (r *Retained) Cursor(filter, next string) Cursor {
 	return Cursor{Filter: filter, Next: next, upTo: r.version}
 }
 
-// stride is the most topics that one Read looks at, which bounds how long it
-// keeps publishers of retained messages waiting.
-const stride = 512
+// View is the retained messages while none can change.
+type View struct{ tree *btree.BTreeG[item] }
 
-// Read advances the cursor, calling visit for each message until it returns
-// false, and then calls finish. No retained message changes before finish
-// returns, so whatever the two queue is ahead of any newer value.
-func (r *Retained) Read(c *Cursor, visit func(*shard.Retained) bool, finish func()) {
+// Read calls read with a view. Whatever it queues for a subscriber is ahead of
+// any newer value.
+func (r *Retained) Read(read func(View)) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	defer finish()
+	read(View{r.tree})
+}
+
+// stride is the most topics that one Advance looks at, which bounds how long a
+// view keeps the publishers of retained messages waiting.
+const stride = 512
+
+// Advance moves the cursor on, calling visit for each message until it returns
+// false or the stride is done.
+func (v View) Advance(c *Cursor, visit func(*shard.Retained) bool) {
 	for left := stride; left > 0 && !c.Done; {
 		c.Done = true
-		r.tree.AscendGreaterOrEqual(item{topic: c.Next}, func(it item) bool {
+		v.tree.AscendGreaterOrEqual(item{topic: c.Next}, func(it item) bool {
 			left--
 			matched, next := topic.Seek(c.Filter, it.topic)
 			if !matched {

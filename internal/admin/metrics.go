@@ -1,0 +1,89 @@
+package admin
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+type metric struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(*Status) float64
+}
+
+type number interface{ int | int64 | uint64 }
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("holdfast_"+name, help, labels, nil)
+}
+
+func counter(name, help string, value func(*Status) uint64) metric {
+	m := gauge(name+"_total", help, value)
+	m.kind = prometheus.CounterValue
+	return m
+}
+
+func gauge[N number](name, help string, value func(*Status) N) metric {
+	return metric{describe(name, help), prometheus.GaugeValue, func(s *Status) float64 { return float64(value(s)) }}
+}
+
+var (
+	buildInfo = describe("build_info", "Always 1, labelled with the broker's version.", "version")
+	dropped   = describe("messages_dropped_total", "Messages that were not delivered to a subscriber, or not taken.", "reason")
+
+	metrics = []metric{
+		gauge("accepting_writes", "1 while storage takes writes, and 0 once it has failed.", func(s *Status) int {
+			if s.AcceptingWrites {
+				return 1
+			}
+			return 0
+		}),
+		gauge("connections", "Clients that are connected.", func(s *Status) int64 { return s.Connected }),
+		gauge("sessions_stored", "Sessions that are stored, connected or not.", func(s *Status) int64 { return s.Sessions }),
+		gauge("subscriptions", "Subscriptions, counting a shared group once.", func(s *Status) int { return s.Routes }),
+		gauge("queued_messages", "Deliveries that wait or are in flight for stored sessions and groups.", func(s *Status) int64 { return s.Queued }),
+		gauge("queue_memory_bytes", "Memory that queued messages take.", func(s *Status) int64 { return s.QueueBytes }),
+		gauge("queue_memory_limit_bytes", "The setting queues.memory_limit.", func(s *Status) int64 { return s.MemoryLimit }),
+		gauge("retained_messages", "Topics that have a retained message.", func(s *Status) int { return s.Retained }),
+		gauge("retained_bytes", "Memory that retained messages take.", func(s *Status) int64 { return s.RetainedBytes }),
+		gauge("partial_bytes", "Room taken by half-read packets and by publishes that wait.", func(s *Status) int64 { return s.PartialBytes }),
+
+		counter("connections_opened", "Connections that were accepted with a CONNACK.", func(s *Status) uint64 { return s.ConnectionsOpened }),
+		counter("messages_received", "PUBLISH packets received.", func(s *Status) uint64 { return s.MessagesReceived }),
+		counter("messages_sent", "PUBLISH packets sent.", func(s *Status) uint64 { return s.MessagesSent }),
+		counter("received_bytes", "Bytes received from clients.", func(s *Status) uint64 { return s.BytesReceived }),
+		counter("sent_bytes", "Bytes sent to clients.", func(s *Status) uint64 { return s.BytesSent }),
+		counter("publisher_waits", "Times that a publisher had to wait for room.", func(s *Status) uint64 { return s.PublisherWaits }),
+		counter("stall_disconnects", "Subscribers disconnected by queues.stall_timeout.", func(s *Status) uint64 { return s.StallDisconnects }),
+		counter("log_written_bytes", "Bytes appended to the log.", func(s *Status) uint64 { return s.LoggedBytes }),
+		counter("checkpoints", "Checkpoints written.", func(s *Status) uint64 { return s.Checkpoints }),
+	}
+)
+
+// collector reads the broker's figures when it is scraped, so that the hot path
+// knows nothing of Prometheus.
+type collector struct {
+	broker  Broker
+	version string
+}
+
+func (c collector) Describe(out chan<- *prometheus.Desc) {
+	out <- buildInfo
+	out <- dropped
+	for _, m := range metrics {
+		out <- m.desc
+	}
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	out <- prometheus.MustNewConstMetric(buildInfo, prometheus.GaugeValue, 1, c.version)
+	if !c.broker.Ready() {
+		return
+	}
+	status := c.broker.Status()
+	for _, m := range metrics {
+		out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(&status))
+	}
+	for reason, n := range status.Dropped {
+		out <- prometheus.MustNewConstMetric(dropped, prometheus.CounterValue, float64(n), reason)
+	}
+}

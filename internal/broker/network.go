@@ -1,0 +1,85 @@
+package broker
+
+import (
+	"log/slog"
+
+	"github.com/holdfast-mqtt/holdfast/internal/admin"
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/listen"
+	"github.com/holdfast-mqtt/holdfast/internal/session"
+)
+
+// bind opens the ports. The HTTP endpoint answers at once, so that a supervisor
+// can tell a long recovery from a dead process.
+func (b *Broker) bind() error {
+	b.listeners = b.opts.Listeners
+	b.onStop(func() {
+		for _, l := range b.listeners {
+			l.Close()
+		}
+	})
+	if len(b.listeners) == 0 {
+		for _, setting := range b.cfg.Listeners {
+			l, err := listen.Listen(setting.Address, "--listen")
+			if err != nil {
+				return err
+			}
+			b.listeners = append(b.listeners, l)
+		}
+	}
+	if b.cfg.Admin.Address == "" {
+		return nil
+	}
+	l, err := listen.Listen(b.cfg.Admin.Address, "--admin-listen")
+	if err != nil {
+		return err
+	}
+	b.adminAddr = l.Addr()
+	b.onStop(admin.Serve(l, b, b.opts.Version, b.opts.Logger).Close)
+	return nil
+}
+
+// serve starts accepting clients.
+func (b *Broker) serve(maxSockets int, log *slog.Logger) error {
+	epoll := listen.HasEpoll && b.cfg.Network.Driver != config.DriverGoroutine
+	server, err := listen.NewServer(b.hub, listen.Options{Epoll: epoll, MaxSockets: maxSockets, Logger: log})
+	if err != nil {
+		return err
+	}
+	b.onStop(func() {
+		server.StopAccepting()
+		var wait func()
+		b.hub.Do(func(t *session.Turn) { wait = b.hub.Shutdown(t) })
+		wait()
+		server.Close()
+	})
+	b.ready.Store(true)
+	for _, l := range b.listeners {
+		server.Serve(l)
+		b.opts.Logger.Info("listening", "protocol", "mqtt", "address", l.Addr().String())
+	}
+	if b.adminAddr != nil {
+		b.opts.Logger.Info("listening", "protocol", "http", "address", b.adminAddr.String())
+	}
+	return nil
+}
+
+const (
+	// reservedFiles are the descriptors that clients never get, so that storage
+	// and the HTTP endpoint cannot run out.
+	reservedFiles = 96 + admin.MaxConnections
+
+	// spareSockets are for connections that have yet to send CONNECT, or are
+	// being refused, while the broker is at limits.max_connections.
+	spareSockets = 1024
+)
+
+// fitToFiles lowers the limit on connections to what the process can open.
+func fitToFiles(limits config.Limits, files int, log *slog.Logger) (_ config.Limits, maxSockets int) {
+	room := max(files-reservedFiles, 8)
+	if fit := room - min(spareSockets, room/8); fit < limits.MaxConnections {
+		log.Info("connections are capped by the limit on open files (ulimit -n)", "max_connections", fit, "open_files", files)
+		limits.MaxConnections = fit
+	}
+	return limits, min(room, limits.MaxConnections+spareSockets)
+}

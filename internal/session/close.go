@@ -1,0 +1,166 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+var errHangup = packet.Errorf(packet.UnspecifiedError, "connection closed without DISCONNECT")
+
+func (c *Conn) onDisconnect(t *Turn, p *packet.Disconnect) error {
+	expiry := p.Props.Int(packet.SessionExpiry, c.expiry)
+	if c.expiry == 0 && expiry != 0 { // 3.14.2.2.2
+		return packet.Errorf(packet.ProtocolError, "DISCONNECT cannot give an expiry to a session that had none")
+	}
+	c.expiry = expiry
+	if p.Code == packet.Success && c.hasWill { // [MQTT-3.14.4-3]
+		c.hasWill = false
+		record(c, shard.ClearWill{ClientID: c.client.id})
+	}
+	c.close(t, nil)
+	return nil
+}
+
+// fail ends the connection for a fault of the peer [MQTT-4.13.1-1].
+func (c *Conn) fail(t *Turn, err error) {
+	why, ok := errors.AsType[*packet.Error](err)
+	if !ok {
+		why = packet.Errorf(packet.UnspecifiedError, "%v", err)
+	}
+	c.close(t, why)
+}
+
+// close stops reading and delivering. What has been read is still committed and
+// answered; depart and finish then end the connection.
+func (c *Conn) close(t *Turn, why *packet.Error) {
+	if c.phase >= closing {
+		return
+	}
+	c.phase, c.why, c.log.then = closing, why, nil
+	c.in.unreserve(c.hub)
+	c.in = input{paused: c.in.paused}
+	if c.counted {
+		c.hub.connected.Add(-1)
+	}
+	for _, p := range []*proposal{c.log.committing, c.log.next} {
+		if p != nil {
+			p.barrier = false
+		}
+	}
+	if c.self != nil {
+		c.self.conn.Store(nil)
+	}
+	if c.stored != nil {
+		subscriberOf(c.stored).conn.Store(nil)
+	}
+	for filter := range c.subs {
+		c.hub.router.Remove(filter, uint64(c.self.id))
+	}
+	c.out.stop(t)
+}
+
+// depart records the end of the connection, behind all else that it proposed.
+func (c *Conn) depart(t *Turn) {
+	if c.held.list.Len() > 0 || c.log.then != nil {
+		return
+	}
+	if c.acked && !c.log.failed {
+		if c.stored != nil {
+			c.log.draft().endRun()
+			record(c, shard.Detach{Session: c.stored.ID(), At: t.now, Expiry: c.expiry, Unsent: c.unsent})
+		}
+		if c.hasWill && c.expiry > 0 { // else it is due at once, as the session ends
+			record(c, scheduleWill(c.client.id, t.now, c.willDelay))
+		}
+	}
+	c.after(c.finish)
+}
+
+func (c *Conn) finish(t *Turn) {
+	c.phase = closed
+	c.logEnd()
+	c.out.close(t, c.lastPacket())
+	c.hub.wheel.Set(&c.task.timer, clock.Never)
+	if c.client != nil {
+		c.client.release(t)
+	}
+	c.hub.forget(c)
+}
+
+// lastPacket returns the packet, if any, that tells the peer why it is closed.
+func (c *Conn) lastPacket() []byte {
+	if c.why == nil || c.why == errHangup || c.why == errNoConnect || c.version == 0 {
+		return nil
+	}
+	code, kind := c.why.Code, packet.DISCONNECT
+	if !c.acked { // [MQTT-3.14.0-1]
+		kind = packet.CONNACK
+	}
+	if code == packet.ServerShuttingDown && !c.acked {
+		code = packet.ServerUnavailable
+	}
+	if _, ok := code.ReturnCode(); c.version != packet.V5 && (c.acked || !ok) {
+		return nil
+	}
+	if !code.ValidIn(kind) {
+		code = packet.UnspecifiedError
+	}
+	return c.explain(c.why.Reason, func(props packet.Props) packet.Packet {
+		if c.acked {
+			return &packet.Disconnect{Code: code, Props: props}
+		}
+		return &packet.Connack{Code: code, Props: props}
+	})
+}
+
+// explain encodes a packet with a Reason String, if there is one and the client
+// has room for it [MQTT-3.14.2-3]. It returns nil if there is no room even
+// without [MQTT-3.1.2-24].
+func (c *Conn) explain(reason string, build func(packet.Props) packet.Packet) []byte {
+	if reason != "" {
+		if b := build(packet.Props(nil).AddString(packet.ReasonString, reason)).Append(nil, c.version); len(b) <= c.out.maxPacket {
+			return b
+		}
+	}
+	if b := build(nil).Append(nil, c.version); len(b) <= c.out.maxPacket {
+		return b
+	}
+	return nil
+}
+
+// problem returns a reason for a reply other than CONNACK and DISCONNECT, or
+// nothing if the client asked for none [MQTT-3.1.2-29].
+func (c *Conn) problem(reason string) string {
+	if !c.wantReasons {
+		return ""
+	}
+	return reason
+}
+
+func (c *Conn) logEnd() {
+	level, message, reason := slog.LevelWarn, "client disconnected", "DISCONNECT"
+	if c.why != nil {
+		reason = c.why.Error()
+	}
+	switch c.why {
+	case nil, errHangup, errShutdown:
+		level = slog.LevelDebug
+	case errTakenOver, errKeepAlive:
+		level, message = slog.LevelInfo, "client lost"
+	}
+	if !c.acked {
+		message = "connection refused"
+	}
+	if ctx := context.Background(); c.hub.Logger.Enabled(ctx, level) {
+		var clientID string
+		if c.client != nil {
+			clientID = c.client.id
+		}
+		c.hub.Logger.Log(ctx, level, message, "client_id", clientID, "remote", c.remote, "reason", reason)
+	}
+}

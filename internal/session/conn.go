@@ -1,0 +1,220 @@
+package session
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+// Transport is the stream under a [Conn]. Its methods may be called from any
+// goroutine. They must not block, or call the Conn before they return.
+type Transport interface {
+	// Send copies as much of p as it can. If that is not all, the transport calls
+	// [Conn.Writable] once it can take more. A broken stream takes everything.
+	Send(p []byte) (n int)
+	// Pause stops or resumes reading. One more Receive may follow a stop.
+	Pause(paused bool)
+	// Close ends the stream after what Send took. It is the last call.
+	Close()
+}
+
+type phase byte
+
+const (
+	greeting phase = iota // before CONNECT
+	claiming              // in line for the client id
+	opening               // the session is being committed
+	serving               // after CONNACK
+	closing               // the last records are being committed
+	closed
+)
+
+// Conn is the broker's side of one connection. It is safe for concurrent use,
+// though bytes must be received in order.
+type Conn struct {
+	hub    *Hub
+	remote string
+	task   task
+	out    outbox
+
+	// What others leave for the connection's next run.
+	kicked  atomic.Pointer[packet.Error]
+	granted atomic.Bool  // it has its client id
+	fresh   atomic.Bool  // its stored session may have deliveries
+	outcome atomic.Int32 // of the proposal being committed
+
+	// holdingSince is when a publisher began to wait for this subscriber, if it
+	// has taken nothing since.
+	holdingSince atomic.Int64
+
+	// bound is stored, for those that do not hold mu.
+	bound atomic.Pointer[shard.Session]
+
+	cleanStart bool // fixed before the client id is claimed
+
+	mu    sync.Mutex
+	phase phase
+	heard clock.Time // when bytes last came
+	armed clock.Time // when the timer will fire
+	in    input
+	held  heldPublishes
+	log   proposals
+	why   *packet.Error // the connection is ending; nil if the client chose to
+
+	// From CONNECT.
+	version     packet.Version
+	hello       *hello // until CONNACK
+	keepAlive   uint16
+	expiry      uint32
+	willDelay   uint32
+	hasWill     bool
+	bridge      bool
+	wantReasons bool
+	counted     bool // among the hub's connected
+	acked       bool // CONNACK has been sent
+
+	client *client
+	self   *subscriber    // where its unshared routes lead
+	stored *shard.Session // nil for a clean session that is in no group
+	unsent shard.Serial   // the first stored delivery that it has not sent
+
+	subs    map[string]shard.Subscription // those that are not stored
+	aliases map[uint16][]byte
+
+	replays   []meta.Cursor
+	replayDue uint64 // the count of messages sent at which they get their share
+
+	// awaiting holds the QoS 2 packet ids that await PUBREL. Those that came on
+	// this connection are true, and awaitingHere counts them.
+	awaiting     map[uint16]bool
+	awaitingHere int
+}
+
+func newConn(h *Hub, transport Transport, remote string, now clock.Time) *Conn {
+	c := &Conn{hub: h, remote: remote, heard: now, armed: clock.Never}
+	c.out.transport, c.out.maxPacket = transport, packet.MaxSize
+	c.task.init(c)
+	return c
+}
+
+// Receive takes bytes that the peer sent, borrowing them.
+func (c *Conn) Receive(t *Turn, data []byte) {
+	t.counts[bytesReceived] += uint64(len(data))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.phase >= closing {
+		return
+	}
+	if c.phase != greeting { // a CONNECT that trickles in gets no more time
+		c.heard = t.now
+	}
+	if len(c.in.buf) == 0 {
+		c.in.keep(data[c.consume(t, data):])
+	} else {
+		c.in.keep(data)
+	}
+	c.advance(t)
+}
+
+// Hangup says that the peer will send no more.
+func (c *Conn) Hangup(t *Turn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.in.ended = true
+	c.advance(t)
+}
+
+// Writable says that the transport can take more.
+func (c *Conn) Writable(t *Turn) {
+	c.out.unblock(t)
+	c.tookSomething()
+	t.schedule(&c.task)
+}
+
+// kick ends the connection from outside.
+func (c *Conn) kick(t *Turn, why *packet.Error) {
+	c.kicked.CompareAndSwap(nil, why)
+	t.schedule(&c.task)
+}
+
+func (c *Conn) run(t *Turn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.collect(t)
+	if c.task.fired.Load() {
+		c.task.fired.Store(false)
+		c.armed = clock.Never
+		c.checkDeadlines(t)
+	}
+	c.advance(t)
+}
+
+// advance does all that the connection can do without waiting.
+func (c *Conn) advance(t *Turn) {
+	for again := true; again && c.phase != closed; {
+		if c.phase == claiming && c.granted.Load() {
+			c.attach(t)
+		}
+		// A connection that has its id is answered before it is ended.
+		if why := c.kicked.Load(); why != nil && c.phase != claiming && c.phase != opening {
+			c.close(t, why)
+		}
+		c.routeHeld(t)
+		c.consumeKept(t)
+		if c.in.ended && c.drained() {
+			c.close(t, errHangup)
+		}
+		switch c.phase {
+		case serving:
+			c.deliver(t)
+			c.replay(t)
+		case closing:
+			c.depart(t)
+		}
+		again = c.submit(t)
+	}
+	if c.phase != closed {
+		c.pace(t)
+		if due := c.deadline(); due < c.armed {
+			c.armed = due
+			c.hub.wheel.Set(&c.task.timer, due)
+		}
+	}
+}
+
+// deadline returns when the connection must next look at the time. The timer is
+// set only when that moves closer, so traffic does not touch the wheel.
+func (c *Conn) deadline() clock.Time {
+	return min(c.silenceDeadline(), c.in.deadline(c.hub), c.held.deadline())
+}
+
+func (c *Conn) silenceDeadline() clock.Time {
+	switch {
+	case c.phase == greeting:
+		return c.heard.Add(c.hub.Limits.ConnectTimeout)
+	case c.phase != serving, c.keepAlive == 0, c.in.paused && !c.in.clogged:
+		return clock.Never
+	}
+	return c.heard + clock.Time(c.keepAlive)*1500 // [MQTT-3.1.2-22]
+}
+
+var (
+	errNoConnect = packet.Errorf(packet.UnspecifiedError, "no CONNECT within limits.connect_timeout")
+	errKeepAlive = packet.Errorf(packet.KeepAliveTimeout, "nothing received for one and a half keep-alive periods")
+)
+
+func (c *Conn) checkDeadlines(t *Turn) {
+	switch {
+	case t.now <= c.silenceDeadline():
+		c.checkPartial(t)
+		c.checkSelfBlock(t)
+	case c.phase == greeting:
+		c.close(t, errNoConnect)
+	default:
+		c.close(t, errKeepAlive)
+	}
+}

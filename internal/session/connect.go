@@ -1,0 +1,164 @@
+package session
+
+import (
+	"crypto/rand"
+	"math"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+// hello is what a CONNECT leaves to be done once the client id is free.
+type hello struct {
+	connack packet.Connack
+	will    []byte // the record that stores it
+}
+
+// onConnect checks a CONNECT, and puts the connection in line for its client id.
+func (c *Conn) onConnect(t *Turn, h packet.Header, body []byte) error {
+	var p packet.Connect
+	err := p.Decode(h, body, 0)
+	if c.version = p.Version; err != nil {
+		return err
+	}
+	limits := &c.hub.Limits
+	c.cleanStart, c.keepAlive, c.bridge = p.CleanStart, p.KeepAlive, p.Bridge
+	c.wantReasons = p.Props.Int(packet.RequestProblemInfo, 1) == 1
+	if c.expiry = p.Props.Int(packet.SessionExpiry, 0); p.Version != packet.V5 && !p.CleanStart {
+		c.expiry = shard.NeverExpires
+	}
+	c.out.version = p.Version
+	c.out.maxPacket = int(min(p.Props.Int(packet.MaximumPacketSize, math.MaxUint32), packet.MaxSize))
+	c.out.window = min(int(p.Props.Int(packet.ReceiveMaximum, math.MaxUint16)), limits.MaxInflight)
+	c.out.maxAliases = min(int(p.Props.Int(packet.TopicAliasMaximum, 0)), limits.MaxTopicAliases)
+
+	if _, ok := p.Props.Find(packet.AuthMethod); ok { // [MQTT-4.12.0-1]
+		return packet.Errorf(packet.BadAuthenticationMethod, "no authentication method is supported")
+	}
+	if allow := c.hub.Auth.AllowAnonymous; allow != nil && !*allow {
+		return packet.Errorf(packet.NotAuthorized, "auth.allow_anonymous is false")
+	}
+	c.hello = new(hello)
+	if err := c.negotiate(&p); err != nil {
+		return err
+	}
+	if p.Will != nil {
+		if c.hello.will, err = c.readWill(t, p.ClientID, p.Will); err != nil {
+			return err
+		}
+	}
+	c.counted = true
+	if c.hub.connected.Add(1) > int64(limits.MaxConnections) {
+		return packet.Errorf(packet.QuotaExceeded, "the broker is at its limit of %d connections", limits.MaxConnections)
+	}
+	c.phase = claiming
+	c.client = c.hub.claim(t, p.ClientID, c)
+	return nil
+}
+
+// negotiate settles the client id and the keep-alive, and drafts the CONNACK.
+func (c *Conn) negotiate(p *packet.Connect) error {
+	limits := &c.hub.Limits
+	props := packet.Props(nil).
+		AddInt(packet.ReceiveMaximum, uint32(limits.ReceiveMaximum)).
+		AddInt(packet.MaximumPacketSize, uint32(limits.MaxPacketSize))
+	if limits.MaxTopicAliases > 0 {
+		props = props.AddInt(packet.TopicAliasMaximum, uint32(limits.MaxTopicAliases))
+	}
+	if p.ClientID == "" {
+		if p.Version == packet.V31 || p.Version == packet.V311 && !p.CleanStart { // 3.1.1 [MQTT-3.1.3-8]
+			return packet.Errorf(packet.ClientIDNotValid, "an empty client id needs a clean session and MQTT 3.1.1, or MQTT 5")
+		}
+		p.ClientID = "auto-" + rand.Text() // [MQTT-3.1.3-6]
+		props = props.AddString(packet.AssignedClientID, p.ClientID)
+	}
+	// Only MQTT 5 can be told of a shorter keep-alive.
+	longest := uint16(limits.MaxKeepAlive / time.Second)
+	if p.Version == packet.V5 && longest > 0 && (c.keepAlive == 0 || c.keepAlive > longest) {
+		c.keepAlive = longest
+		props = props.AddInt(packet.ServerKeepAlive, uint32(longest))
+	}
+	c.hello.connack.Props = props
+	if size := len(c.hello.connack.Append(nil, p.Version)); size > c.out.maxPacket { // [MQTT-3.1.2-24]
+		return packet.Errorf(packet.ImplementationSpecificError, "Maximum Packet Size must admit a CONNACK of %d bytes", size)
+	}
+	return nil
+}
+
+// attach records the session and the will of a connection that has its id.
+func (c *Conn) attach(t *Turn) {
+	c.phase = opening
+	state, clientID := c.hub.State, c.client.id
+	old, oldWill := state.Client(clientID)
+	resume := old != nil && !c.cleanStart // [MQTT-3.1.2-4] [MQTT-3.1.2-5]
+	durable := resume || c.expiry > 0
+	switch {
+	case c.client.failed.Load():
+		c.close(t, errStorage)
+		return
+	case durable && old == nil && state.Sessions() >= int64(c.hub.Limits.MaxSessions):
+		c.close(t, packet.Errorf(packet.QuotaExceeded, "the broker is at its limit of %d sessions", c.hub.Limits.MaxSessions))
+		return
+	case resume:
+		record(c, c.openRecord(old.ID(), true))
+	case durable:
+		record(c, c.openRecord(state.NewID(clientID), true))
+	case old != nil:
+		record(c, shard.End{Session: old.ID()})
+	}
+	c.hello.connack.SessionPresent = resume
+	c.hub.beat.cover(t, c.expiry)
+
+	if c.hasWill {
+		c.hub.beat.cover(t, min(c.willDelay, c.expiry))
+		p := c.log.draft()
+		p.records = append(p.records, c.hello.will...)
+	} else if oldWill != nil { // [MQTT-3.1.3-9]
+		record(c, shard.ClearWill{ClientID: clientID})
+	}
+	c.after(c.welcome)
+}
+
+func (c *Conn) openRecord(id shard.ID, durable bool) shard.Open {
+	return shard.Open{Session: id, ClientID: c.client.id, Durable: durable, Expiry: c.expiry, Window: c.out.window}
+}
+
+// welcome sends the CONNACK, and only then lets deliveries find the connection
+// [MQTT-3.2.0-1].
+func (c *Conn) welcome(t *Turn) {
+	c.out.reply(t, c.hello.connack.Append(nil, c.version))
+	c.phase, c.acked, c.heard = serving, true, t.now
+	t.counts[connectionsOpened]++
+	c.hub.Logger.Debug("client connected", "client_id", c.client.id, "remote", c.remote,
+		"version", c.version, "session_present", c.hello.connack.SessionPresent)
+	c.hello = nil
+
+	if c.bindStored(); c.stored == nil {
+		c.self = &subscriber{id: c.hub.State.NewID(c.client.id), name: c.client.id}
+		c.self.conn.Store(c)
+		return
+	}
+	c.self = subscriberOf(c.stored)
+	for _, id := range c.stored.Inbound() {
+		c.await(id, false)
+	}
+	for filter, sub := range c.stored.Subscriptions() {
+		if sub.Replaying {
+			c.replays = append(c.replays, c.hub.retained.Cursor(filter, sub.Next))
+		}
+	}
+	c.deliver(t) // resends go ahead of whatever was sent behind the CONNECT
+}
+
+// bindStored connects the client's stored session, if it has one.
+func (c *Conn) bindStored() {
+	if c.stored, _ = c.hub.State.Client(c.client.id); c.stored != nil {
+		c.bound.Store(c.stored)
+		subscriberOf(c.stored).conn.Store(c)
+		c.fresh.Store(true)
+		c.stored.WakeGroups()
+	}
+}
+
+func (c *Conn) durable() bool { return c.self.session != nil }

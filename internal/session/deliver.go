@@ -1,0 +1,117 @@
+package session
+
+import (
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// deliver sends what waits for the client, as far as its Receive Maximum and the
+// transport allow.
+func (c *Conn) deliver(t *Turn) {
+	o := &c.out
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// While fresh stays set, the state does not wake the connection; the
+	// acknowledgement or the room that it lacks will.
+	for c.fresh.Load() && o.makeRoom(t) {
+		c.fresh.Store(false)
+		done := c.stored.Deliveries(c.unsent, func(d *shard.Delivery, again bool) bool {
+			return o.hasRoom() && c.sendStored(t, d, again)
+		})
+		if !done {
+			if c.fresh.Store(true); o.hasRoom() {
+				break
+			}
+		}
+	}
+	o.drain(t)
+}
+
+// sendStored sends one delivery of the stored session, unless it lacks quota.
+func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) bool {
+	o, id := &c.out, d.Serial.PacketID()
+	switch {
+	case d.Released: // [MQTT-4.3.3-6] [MQTT-4.4.0-1]
+		pubrel := packet.Ack{Type: packet.PUBREL, ID: id}
+		b := o.buffer()
+		b.bytes = pubrel.Append(b.bytes, o.version)
+		o.touch(t)
+		o.unacked[1].PushBack(unacked{d.Serial, id, packet.PUBCOMP})
+	case d.QoS > 0 && !o.hasQuota():
+		return false
+	default:
+		var body store.Body
+		d.Msg.View(&body)
+		m := outgoing{body: &body, msg: d.Msg}
+		if o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again && d.QoS > 0) && d.QoS > 0 {
+			o.unacked[1].PushBack(unacked{d.Serial, id, receiptFor(d.QoS)})
+		} else {
+			c.complete(d.Serial)
+			c.tookSomething()
+		}
+	}
+	c.unsent = d.Serial + 1
+	return true
+}
+
+// onReceipt handles a PUBACK, PUBREC or PUBCOMP.
+func (c *Conn) onReceipt(ack *packet.Ack) error {
+	// A PUBREC that refuses the message ends its delivery [MQTT-4.4.0-2].
+	last := ack.Type != packet.PUBREC || ack.Code.Failed()
+	was, ok := c.out.acknowledge(ack, last)
+	stored := ack.ID%2 == 1
+	switch {
+	case !ok:
+		if !last && !c.willResend(ack.ID) {
+			c.ack(packet.PUBREL, ack.ID, packet.PacketIDNotFound)
+		}
+		return nil
+	case was.expects == packet.PUBCOMP && !last:
+		c.ack(packet.PUBREL, ack.ID, packet.Success)
+		return nil
+	case was.expects != ack.Type:
+		return packet.Errorf(packet.ProtocolError, "packet id %d awaits %v, not %v", ack.ID, was.expects, ack.Type)
+	case !last:
+		if stored {
+			record(c, shard.Release{Session: c.stored.ID(), Serial: was.serial})
+		}
+		c.ack(packet.PUBREL, ack.ID, packet.Success)
+	case stored:
+		c.complete(was.serial)
+	}
+	c.tookSomething()
+	return nil
+}
+
+// acknowledge returns the delivery that a reply names, and moves it on if that
+// is the reply it awaits. Replies come in order as a rule, so the search is short.
+func (o *outbox) acknowledge(ack *packet.Ack, last bool) (was unacked, ok bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	flight := &o.unacked[ack.ID%2]
+	for i := range flight.Len() {
+		u := flight.At(i)
+		if u.id != ack.ID {
+			continue
+		}
+		switch was = *u; {
+		case u.expects != ack.Type:
+		case last:
+			flight.Remove(i)
+		default:
+			u.expects = packet.PUBCOMP
+		}
+		return was, true
+	}
+	return unacked{}, false
+}
+
+// willResend reports whether a stored delivery with this packet id is still to
+// be resent. A client may answer one from its last connection before that; a
+// PUBREL now would make it take the resend for a new message.
+func (c *Conn) willResend(id uint16) bool {
+	return c.stored != nil && !c.stored.Deliveries(c.unsent, func(d *shard.Delivery, _ bool) bool {
+		return d.Serial.PacketID() != id
+	})
+}

@@ -1,0 +1,104 @@
+package session
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+// group deals the messages of a shared subscription to the members that are
+// connected and have room, in turn.
+type group struct {
+	hub        *Hub
+	state      *shard.Group
+	subscriber subscriber
+	task       task
+	busy       atomic.Bool   // a deal is being committed
+	turn       atomic.Uint64 // counts off the members
+
+	mu      sync.Mutex // held while dealing
+	records []byte
+}
+
+func newGroup(h *Hub, state *shard.Group) *group {
+	g := &group{hub: h, state: state}
+	g.subscriber.id, g.subscriber.name, g.subscriber.group = state.ID(), state.Name(), g
+	g.task.init(g)
+	return g
+}
+
+// Wake implements [shard.Watcher].
+func (g *group) Wake() { g.hub.wake(&g.task) }
+
+// Committed implements [commit.Proposer]. After a failure the group stays busy.
+func (g *group) Committed(err error) {
+	if err == nil {
+		g.busy.Store(false)
+		g.Wake()
+	}
+}
+
+func (g *group) run(t *Turn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.busy.Load() {
+		return
+	}
+	members, waiting := g.state.Status()
+	g.records = g.records[:0]
+	for left := len(members); left > 0 && waiting > 0; left-- {
+		m, c := g.next(members)
+		if c == nil {
+			continue
+		}
+		share := (waiting + left - 1) / left
+		if n := min(share, m.Session.Room()); n > 0 {
+			g.records = shard.Take{Group: g.state.ID(), Session: m.Session.ID(), Count: n}.Append(g.records)
+			waiting -= n
+		}
+	}
+	if len(g.records) > 0 {
+		g.busy.Store(true)
+		t.propose(g.records, g)
+	}
+}
+
+// next returns the member whose turn it is, and its connection if it has one.
+func (g *group) next(members []shard.Member) (*shard.Member, *Conn) {
+	return memberAt(members, g.turn.Add(1))
+}
+
+func memberAt(members []shard.Member, turn uint64) (*shard.Member, *Conn) {
+	m := &members[turn%uint64(len(members))]
+	return m, subscriberOf(m.Session).conn.Load()
+}
+
+// pick chooses the connected member for a message that is not queued, passing
+// over those that are behind while another is not.
+func (g *group) pick() (member *shard.Member, conn *Conn) {
+	members, _ := g.state.Status()
+	first := g.turn.Load() + 1
+	for turn := first; turn < first+uint64(len(members)); turn++ {
+		m, c := memberAt(members, turn)
+		if c == nil {
+			continue
+		}
+		member, conn = m, c
+		g.turn.Store(turn)
+		if c.out.backlog.Load() == 0 {
+			break
+		}
+	}
+	return member, conn
+}
+
+// connections yields the connections of the members.
+func (g *group) connections(yield func(*Conn) bool) {
+	members, _ := g.state.Status()
+	for i := range members {
+		if _, c := memberAt(members, uint64(i)); c != nil && !yield(c) {
+			return
+		}
+	}
+}

@@ -1,0 +1,139 @@
+// Package session holds the MQTT conversation: it turns the bytes of a
+// connection into records and deliveries, and their outcome into replies.
+//
+// It opens no socket and starts no goroutine. A driver feeds events to a [Conn]
+// inside a [Turn]; ending the turn commits what was proposed, runs whatever that
+// made ready, and writes to each [Transport] once. Any number of goroutines may
+// take turns at once.
+//
+// A reply is held until every record proposed before it has been committed,
+// which is what makes an acknowledgement a promise. A session that cannot
+// outlive its connection makes no records, and its messages go from the
+// publisher's read buffer straight into its write buffer.
+//
+// Locks are taken in this order: Conn, client or group, retained index, outbox,
+// shard. The rest are leaves.
+package session
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/router"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Clock tells the time.
+type Clock interface {
+	Now() clock.Time
+	Read() clock.Reading
+}
+
+// Options is what a [Hub] is built from.
+type Options struct {
+	Auth   config.Auth
+	Queues config.Queues
+	Limits config.Limits
+
+	State    *shard.State // recovered, and not yet followed
+	Memory   *store.Memory
+	Pipeline *commit.Pipeline
+	Clock    Clock
+	Logger   *slog.Logger
+}
+
+// Hub is what the connections of one node share.
+type Hub struct {
+	Options
+	router   router.Router[*subscriber]
+	retained *meta.Retained
+	clients  registry
+	input    budget
+	wheel    clock.Wheel[*task]
+	ready    readyList
+	beat     heartbeat
+	turns    sync.Pool
+
+	counts    [numCounters]atomic.Uint64
+	connected atomic.Int64
+
+	open     sync.WaitGroup // counts conns
+	mu       sync.Mutex
+	conns    map[*Conn]struct{}
+	stopping bool
+}
+
+// NewHub returns a hub that carries on from the recovered state. The first
+// [Hub.Tick] settles what the last run left open.
+func NewHub(opts Options) *Hub {
+	h := &Hub{Options: opts, retained: meta.NewRetained(), conns: map[*Conn]struct{}{}}
+	h.input.limit = int64(opts.Limits.MaxPartialBytes)
+	h.beat.every = slowestBeat
+	h.turns.New = func() any { return h.NewTurn() }
+	h.State.Follow(feed{h})
+
+	_, aliveUntil := h.State.LastClock()
+	stopped := min(aliveUntil, h.Clock.Now())
+	for _, id := range h.State.ClientIDs() {
+		cl := h.lockClient(id)
+		cl.leftAt = stopped
+		cl.mu.Unlock()
+		h.wake(&cl.task)
+	}
+	return h
+}
+
+// Tick fires the timers that are due. It should be called every [clock.Tick].
+func (h *Hub) Tick(t *Turn) {
+	for _, k := range h.wheel.Advance(t.now, nil) {
+		k.fired.Store(true)
+		t.schedule(k)
+	}
+	h.beat.tick(t)
+}
+
+// Accept starts the conversation on a new connection. remote names the peer in
+// log lines.
+func (h *Hub) Accept(t *Turn, transport Transport, remote string) *Conn {
+	c := newConn(h, transport, remote, t.now)
+	h.mu.Lock()
+	if h.stopping {
+		c.kicked.Store(errShutdown)
+	} else {
+		h.open.Add(1)
+		h.conns[c] = struct{}{}
+	}
+	h.mu.Unlock()
+	t.schedule(&c.task)
+	return c
+}
+
+func (h *Hub) forget(c *Conn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if _, ok := h.conns[c]; ok {
+		delete(h.conns, c)
+		h.open.Done()
+	}
+}
+
+var errShutdown = packet.Errorf(packet.ServerShuttingDown, "the broker is stopping")
+
+// Shutdown ends every connection, and those accepted later. It returns a function
+// that waits until their last records are committed.
+func (h *Hub) Shutdown(t *Turn) (wait func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.stopping = true
+	for c := range h.conns {
+		c.kick(t, errShutdown)
+	}
+	return h.open.Wait
+}

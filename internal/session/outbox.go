@@ -1,0 +1,224 @@
+package session
+
+import (
+	"bytes"
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// maxAliasedTopic is the longest topic that is given an outbound alias.
+const maxAliasedTopic = 1024
+
+// outbox is the sending half of a connection. It has a lock of its own, because
+// publishers write into it while they hold their own connection's.
+type outbox struct {
+	// From CONNECT, and fixed before any publisher can find the outbox.
+	version    packet.Version
+	maxPacket  int
+	window     int
+	maxAliases int
+
+	backlog atomic.Int64 // bytes in queue
+
+	mu sync.Mutex
+	wire
+	listed  bool // in some turn's list of outboxes to write
+	stopped bool // it takes no more deliveries
+	closed  bool
+	aliases map[string]uint16
+	sent    uint64 // messages
+
+	// queue holds the deliveries that are not stored and cannot be sent yet.
+	// Once sent they are forgotten, since they are never sent again.
+	queue deque.Deque[store.Entry]
+	next  shard.Serial
+
+	// The deliveries that await a reply. Stored ones have odd packet ids.
+	unacked [2]deque.Deque[unacked]
+}
+
+type unacked struct {
+	serial  shard.Serial
+	id      uint16
+	expects packet.Type
+}
+
+func (o *outbox) hasQuota() bool { return o.unacked[0].Len()+o.unacked[1].Len() < o.window } // [MQTT-3.3.4-9]
+
+func (o *outbox) sentCount() uint64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.sent
+}
+
+// touch has the outbox written when the turn ends.
+func (o *outbox) touch(t *Turn) {
+	if !o.listed {
+		o.listed = true
+		t.dirty = append(t.dirty, o)
+	}
+}
+
+func (o *outbox) endTurn(t *Turn) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.listed = false
+	o.flush(t)
+}
+
+func (o *outbox) unblock(t *Turn) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.closed {
+		o.blocked = false
+		o.flush(t)
+	}
+}
+
+// reply sends packets other than PUBLISH, copying them.
+func (o *outbox) reply(t *Turn, packets []byte) {
+	if len(packets) == 0 {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	b := o.buffer()
+	b.bytes = append(b.bytes, packets...)
+	o.touch(t)
+}
+
+// offer sends a message that is not stored, or else queues it, or, if it is
+// droppable and the subscriber is far behind, counts it.
+func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
+	o.mu.Lock()
+	switch {
+	case o.stopped:
+		t.counts[droppedSessionEnded]++
+	case o.queue.Len() == 0 && (how.qos == 0 || o.hasQuota()) && o.makeRoom(t):
+		o.sendOnce(t, m, how)
+	case droppable && t.hub.tooFarBehind(o.backlog.Load(), int64(m.body.Len())):
+		t.counts[droppedBehind]++
+	default:
+		e := store.Entry{Msg: m.hold(t.hub.Memory), SubIDs: bytes.Clone(how.subIDs), QoS: how.qos, Retain: how.retain}
+		o.backlog.Add(e.Size())
+		o.queue.PushBack(e)
+	}
+	o.mu.Unlock()
+}
+
+// drain sends from the queue. It leaves entries only while it lacks quota or
+// room, and the connection runs again when it gains either.
+func (o *outbox) drain(t *Turn) {
+	var body store.Body
+	for o.queue.Len() > 0 && (o.queue.At(0).QoS == 0 || o.hasQuota()) && o.makeRoom(t) {
+		e := o.queue.PopFront()
+		o.backlog.Add(-e.Size())
+		e.Msg.View(&body)
+		o.sendOnce(t, &outgoing{body: &body, msg: e.Msg}, terms{e.QoS, e.Retain, e.SubIDs})
+		t.hub.Memory.Release(e.Msg)
+	}
+}
+
+func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms) {
+	if how.qos == 0 {
+		o.send(t, m, how, 0, false)
+		return
+	}
+	flight := &o.unacked[0]
+	serial := o.next.Free(flight.Len(), func(i int) shard.Serial { return flight.At(i).serial })
+	if id := serial.PacketID() + 1; o.send(t, m, how, id, false) {
+		o.next = serial + 1
+		flight.PushBack(unacked{serial, id, receiptFor(how.qos)})
+	}
+}
+
+// send encodes a PUBLISH, unless the message has expired [MQTT-3.3.2-5] or is too
+// large for the client [MQTT-3.1.2-25]. One that may have been sent before does
+// not expire [MQTT-4.3.3-7].
+func (o *outbox) send(t *Turn, m *outgoing, how terms, id uint16, dup bool) bool {
+	body := m.body
+	if body.Expired(t.now) && !dup {
+		t.counts[droppedExpired]++
+		return false
+	}
+	p := packet.Publish{Dup: dup, QoS: how.qos, Retain: how.retain, ID: id, Topic: body.Topic, Payload: body.Payload}
+	if o.version == packet.V5 {
+		o.addProps(t, &p, body, how.subIDs)
+	}
+	if p.Size(o.version) > o.maxPacket {
+		t.counts[droppedTooLarge]++
+		return false
+	}
+	b := o.buffer()
+	if len(p.Payload) < largePayload {
+		b.bytes = p.Append(b.bytes, o.version)
+	} else {
+		b.bytes = p.AppendHead(b.bytes, o.version)
+		o.follow(m.hold(t.hub.Memory))
+	}
+	o.touch(t)
+	o.sent++
+	t.counts[messagesSent]++
+	return true
+}
+
+func (o *outbox) addProps(t *Turn, p *packet.Publish, body *store.Body, subIDs packet.Props) {
+	props := append(append(t.outProps[:0], body.Props...), subIDs...)
+	if body.Expires != 0 { // [MQTT-3.3.2-6]
+		props = props.AddInt(packet.MessageExpiry, uint32(min(max(body.Expires-t.now+500, 0)/1000, shard.NeverExpires)))
+	}
+	p.Props = props
+
+	// Aliases go to the first topics that come, and stay with them.
+	alias, known := o.aliases[string(p.Topic)]
+	if known || len(o.aliases) < o.maxAliases && len(p.Topic) <= maxAliasedTopic {
+		aliased := *p
+		if known {
+			aliased.Topic = nil
+		} else {
+			alias = uint16(len(o.aliases) + 1)
+		}
+		props = props.AddInt(packet.TopicAlias, uint32(alias))
+		if aliased.Props = props; aliased.Size(packet.V5) <= o.maxPacket {
+			if !known {
+				o.setAlias(string(p.Topic), alias)
+			}
+			*p = aliased
+		}
+	}
+	if t.outProps = props; cap(props) > highWater {
+		t.outProps = nil
+	}
+}
+
+func (o *outbox) setAlias(name string, alias uint16) {
+	if o.aliases == nil {
+		o.aliases = map[string]uint16{}
+	}
+	o.aliases[name] = alias
+}
+
+// stop drops the queue, whose session has ended, and takes no more.
+func (o *outbox) stop(t *Turn) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stopped = true
+	for o.queue.Len() > 0 {
+		t.hub.Memory.Release(o.queue.PopFront().Msg)
+		t.counts[droppedSessionEnded]++
+	}
+	o.backlog.Store(0)
+}
+
+func (o *outbox) close(t *Turn, last []byte) {
+	o.reply(t, last)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.closed = true
+	o.shut(t)
+}

@@ -1,0 +1,179 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/router"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Queues share queues.memory_limit as the ports of a switch share its buffer:
+// each may hold a multiple of what is still free. One that grows alone gets most
+// of the memory, and whatever it leaves is room for those that keep up.
+const (
+	shareOfFree = 8
+
+	// A sixteenth of the limit is closed to sessions that are offline, is the
+	// most that QoS 0 may queue for one subscriber, and is the write window.
+	memorySlices = 16
+
+	// keepingUp is the backlog that a connected subscriber may always have.
+	keepingUp = 16 << 10
+
+	minWriteWindow = 512 << 10
+)
+
+func (h *Hub) slice() int64 { return int64(h.Queues.MemoryLimit) / memorySlices }
+
+// free returns the memory left to queues, counting what is on its way to them.
+func (h *Hub) free() int64 {
+	return int64(h.Queues.MemoryLimit) - h.Memory.Used() - h.Pipeline.Pending()
+}
+
+func overShare(backlog, size, free int64, online bool) bool {
+	if !online {
+		return backlog+size > shareOfFree*(free-size) && (backlog > 0 || free <= 0)
+	}
+	return backlog+size > keepingUp && overShare(backlog, size, free, false)
+}
+
+// full reports whether the subscriber's queue has no room for size more bytes.
+func (s *subscriber) full(h *Hub, size, free int64) bool {
+	var backlog int64
+	c := s.conn.Load()
+	online := c != nil
+	switch {
+	case s.group != nil:
+		backlog = s.group.state.Backlog()
+		for c := range s.group.connections {
+			backlog, online = backlog+c.lent(), true
+		}
+	case s.session != nil:
+		backlog = s.session.Backlog()
+	case online:
+		backlog = c.out.backlog.Load()
+	default:
+		return false // it has ended
+	}
+	if !online {
+		free -= h.slice()
+	}
+	return overShare(backlog, size, free, online)
+}
+
+// blocked reports whether a QoS 1 or 2 message must wait for one of the
+// subscribers that it matched, and if so, sees to it that the wait ends.
+func (c *Conn) blocked(t *Turn, body *store.Body) bool {
+	h := c.hub
+	size, free := int64(body.Len()), h.free()
+	windowFull := h.Pipeline.Pending() > max(h.slice(), minWriteWindow)
+	if !windowFull && free-size > int64(h.Queues.MemoryLimit)/4 {
+		return false // no queue can be full
+	}
+	for _, route := range t.matches.Routes {
+		switch s := route.Subscriber; {
+		case route.Options.QoS() == 0:
+		case windowFull && s.stored():
+			c.waitFor(t, nil)
+			return true
+		case s.full(h, size, free):
+			c.waitFor(t, s)
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Conn) waitFor(t *Turn, s *subscriber) {
+	if c.held.blockedAt == 0 {
+		c.held.blockedAt = t.now
+		t.counts[publisherWaits]++
+		if s != nil {
+			c.hub.Logger.Warn("publisher waits for a full queue; drain it or raise queues.memory_limit",
+				"client_id", c.client.id, "queue", s.name)
+		}
+	}
+	c.held.blocker, c.held.retry = s, retryAt(t.now, c.held.blockedAt)
+	switch {
+	case s == nil:
+	case s.group != nil:
+		for member := range s.group.connections {
+			member.holdsBack(t)
+		}
+	default:
+		if sub := s.conn.Load(); sub != nil {
+			sub.holdsBack(t)
+		}
+	}
+}
+
+var errStalled = packet.Errorf(packet.QuotaExceeded, "its full queue held publishers back, and it took nothing for queues.stall_timeout")
+
+// holdsBack notes that a publisher waits for the connection, and ends it if it
+// has taken nothing for too long.
+func (c *Conn) holdsBack(t *Turn) {
+	if c.backlog() == 0 {
+		return // the room is taken by others
+	}
+	c.holdingSince.CompareAndSwap(0, int64(t.now))
+	since := clock.Time(c.holdingSince.Load())
+	if since != 0 && t.now > since.Add(c.hub.Queues.StallTimeout) && c.kicked.Load() == nil {
+		t.counts[stallDisconnects]++
+		c.kick(t, errStalled)
+	}
+}
+
+// backlog returns the bytes queued for the connection, and lent those of them
+// that are in its stored session. Any goroutine may call them.
+func (c *Conn) backlog() int64 { return c.out.backlog.Load() + c.lent() }
+
+func (c *Conn) lent() int64 {
+	if s := c.bound.Load(); s != nil {
+		return s.Backlog()
+	}
+	return 0
+}
+
+func (c *Conn) tookSomething() {
+	if c.holdingSince.Load() != 0 {
+		c.holdingSince.Store(0)
+	}
+}
+
+var errSelfBlock = packet.Errorf(packet.QuotaExceeded, "it publishes into its own full queue without taking from it")
+
+// selfBlockGrace is how long such a client has for its queue to drain anyway.
+const selfBlockGrace = 1000
+
+// checkSelfBlock ends a connection whose acknowledgements are stuck behind
+// publishes that only those acknowledgements could make room for.
+func (c *Conn) checkSelfBlock(t *Turn) {
+	if c.held.blocker == c.self && c.self != nil && c.in.paused && t.now > c.held.blockedAt+selfBlockGrace {
+		c.close(t, errSelfBlock)
+	}
+}
+
+// skipOverflowing leaves full queues out of a will's matches once memory is over
+// its limit. A will has no publisher to slow, so it uses the room that the
+// shares leave; but clients can leave wills without end.
+func (t *Turn) skipOverflowing(body *store.Body) {
+	free := t.hub.free()
+	if free > 0 || body.QoS == 0 {
+		return
+	}
+	t.matches.Routes = slices.DeleteFunc(t.matches.Routes, func(route router.Route[*subscriber]) bool {
+		skip := route.Options.QoS() > 0 && route.Subscriber.full(t.hub, int64(body.Len()), free)
+		if skip {
+			t.counts[droppedWill]++
+			t.hub.Logger.Warn("will dropped, as queues are over queues.memory_limit", "queue", route.Subscriber.name)
+		}
+		return skip
+	})
+}
+
+// tooFarBehind reports whether QoS 0 is dropped for a subscriber with a backlog.
+func (h *Hub) tooFarBehind(backlog, size int64) bool {
+	return backlog > h.slice() || overShare(backlog, size, h.free(), true)
+}

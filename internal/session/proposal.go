@@ -1,0 +1,169 @@
+package session
+
+import (
+	"sync"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+// proposal is a run of records, and the replies that they make true.
+type proposal struct {
+	records []byte
+	replies []byte
+	// completed is the last record, while more deliveries may join its run.
+	completed shard.Complete
+	// barrier says that the connection's continuation follows this proposal.
+	barrier bool
+}
+
+// maxProposal is the size at which a connection stops reading until the commit
+// before it is done. One packet may take a proposal past it.
+const maxProposal = 128 << 10
+
+var proposalPool = sync.Pool{New: func() any { return new(proposal) }}
+
+func (p *proposal) recycle() {
+	if cap(p.records)+cap(p.replies) <= 2*maxProposal {
+		*p = proposal{records: p.records[:0], replies: p.replies[:0]}
+		proposalPool.Put(p)
+	}
+}
+
+// proposals is a connection's place in the log. It commits one proposal at a
+// time and gathers the next meanwhile, which keeps its records and its replies
+// in order whichever goroutines run it.
+type proposals struct {
+	committing, next *proposal
+	done             uint64 // how many have been committed
+	failed           bool
+
+	// then continues a packet that others must not overtake, once all before it
+	// is committed. Nothing is read until it has.
+	then func(*Turn)
+}
+
+// draft returns the proposal that is being gathered.
+func (l *proposals) draft() *proposal {
+	if l.next == nil {
+		l.next = proposalPool.Get().(*proposal)
+	}
+	return l.next
+}
+
+// draftNumber returns what done will be once the draft is committed.
+func (l *proposals) draftNumber() uint64 {
+	if l.committing != nil {
+		return l.done + 2
+	}
+	return l.done + 1
+}
+
+func (l *proposals) idle() bool { return l.committing == nil && l.next == nil }
+
+func (l *proposals) full() bool {
+	return l.next != nil && len(l.next.records)+len(l.next.replies) >= maxProposal
+}
+
+// record adds a record to the draft. It is generic so that r stays on the stack.
+func record[R interface{ Append([]byte) []byte }](c *Conn, r R) {
+	p := c.log.draft()
+	p.records = r.Append(p.records)
+}
+
+// complete records the end of a stored delivery. A burst of acknowledgements in
+// order makes one record.
+func (c *Conn) complete(serial shard.Serial) {
+	p := c.log.draft()
+	if run := &p.completed; serial != run.First+shard.Serial(run.Count) || run.Count == 0 || run.Count == shard.Lap {
+		p.endRun()
+		*run = shard.Complete{Session: c.stored.ID(), First: serial}
+	}
+	p.completed.Count++
+}
+
+func (p *proposal) endRun() {
+	if p.completed.Count > 0 {
+		p.records = p.completed.Append(p.records)
+		p.completed.Count = 0
+	}
+}
+
+// ack adds a PUBACK, PUBREC, PUBREL or PUBCOMP to the draft.
+func (c *Conn) ack(kind packet.Type, id uint16, code packet.Code) {
+	p := c.log.draft()
+	ack := packet.Ack{Type: kind, ID: id, Code: code}
+	p.replies = ack.Append(p.replies, c.version)
+}
+
+// after runs then once all that has been recorded is committed.
+func (c *Conn) after(then func(*Turn)) {
+	c.log.draft().barrier = true
+	c.log.then = then
+}
+
+// submit proposes the draft, unless another is being committed. A draft with no
+// records needs no commit: submit then reports that the connection may be able
+// to go on.
+func (c *Conn) submit(t *Turn) (again bool) {
+	p := c.log.next
+	if p == nil || c.log.committing != nil {
+		return false
+	}
+	c.log.next = nil
+	if p.endRun(); len(p.records) > 0 {
+		c.log.committing = p
+		t.propose(p.records, c)
+		return false
+	}
+	again = p.barrier || c.in.stalled || c.held.list.Len() > 0
+	c.fulfil(t, p)
+	return again
+}
+
+func (c *Conn) fulfil(t *Turn, p *proposal) {
+	c.out.reply(t, p.replies)
+	barrier := p.barrier
+	p.recycle()
+	if then := c.log.then; barrier && then != nil {
+		c.log.then = nil
+		then(t)
+	}
+}
+
+// The values of Conn.outcome.
+const (
+	undecided int32 = iota
+	committed
+	failed
+)
+
+// Committed implements [commit.Proposer].
+func (c *Conn) Committed(err error) {
+	if err == nil {
+		c.outcome.Store(committed)
+	} else {
+		c.outcome.Store(failed)
+	}
+	c.hub.wake(&c.task)
+}
+
+var errStorage = packet.Errorf(packet.ServerUnavailable, "the broker's storage has failed")
+
+// collect acts on the outcome of the proposal being committed, if it has one.
+func (c *Conn) collect(t *Turn) {
+	p := c.log.committing
+	if p == nil {
+		return
+	}
+	switch c.outcome.Swap(undecided) {
+	case committed:
+		c.log.committing = nil
+		c.log.done++
+		c.fulfil(t, p)
+	case failed:
+		c.log = proposals{failed: true}
+		c.abandonHeld(t)
+		c.close(t, errStorage)
+	}
+}

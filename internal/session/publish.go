@@ -1,0 +1,176 @@
+package session
+
+import (
+	"bytes"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+func (c *Conn) onPublish(t *Turn, h packet.Header, data []byte) error {
+	var p packet.Publish
+	if err := p.Decode(h, data, c.version); err != nil {
+		return err
+	}
+	body := store.Body{Topic: p.Topic, Payload: p.Payload, QoS: p.QoS, Retain: p.Retain}
+	if len(p.Props) > 0 {
+		alias, err := t.readProps(&body, p.Props, t.now)
+		if err == nil && alias >= 0 {
+			body.Topic, err = c.resolveAlias(uint16(alias), p.Topic)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := topic.CheckName(body.Topic, c.hub.Limits.MaxTopicDepth); err != nil {
+		if len(body.Topic) == 0 { // 3.3.2.1
+			return packet.Errorf(packet.ProtocolError, "PUBLISH has neither a topic nor an alias")
+		}
+		return packet.Errorf(packet.TopicNameInvalid, "%v", err)
+	}
+	if c.awaitingHere >= c.hub.Limits.ReceiveMaximum && c.exceedsReceiveMaximum(&p) {
+		return packet.Errorf(packet.ReceiveMaximumExceeded, "more than %d messages are unacknowledged", c.hub.Limits.ReceiveMaximum)
+	}
+	t.counts[messagesReceived]++
+	if body.Retain || c.held.list.Len() > 0 || reserved(body.Topic) || !c.route(t, &body, p.ID) {
+		return c.hold(t, &body, p.ID)
+	}
+	return nil
+}
+
+// exceedsReceiveMaximum is asked once the client's QoS 2 messages fill its quota.
+// QoS 1 is not counted: its acknowledgement needs nothing more from the client,
+// so one that runs ahead is simply read no faster than it is answered.
+func (c *Conn) exceedsReceiveMaximum(p *packet.Publish) bool {
+	return c.version == packet.V5 && p.QoS > 0 && !c.repeated(p.QoS, p.ID)
+}
+
+// readProps sorts the properties of a message published at a given time into
+// its body, which borrows from the turn. alias is -1 if it has none.
+func (t *Turn) readProps(body *store.Body, props packet.Props, at clock.Time) (alias int, err error) {
+	alias, t.inProps = -1, t.inProps[:0]
+	for p := range props.All() {
+		switch p.ID {
+		case packet.TopicAlias:
+			alias = int(p.Int)
+		case packet.MessageExpiry:
+			// An interval of 0 is given time to reach those who are connected.
+			body.Expires = max(at.AddSeconds(p.Int), at+499)
+		case packet.WillDelay:
+		case packet.SubscriptionID: // [MQTT-3.3.4-6]
+			return 0, packet.Errorf(packet.ProtocolError, "a client's PUBLISH has a Subscription Identifier")
+		case packet.ResponseTopic:
+			if len(p.Bytes) == 0 || bytes.ContainsAny(p.Bytes, "+#") { // [MQTT-3.3.2-14]
+				return 0, packet.Errorf(packet.ProtocolError, "Response Topic is not a topic name")
+			}
+			fallthrough
+		default:
+			t.inProps = append(t.inProps, p.Raw...)
+		}
+	}
+	body.Props = t.inProps
+	return alias, nil
+}
+
+// resolveAlias returns the topic of a PUBLISH that has an alias (3.3.2.3.4).
+func (c *Conn) resolveAlias(alias uint16, name []byte) ([]byte, error) {
+	switch known := c.aliases[alias]; {
+	case alias == 0 || int(alias) > c.hub.Limits.MaxTopicAliases:
+		return nil, packet.Errorf(packet.TopicAliasInvalid, "topic alias %d is not within 1 to %d", alias, c.hub.Limits.MaxTopicAliases)
+	case len(name) > 0:
+		if c.aliases == nil {
+			c.aliases = map[uint16][]byte{}
+		}
+		c.aliases[alias] = append(known[:0], name...)
+		return name, nil
+	case known == nil:
+		return nil, packet.Errorf(packet.ProtocolError, "topic alias %d has not been set", alias)
+	default:
+		return known, nil
+	}
+}
+
+var errReserved = packet.Errorf(packet.NotAuthorized, "topics under $SYS are the broker's own")
+
+// reserved reports whether only the broker may publish to a topic. A Mosquitto
+// bridge reports its state under $SYS, and may.
+func reserved(name []byte) bool {
+	if name[0] != '$' {
+		return false
+	}
+	s := string(name)
+	return topic.Match("$SYS/#", s) && !topic.Match("$SYS/broker/connection/+/state", s)
+}
+
+// route hands a message to its subscribers and drafts its acknowledgement. If
+// one of their queues is full it does nothing, and reports false.
+func (c *Conn) route(t *Turn, body *store.Body, id uint16) bool {
+	if c.repeated(body.QoS, id) { // [MQTT-4.3.3-10]
+		c.ack(packet.PUBREC, id, packet.Success)
+		return true
+	}
+	t.match(body, c.self.id)
+	if body.QoS > 0 && c.blocked(t, body) {
+		return false
+	}
+	if t.spread(body) {
+		p := c.log.draft()
+		p.records = t.publish.Append(p.records)
+	}
+	if body.QoS == 0 {
+		return true
+	}
+	code := packet.Success
+	if len(t.matches.Routes) == 0 {
+		code = packet.NoMatchingSubscribers
+	}
+	c.ack(receiptFor(body.QoS), id, code)
+	if body.QoS == 2 {
+		c.await(id, true)
+		c.recordInbound(id, true)
+	}
+	return true
+}
+
+// receiptFor returns the packet that answers a PUBLISH of QoS 1 or 2.
+func receiptFor(qos byte) packet.Type { return packet.PUBACK + packet.Type(qos-1) }
+
+// repeated reports whether a PUBLISH is one that has been routed already.
+func (c *Conn) repeated(qos byte, id uint16) bool {
+	if qos != 2 {
+		return false
+	}
+	_, ok := c.awaiting[id]
+	return ok
+}
+
+func (c *Conn) await(id uint16, here bool) {
+	if c.awaiting == nil {
+		c.awaiting = map[uint16]bool{}
+	}
+	if c.awaiting[id] = here; here {
+		c.awaitingHere++
+	}
+}
+
+func (c *Conn) recordInbound(id uint16, awaiting bool) {
+	if c.durable() {
+		record(c, shard.Inbound{Session: c.self.id, PacketID: id, Awaiting: awaiting})
+	}
+}
+
+func (c *Conn) onPubrel(id uint16) {
+	here, ok := c.awaiting[id]
+	if !ok {
+		c.ack(packet.PUBCOMP, id, packet.PacketIDNotFound)
+		return
+	}
+	if delete(c.awaiting, id); here {
+		c.awaitingHere--
+	}
+	c.recordInbound(id, false)
+	c.ack(packet.PUBCOMP, id, packet.Success)
+}

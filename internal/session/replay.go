@@ -1,0 +1,89 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// The retained messages that a subscriber is owed go at its pace, whatever their
+// number, and no limit on queues applies to them.
+const (
+	// replayAhead is the backlog up to which they are queued.
+	replayAhead = 64 << 10
+	// liveShare keeps live traffic from starving them: whatever the backlog, one
+	// is queued for this many messages sent.
+	liveShare = 4
+	// replayFilters is the most filters that one stretch covers.
+	replayFilters = 64
+)
+
+func (c *Conn) startReplay(filter string) {
+	c.stopReplay(filter)
+	c.replays = append(c.replays, c.hub.retained.Cursor(filter, ""))
+}
+
+func (c *Conn) stopReplay(filter string) {
+	c.replays = slices.DeleteFunc(c.replays, func(cursor meta.Cursor) bool { return cursor.Filter == filter })
+}
+
+// replay queues the next stretch of the retained messages that the client is owed.
+func (c *Conn) replay(t *Turn) {
+	// Its records are proposed at once, which they cannot be behind others.
+	if len(c.replays) == 0 || c.log.committing != nil || c.log.then != nil {
+		return
+	}
+	room, sent := replayAhead-c.backlog(), c.out.sentCount()
+	if room <= 0 && sent < c.replayDue {
+		return
+	}
+	room, c.replayDue = max(room, replayAhead/4), sent+liveShare
+	c.hub.retained.Read(func(view meta.View) {
+		for n := 0; n < replayFilters && room > 0 && len(c.replays) > 0; n++ {
+			filter := c.replays[0].Filter
+			sub, _ := c.subscription(filter)
+			view.Advance(&c.replays[0], func(r *shard.Retained) bool {
+				room -= c.queueRetained(t, r, &sub)
+				c.replayDue += liveShare
+				return room > 0
+			})
+			cursor := c.replays[0]
+			if c.durable() {
+				record(c, shard.Replayed{Session: c.self.id, Filter: filter, Next: cursor.Next, Done: cursor.Done})
+			}
+			if !cursor.Done {
+				break
+			}
+			c.replays = c.replays[1:]
+		}
+		c.submit(t)
+	})
+	if len(c.replays) == 0 {
+		c.replays = nil
+	}
+	if c.log.committing == nil && (c.replays != nil || c.in.stalled) {
+		t.schedule(&c.task)
+	}
+}
+
+// queueRetained returns the bytes that the message adds to the client's backlog.
+func (c *Conn) queueRetained(t *Turn, r *shard.Retained, sub *shard.Subscription) int64 {
+	var body store.Body
+	r.Msg.View(&body)
+	if body.Expired(t.now) || sub.Options.Has(packet.NoLocal) && r.Origin == c.client.id {
+		return 0
+	}
+	how := termsOf(&body, sub.Options, sub.SubIDs)
+	how.retain = true // 3.1.1 [MQTT-3.3.1-8]
+	if how.qos > 0 && c.durable() {
+		t.publish.Body = body
+		t.publish.Targets = append(t.publish.Targets[:0], shard.Target{Queue: c.self.id, QoS: how.qos, Retain: true, SubIDs: how.subIDs})
+		record(c, &t.publish)
+	} else {
+		c.out.offer(t, &outgoing{body: &body, msg: r.Msg}, how, false)
+	}
+	return r.Msg.Size()
+}

@@ -1,0 +1,90 @@
+package session
+
+type counter int
+
+const (
+	connectionsOpened counter = iota
+	bytesReceived
+	bytesSent
+	messagesReceived
+	messagesSent
+	publisherWaits
+	stallDisconnects
+
+	droppedBehind
+	droppedOffline
+	droppedExpired
+	droppedTooLarge
+	droppedSessionEnded
+	droppedRefused
+	droppedUnrouted
+	droppedWill
+
+	numCounters
+)
+
+var dropReasons = map[counter]string{
+	droppedBehind:       "slow_subscriber",
+	droppedOffline:      "offline",
+	droppedExpired:      "expired",
+	droppedTooLarge:     "too_large",
+	droppedSessionEnded: "session_ended",
+	droppedRefused:      "refused",
+	droppedUnrouted:     "publisher_left",
+	droppedWill:         "will_queue_full",
+}
+
+func (t *Turn) publishCounts() {
+	for i, n := range &t.counts {
+		if n > 0 {
+			t.hub.counts[i].Add(n)
+			t.counts[i] = 0
+		}
+	}
+}
+
+// Stats is a hub's counters and levels.
+type Stats struct {
+	ConnectionsOpened uint64
+	BytesReceived     uint64
+	BytesSent         uint64
+	MessagesReceived  uint64
+	MessagesSent      uint64
+	PublisherWaits    uint64
+	StallDisconnects  uint64
+	Dropped           map[string]uint64 // by reason
+
+	Connected     int64
+	Sessions      int64
+	Routes        int
+	Queued        int64
+	QueueBytes    int64
+	Retained      int
+	RetainedBytes int64
+	PartialBytes  int64
+}
+
+// Stats returns the figures as of the turns that have ended.
+func (h *Hub) Stats() Stats {
+	s := Stats{
+		ConnectionsOpened: h.counts[connectionsOpened].Load(),
+		BytesReceived:     h.counts[bytesReceived].Load(),
+		BytesSent:         h.counts[bytesSent].Load(),
+		MessagesReceived:  h.counts[messagesReceived].Load(),
+		MessagesSent:      h.counts[messagesSent].Load(),
+		PublisherWaits:    h.counts[publisherWaits].Load(),
+		StallDisconnects:  h.counts[stallDisconnects].Load(),
+		Dropped:           map[string]uint64{},
+		Connected:         h.connected.Load(),
+		Sessions:          h.State.Sessions(),
+		Routes:            h.router.Len(),
+		Queued:            h.State.Queued(),
+		QueueBytes:        h.Memory.Used(),
+		PartialBytes:      h.input.used.Load(),
+	}
+	s.Retained, s.RetainedBytes = h.retained.Stats()
+	for c, reason := range dropReasons {
+		s.Dropped[reason] = h.counts[c].Load()
+	}
+	return s
+}

@@ -1,0 +1,185 @@
+package session
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+// subscription returns the session's subscription to a filter, wherever it is kept.
+func (c *Conn) subscription(filter string) (shard.Subscription, bool) {
+	if sub, ok := c.subs[filter]; ok || c.stored == nil {
+		return sub, ok
+	}
+	return c.stored.Subscription(filter)
+}
+
+func isShared(filter string) bool {
+	_, _, shared := topic.SplitShared(filter)
+	return shared
+}
+
+// checkFilter tells a filter that breaks the protocol from one that is only too deep.
+func (c *Conn) checkFilter(filter string) (tooDeep bool, err error) {
+	err = topic.CheckFilter(filter, c.hub.Limits.MaxTopicDepth)
+	if tooDeep = errors.Is(err, topic.ErrDepth); err == nil || tooDeep {
+		return tooDeep, nil
+	}
+	return false, packet.Errorf(packet.TopicFilterInvalid, "%v", err)
+}
+
+// grant is a subscription that has been accepted.
+type grant struct {
+	packet.Subscription
+	replay bool
+}
+
+// judge decides each entry of a SUBSCRIBE, as if they came one by one [MQTT-3.8.4-5].
+func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, reason string, err error) {
+	count := len(c.subs)
+	if c.stored != nil {
+		count += c.stored.SubscriptionCount()
+	}
+	added := map[string]bool{}
+	for _, s := range p.Subscriptions {
+		tooDeep, err := c.checkFilter(s.Filter)
+		if err != nil {
+			return nil, nil, "", err
+		}
+		shared := isShared(s.Filter)
+		if shared && s.Options.Has(packet.NoLocal) { // [MQTT-3.8.3-4]
+			return nil, nil, "", packet.Errorf(packet.ProtocolError, "a shared subscription cannot be No Local")
+		}
+		if c.bridge && !shared {
+			s.Options |= packet.NoLocal | packet.RetainAsPublished
+		}
+		_, exists := c.subscription(s.Filter)
+		exists = exists || added[s.Filter]
+		_, unshared, _ := topic.SplitShared(s.Filter)
+
+		code := packet.Code(s.Options.QoS())
+		switch denied := c.hub.Auth.DenySubscribe; {
+		case tooDeep:
+			code, reason = packet.TopicFilterInvalid, topic.ErrDepth.Error()
+		case slices.Contains(denied, s.Filter), slices.Contains(denied, unshared):
+			code, reason = packet.UnspecifiedError, "the filter is in auth.deny_subscribe"
+		case !exists && count+len(added) >= c.hub.Limits.MaxSubscriptions:
+			code, reason = packet.QuotaExceeded, "the session has reached limits.max_subscriptions"
+		default:
+			// [MQTT-3.3.1-9] [MQTT-3.3.1-10] [MQTT-3.3.1-11]
+			skip := shared || s.Options.Has(packet.RetainedNever) || s.Options.Has(packet.RetainedIfNew) && exists
+			grants = append(grants, grant{s, !skip})
+			if !exists {
+				added[s.Filter] = true
+			}
+		}
+		codes = append(codes, code)
+	}
+	return grants, codes, reason, nil
+}
+
+func (c *Conn) onSubscribe(p *packet.Subscribe) error {
+	grants, codes, reason, err := c.judge(p)
+	if err != nil {
+		return err
+	}
+	suback, err := c.suback(packet.SUBACK, p.ID, codes, reason)
+	if err != nil {
+		return err
+	}
+	if reason != "" {
+		c.hub.Logger.Warn("subscription refused", "client_id", c.client.id, "reason", reason)
+	}
+	var subIDs packet.Props
+	if id := p.Props.Int(packet.SubscriptionID, 0); id != 0 {
+		subIDs = subIDs.AddInt(packet.SubscriptionID, id)
+	}
+
+	var session shard.ID
+	if c.stored != nil {
+		session = c.stored.ID()
+	}
+	for _, g := range grants {
+		r := shard.Subscribe{Filter: g.Filter, Options: g.Options, SubIDs: subIDs, Replay: g.replay}
+		if isShared(g.Filter) {
+			r.Group = c.hub.State.NewID(g.Filter)
+		} else if !c.durable() {
+			c.subscribeClean(g, subIDs)
+			continue
+		}
+		if session == 0 {
+			// A clean session is stored for the sake of its groups, so that what
+			// it has borrowed goes back to them after a crash.
+			session = c.hub.State.NewID(c.client.id)
+			record(c, c.openRecord(session, false))
+		}
+		r.Session = session
+		record(c, r)
+	}
+	c.after(func(t *Turn) {
+		c.out.reply(t, suback)
+		if c.stored == nil && session != 0 {
+			c.bindStored()
+		}
+		for _, g := range grants {
+			if g.replay {
+				c.startReplay(g.Filter)
+			}
+		}
+	})
+	return nil
+}
+
+func (c *Conn) subscribeClean(g grant, subIDs packet.Props) {
+	if c.subs == nil {
+		c.subs = map[string]shard.Subscription{}
+	}
+	c.subs[g.Filter] = shard.Subscription{Options: g.Options, SubIDs: subIDs}
+	c.hub.router.Add(g.Filter, c.self.route(g.Options, subIDs))
+}
+
+func (c *Conn) onUnsubscribe(p *packet.Unsubscribe) error {
+	codes := make([]packet.Code, len(p.Filters))
+	removed := map[string]bool{}
+	for i, filter := range p.Filters {
+		if _, err := c.checkFilter(filter); err != nil {
+			return err
+		}
+		if _, ok := c.subscription(filter); ok && !removed[filter] {
+			removed[filter] = true
+		} else {
+			codes[i] = packet.NoSubscriptionExisted
+		}
+	}
+	unsuback, err := c.suback(packet.UNSUBACK, p.ID, codes, "")
+	if err != nil {
+		return err
+	}
+	for i, filter := range p.Filters {
+		if codes[i] != packet.Success {
+			continue
+		}
+		c.stopReplay(filter)
+		if _, clean := c.subs[filter]; clean {
+			delete(c.subs, filter)
+			c.hub.router.Remove(filter, uint64(c.self.id))
+		} else {
+			record(c, shard.Unsubscribe{Session: c.stored.ID(), Filter: filter})
+		}
+	}
+	c.after(func(t *Turn) { c.out.reply(t, unsuback) })
+	return nil
+}
+
+func (c *Conn) suback(kind packet.Type, id uint16, codes []packet.Code, reason string) ([]byte, error) {
+	b := c.explain(c.problem(reason), func(props packet.Props) packet.Packet {
+		return &packet.Suback{Type: kind, ID: id, Codes: codes, Props: props}
+	})
+	if b == nil {
+		return nil, packet.Errorf(packet.PacketTooLarge, "the %v would exceed the client's Maximum Packet Size", kind)
+	}
+	return b, nil
+}

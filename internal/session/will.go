@@ -1,0 +1,71 @@
+package session
+
+import (
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+// readWill checks the will of a CONNECT and returns the record that stores it.
+func (c *Conn) readWill(t *Turn, clientID string, w *packet.Will) ([]byte, error) {
+	r := shard.SetWill{
+		ClientID: clientID,
+		Delay:    w.Props.Int(packet.WillDelay, 0),
+		Body:     store.Body{Topic: w.Topic, Payload: w.Payload, QoS: w.QoS, Retain: w.Retain},
+	}
+	if _, err := t.readProps(&r.Body, w.Props, 0); err != nil {
+		return nil, err
+	}
+	if err := topic.CheckName(w.Topic, c.hub.Limits.MaxTopicDepth); err != nil {
+		return nil, packet.Errorf(packet.TopicNameInvalid, "will: %v", err)
+	}
+	if reserved(w.Topic) {
+		return nil, errReserved
+	}
+	if c.hub.State.WillBytes()+int64(r.Body.Len()) > int64(c.hub.Limits.MaxWillBytes) {
+		return nil, packet.Errorf(packet.QuotaExceeded, "stored wills have reached limits.max_will_bytes")
+	}
+	c.hasWill, c.willDelay = true, r.Delay
+	return r.Append(nil), nil
+}
+
+func scheduleWill(clientID string, leftAt clock.Time, delay uint32) shard.ScheduleWill {
+	r := shard.ScheduleWill{ClientID: clientID}
+	if delay > 0 {
+		r.Due = leftAt.AddSeconds(delay)
+	}
+	return r
+}
+
+// publishWill returns the records that publish a will and, in the same batch,
+// delete it, so that a crash can neither lose nor repeat it. Like any retained
+// message, a retained will is stored first, and routed by a second call.
+func (cl *client) publishWill(t *Turn, session *shard.Session, will *shard.Will) []byte {
+	var body store.Body
+	if will.Msg.View(&body); body.Expires != 0 {
+		body.Expires += t.now
+	}
+	if body.Retain && !cl.willRetained {
+		if cl.hub.mayRetain(&body, will.Msg) {
+			cl.willRetained = true
+			return (&shard.Retain{Origin: cl.id, Body: body}).Append(nil)
+		}
+		t.counts[droppedRefused]++
+		cl.hub.Logger.Warn("will not retained", "client_id", cl.id, "reason", errRetainedFull.Reason)
+	}
+	cl.willRetained = false
+
+	var publisher shard.ID
+	if session != nil {
+		publisher = session.ID()
+	}
+	t.match(&body, publisher)
+	t.skipOverflowing(&body)
+	records := shard.ClearWill{ClientID: cl.id}.Append(nil)
+	if t.spread(&body) {
+		records = t.publish.Append(records)
+	}
+	return records
+}
