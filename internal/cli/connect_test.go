@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"io"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -47,6 +49,18 @@ func FuzzConnectFlags(f *testing.F) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestInterruptedRepeatsEndWithAnError(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(errInterrupted)
+	var errs []error
+	for _, err := range repeated(ctx, nil, 2, time.Hour) {
+		errs = append(errs, err)
+	}
+	if !slices.Equal(errs, []error{nil, errInterrupted}) {
+		t.Errorf("got %v", errs)
+	}
 }
 
 func TestLinesStopShortOfOneCutByAnError(t *testing.T) {

@@ -154,6 +154,7 @@ func repeated(ctx context.Context, payload []byte, times int, delay time.Duratio
 			select {
 			case <-time.After(delay):
 			case <-ctx.Done():
+				yield(nil, context.Cause(ctx))
 				return
 			}
 		}

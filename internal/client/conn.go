@@ -57,7 +57,8 @@ type conn struct {
 
 	mu    sync.Mutex
 	out   *bufio.Writer
-	pings int // PINGREQs sent
+	pings int  // PINGREQs sent
+	left  bool // DISCONNECT was sent, and nothing may follow [MQTT-3.14.4-1]
 }
 
 // refusedError is a CONNACK that says no.
@@ -254,6 +255,10 @@ func (c *conn) send(p packet.Packet) {
 }
 
 func (c *conn) write(p packet.Packet) {
+	if c.left {
+		return
+	}
+	_, c.left = p.(*packet.Disconnect)
 	c.trace("sending", p)
 	_, _ = c.out.Write(p.Append(c.out.AvailableBuffer(), c.opts.Connect.Version))
 }

@@ -22,7 +22,8 @@ const (
 type Publication struct {
 	Message packet.Publish // without ID and Payload
 	// Payloads hands each slice over. It runs on its own goroutine, which
-	// outlives Publish for as long as it is blocked. An error ends the series.
+	// outlives Publish for as long as it is blocked. A series that is cut
+	// short must end with an error, or it counts as complete.
 	Payloads iter.Seq2[[]byte, error]
 	// Window is the most messages in flight, or 0 for a default. The broker's
 	// Receive Maximum lowers it.
@@ -78,10 +79,7 @@ func pump(ctx context.Context, payloads iter.Seq2[[]byte, error]) <-chan payload
 				return
 			}
 		}
-		// A series that a cancellation cut short must not look complete.
-		if ctx.Err() == nil {
-			close(out)
-		}
+		close(out)
 	}()
 	return out
 }
