@@ -55,6 +55,7 @@ func newRootCommand() *cobra.Command {
 		SuggestionsMinimumDistance: 2,
 	}
 	root.AddCommand(
+		newServeCommand(),
 		newPubCommand(),
 		newSubCommand(),
 		newBenchCommand(),

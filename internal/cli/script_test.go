@@ -25,6 +25,11 @@ func TestCommands(t *testing.T) { runScripts(t, "testdata/commands", nil) }
 
 // TestClients runs the same scripts against each broker.
 func TestClients(t *testing.T) {
+	t.Run("holdfast", func(t *testing.T) {
+		runScripts(t, "testdata/brokers", func(_ *testscript.TestScript, port string) []string {
+			return []string{"holdfast", "serve", "--listen", "127.0.0.1:" + port, "--admin-listen", ""}
+		})
+	})
 	t.Run("mosquitto", func(t *testing.T) {
 		runScripts(t, "testdata/brokers", func(ts *testscript.TestScript, port string) []string {
 			conf := "listener " + port + " 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\nset_tcp_nodelay true\n"

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-mqtt/holdfast/internal/broker"
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+)
+
+func newServeCommand() *cobra.Command {
+	var (
+		file     string
+		settings settingFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the broker",
+		Long: `Run the broker.
+
+Settings come from the file, then from variables like HOLDFAST_PERSISTENCE__MODE,
+then from flags. To see them all: holdfast config check /dev/null --print
+
+SIGTERM or SIGINT stops the broker cleanly, and a second one at once. SIGHUP
+reads the settings again and applies log.level.`,
+		Example: `  holdfast serve
+  holdfast serve --config holdfast.yaml
+  holdfast serve --listen :1883 --set auth.allow_anonymous=true
+  holdfast serve --data-dir /var/lib/holdfast --set persistence.mode=super-durable`,
+		Args:              noArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if file == "" && cmd.Flags().Changed("config") {
+				// An unset shell variable, most likely. The defaults would open another data directory.
+				return usageErrorf("--config is empty; name a file, or leave the flag out")
+			}
+			return serve(cmd.ErrOrStderr(), func() (config.Config, error) { return settings.load(cmd, file) })
+		},
+	}
+	cmd.Flags().StringVar(&file, "config", "", "read settings from `FILE`, in YAML or JSON")
+	must(cmd.MarkFlagFilename("config", settingsExtensions...))
+	settings.register(cmd)
+	return cmd
+}
+
+// A server is the broker's process: its settings, its log and its signals.
+type server struct {
+	load    func() (config.Config, error)
+	running config.Config // as started
+	level   slog.LevelVar
+	log     *slog.Logger
+}
+
+func serve(logs io.Writer, load func() (config.Config, error)) error {
+	cfg, err := load()
+	if err != nil {
+		return err
+	}
+	s := &server{load: load, running: cfg}
+	s.setLevel(cfg.Log.Level)
+	options := &slog.HandlerOptions{Level: &s.level}
+	if cfg.Log.Format == "json" {
+		s.log = slog.New(slog.NewJSONHandler(logs, options))
+	} else {
+		s.log = slog.New(slog.NewTextHandler(logs, options))
+	}
+
+	// Caught before the start, since recovering a large data directory takes a while.
+	stops, reloads := make(chan os.Signal, 2), make(chan os.Signal, 1)
+	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(reloads, syscall.SIGHUP)
+
+	// The broker starts and stops on its own goroutine, so that a second signal
+	// is heard even while either hangs. The process then exits under it.
+	stop, done := make(chan struct{}), make(chan error, 1)
+	go func() { done <- s.run(stop, reloads) }()
+	for stopping := false; ; stopping = true {
+		select {
+		case err := <-done:
+			return err
+		case sig := <-stops:
+			if stopping {
+				return errors.New("stopped at once by a second signal; the next start will recover")
+			}
+			s.log.Info("signal received, stopping", "signal", sig.String())
+			close(stop)
+		}
+	}
+}
+
+func (s *server) run(stop <-chan struct{}, reloads <-chan os.Signal) error {
+	b, err := broker.Start(s.running, broker.Options{Logger: s.log, Version: buildVersion()})
+	if err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-reloads:
+			s.reload()
+		case <-stop:
+			return b.Close()
+		}
+	}
+}
+
+func (s *server) reload() {
+	cfg, err := s.load()
+	if err != nil {
+		s.log.Error("settings not reloaded, keeping the old ones", "error", err)
+		return
+	}
+	s.setLevel(cfg.Log.Level)
+	s.log.Info("settings reloaded", "log_level", cfg.Log.Level)
+	pending := slices.DeleteFunc(config.Changed(s.running, cfg), func(key string) bool { return key == "log.level" })
+	if len(pending) > 0 {
+		s.log.Warn("changed settings need a restart", "keys", strings.Join(pending, ","))
+	}
+}
+
+// setLevel takes a validated log.level, all of which slog knows by name.
+func (s *server) setLevel(name string) { must(s.level.UnmarshalText([]byte(name))) }
