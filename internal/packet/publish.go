@@ -82,6 +82,10 @@ func (p *Ack) Append(dst []byte, v Version) []byte {
 
 // Decode implements [Packet].
 func (p *Ack) Decode(h Header, body []byte, v Version) error {
+	if len(body) == 2 && h.Flags == h.Type.flags() && body[0]|body[1] != 0 { // as nearly all are
+		*p = Ack{Type: h.Type, ID: uint16(body[0])<<8 | uint16(body[1])}
+		return nil
+	}
 	c := open(h, body, v)
 	p.Type, p.ID = h.Type, c.id()
 	p.Code, p.Props = c.outcome(h.Type, v)

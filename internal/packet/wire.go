@@ -148,12 +148,29 @@ func (c *cursor) bytes() []byte { return c.take(int(c.uint16())) }
 // text reads a UTF-8 string [MQTT-1.5.4-1] [MQTT-1.5.4-2].
 func (c *cursor) text() []byte {
 	b := c.bytes()
+	if plainASCII(b) {
+		return b
+	}
 	if !utf8.Valid(b) {
 		c.fail(malformed("string is not valid UTF-8"))
 	} else if bytes.IndexByte(b, 0) >= 0 {
 		c.fail(malformed("string contains U+0000"))
 	}
 	return b
+}
+
+// plainASCII reports whether every byte is from 1 to 127, as in nearly all topics.
+func plainASCII(b []byte) bool {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	var seen uint64
+	for ; len(b) >= 8; b = b[8:] {
+		word := binary.LittleEndian.Uint64(b)
+		seen |= word | (word - ones) // a zero byte borrows, which sets its high bit
+	}
+	for _, c := range b {
+		seen |= uint64(c | (c - 1))
+	}
+	return seen&highBits == 0
 }
 
 // id reads a packet identifier [MQTT-2.2.1-3].

@@ -3,7 +3,6 @@ package session
 import (
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // deliver sends what waits for the client, as far as its Receive Maximum and the
@@ -41,9 +40,8 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) bool {
 	case d.QoS > 0 && !o.hasQuota():
 		return false
 	default:
-		var body store.Body
-		d.Msg.View(&body)
-		m := outgoing{body: &body, msg: d.Msg}
+		var m outgoing
+		m.set(d.Msg)
 		if o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again && d.QoS > 0) && d.QoS > 0 {
 			o.unacked[1].PushBack(unacked{d.Serial, id, receiptFor(d.QoS)})
 		} else {

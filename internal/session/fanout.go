@@ -9,15 +9,21 @@ import (
 // outgoing is a message on its way to outboxes. It is copied only if one of them
 // has to keep it, and then once for all.
 type outgoing struct {
-	body  *store.Body
+	body  store.Body
 	msg   *store.Message // nil until copied
 	owned bool           // msg was made here, and has a reference to give up
+}
+
+// set points m at a message that the caller holds.
+func (m *outgoing) set(msg *store.Message) {
+	m.msg = msg
+	msg.View(&m.body)
 }
 
 // hold returns the message with a reference for the caller.
 func (m *outgoing) hold(mem *store.Memory) *store.Message {
 	if m.msg == nil {
-		m.msg, m.owned = mem.New(m.body, 1), true
+		m.msg, m.owned = mem.New(&m.body, 1), true
 	}
 	mem.Hold(m.msg)
 	return m.msg
@@ -46,7 +52,7 @@ func (t *Turn) match(body *store.Body, publisher shard.ID) {
 // others it reports true, and t.publish is the record for them.
 func (t *Turn) spread(body *store.Body) (stored bool) {
 	t.publish.Targets = t.publish.Targets[:0]
-	m := outgoing{body: body}
+	m := outgoing{body: *body}
 	for i := range t.matches.Routes {
 		route := &t.matches.Routes[i]
 		s, how := route.Subscriber, termsOf(body, route.Options, route.SubIDs)

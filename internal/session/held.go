@@ -87,12 +87,12 @@ func (c *Conn) hold(t *Turn, body *store.Body, id uint16) error {
 
 // routeHeld routes the held publishes, in order, as far as they can go.
 func (c *Conn) routeHeld(t *Turn) {
-	var body store.Body
 	for c.held.list.Len() > 0 && !c.log.full() {
 		p := c.held.list.At(0)
 		if p.after > c.log.done {
 			return
 		}
+		var body store.Body
 		p.msg.View(&body)
 		switch {
 		case p.refusal != nil:

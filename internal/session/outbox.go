@@ -114,12 +114,12 @@ func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
 // drain sends from the queue. It leaves entries only while it lacks quota or
 // room, and the connection runs again when it gains either.
 func (o *outbox) drain(t *Turn) {
-	var body store.Body
 	for o.queue.Len() > 0 && (o.queue.At(0).QoS == 0 || o.hasQuota()) && o.makeRoom(t) {
 		e := o.queue.PopFront()
 		o.backlog.Add(-e.Size())
-		e.Msg.View(&body)
-		o.sendOnce(t, &outgoing{body: &body, msg: e.Msg}, terms{e.QoS, e.Retain, e.SubIDs})
+		var m outgoing
+		m.set(e.Msg)
+		o.sendOnce(t, &m, terms{e.QoS, e.Retain, e.SubIDs})
 		t.hub.Memory.Release(e.Msg)
 	}
 }
@@ -141,7 +141,7 @@ func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms) {
 // large for the client [MQTT-3.1.2-25]. One that may have been sent before does
 // not expire [MQTT-4.3.3-7].
 func (o *outbox) send(t *Turn, m *outgoing, how terms, id uint16, dup bool) bool {
-	body := m.body
+	body := &m.body
 	if body.Expired(t.now) && !dup {
 		t.counts[droppedExpired]++
 		return false

@@ -83,7 +83,7 @@ func (c *Conn) queueRetained(t *Turn, r *shard.Retained, sub *shard.Subscription
 		t.publish.Targets = append(t.publish.Targets[:0], shard.Target{Queue: c.self.id, QoS: how.qos, Retain: true, SubIDs: how.subIDs})
 		record(c, &t.publish)
 	} else {
-		c.out.offer(t, &outgoing{body: &body, msg: r.Msg}, how, false)
+		c.out.offer(t, &outgoing{body: body, msg: r.Msg}, how, false)
 	}
 	return r.Msg.Size()
 }

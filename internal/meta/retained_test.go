@@ -1,0 +1,61 @@
+package meta
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+func message(name string, size int) *shard.Retained {
+	return &shard.Retained{Msg: store.Copy(&store.Body{Topic: []byte(name), Payload: make([]byte, size)})}
+}
+
+func TestCursorVisitsEachMatchOnce(t *testing.T) {
+	r := NewRetained()
+	var names []string
+	for i := range 3000 {
+		name := fmt.Sprintf("%c/%d/%c", "$ab"[i%3], i/6, "xy"[i%2])
+		names = append(names, name)
+		r.Set(name, message(name, 1))
+	}
+	slices.Sort(names)
+	for _, filter := range []string{"#", "a/#", "+/+/y", "+/77/#", "$/+/x", "b/5/x", "c"} {
+		for _, pace := range []int{1, 7, 10_000} {
+			c := r.Cursor(filter, "")
+			r.Set("a/late/y", message("a/late/y", 1))
+			var got []string
+			for !c.Done {
+				r.Read(func(v View) {
+					v.Advance(&c, func(m *shard.Retained) bool {
+						got = append(got, string(m.Msg.Topic()))
+						return len(got)%pace != 0
+					})
+				})
+			}
+			want := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !topic.Match(filter, name) })
+			if !slices.Equal(got, want) {
+				t.Errorf("%q by %d: %d topics, want %d", filter, pace, len(got), len(want))
+			}
+		}
+	}
+}
+
+func TestAFullStoreStillTakesReplacements(t *testing.T) {
+	r := NewRetained()
+	r.Set("a", message("a", 100))
+	_, limit := r.Stats()
+	if !r.Fits(message("a", 100).Msg, limit) || !r.Fits(message("a", 50).Msg, 0) {
+		t.Error("a replacement that is no larger does not fit")
+	}
+	if r.Fits(message("a", 101).Msg, limit) || r.Fits(message("b", 1).Msg, limit) {
+		t.Error("growth past the limit fits")
+	}
+	r.Set("a", nil)
+	if n, bytes := r.Stats(); n != 0 || bytes != 0 {
+		t.Errorf("%d messages and %d bytes are left", n, bytes)
+	}
+}

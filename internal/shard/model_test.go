@@ -1,0 +1,237 @@
+package shard
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// mapKV is a KV that shows what is left in it.
+type mapKV map[string][]byte
+
+func (kv mapKV) Scan(prefix []byte, visit func(key, value []byte) error) error {
+	for _, key := range slices.Sorted(maps.Keys(kv)) {
+		if strings.HasPrefix(key, string(prefix)) {
+			if err := visit([]byte(key), kv[key]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (kv mapKV) Update(fill func(store.Writer)) error { fill(kv); return nil }
+func (kv mapKV) Set(key, value []byte)                { kv[string(key)] = bytes.Clone(value) }
+func (kv mapKV) Delete(key []byte)                    { delete(kv, string(key)) }
+func (kv mapKV) Close() error                         { return nil }
+
+func newState() *State { return New(new(store.Memory)) }
+
+func batchOf(number uint64, records []byte) []byte {
+	batch := append(make([]byte, BatchHeaderLen), records...)
+	SetBatchHeader(batch, number)
+	return batch
+}
+
+func mustApply(t testing.TB, s *State, records []byte) {
+	t.Helper()
+	if err := s.Apply(batchOf(s.batch+1, records)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func mustLoad(t testing.TB, kv mapKV) *State {
+	t.Helper()
+	s := newState()
+	if _, err := s.Load(kv); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func describeMessage(m *store.Message) string {
+	var b store.Body
+	m.View(&b)
+	return fmt.Sprintf("%s %q %q expires=%d qos=%d retain=%v", b.Topic, b.Props, b.Payload, b.Expires, b.QoS, b.Retain)
+}
+
+func describeEntry(e *store.Entry) string {
+	return fmt.Sprintf("qos=%d retain=%v ids=%q of %s", e.QoS, e.Retain, e.SubIDs, describeMessage(e.Msg))
+}
+
+// describe writes out everything in a state that outlasts a restart.
+func describe(s *State) string {
+	var b strings.Builder
+	line := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
+	waiting := func(q *queue) {
+		for i := range q.waiting.Len() {
+			line("  waiting %s", describeEntry(q.waiting.At(i)))
+		}
+	}
+	line("batch %d, clock %+v, %d sessions, %d queued", s.batch, s.time, s.Sessions(), s.Queued())
+	for i := range s.shards {
+		sh := &s.shards[i]
+		for _, name := range slices.Sorted(maps.Keys(sh.clients)) {
+			x := sh.clients[name]
+			line("session %d %s durable=%v attached=%v expiry=%d detached=%d limit=%d next=%d resend=%d borrowed=%d inbound=%v",
+				x.id, name, x.durable, x.attached, x.expiry, x.detachedAt, x.limit, x.next, x.resend, x.borrowed, x.Inbound())
+			for _, filter := range slices.Sorted(maps.Keys(x.subs)) {
+				line("  subscription %s %+v", filter, x.subs[filter])
+			}
+			for i := range x.window.Len() {
+				d := x.window.At(i)
+				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.Serial.PacketID(), d.Released, d.group, describeEntry(&d.Entry))
+			}
+			waiting(&x.queue)
+		}
+		for _, name := range slices.Sorted(maps.Keys(sh.named)) {
+			g := sh.named[name]
+			line("group %d %s", g.id, name)
+			for _, m := range g.members {
+				line("  member %d options=%d ids=%q", m.Session.id, m.Options, m.SubIDs)
+			}
+			waiting(&g.queue)
+		}
+		for _, topic := range slices.Sorted(maps.Keys(sh.retained)) {
+			line("retained from %s: %s", sh.retained[topic].Origin, describeMessage(sh.retained[topic].Msg))
+		}
+		for _, name := range slices.Sorted(maps.Keys(sh.wills)) {
+			w := sh.wills[name]
+			line("will of %s delay=%d due=%d: %s", name, w.Delay, w.Due, describeMessage(w.Msg))
+		}
+	}
+	return b.String()
+}
+
+// workload makes records of every type that mostly suit the state they meet.
+type workload struct {
+	*rand.Rand
+	burst int // the most messages that one step publishes
+	count int
+}
+
+func (w *workload) body() store.Body {
+	w.count++
+	return store.Body{
+		Topic: fmt.Appendf(nil, "t/%d", w.IntN(3)), Props: packet.Props{1, 1}[:2*w.IntN(2)], Payload: fmt.Append(nil, w.count),
+		Expires: clock.Time(w.IntN(2) * w.count), QoS: byte(1 + w.IntN(2)), Retain: w.IntN(2) == 0,
+	}
+}
+
+func (w *workload) step(s *State) (b []byte) {
+	client := fmt.Sprint("c", w.IntN(4))
+	shared := fmt.Sprintf("$share/%d/t", w.IntN(2))
+	ids := packet.Props{0x0B, byte(w.IntN(3))}[:2*w.IntN(2)]
+	session, _ := s.Client(client)
+	if session == nil || w.IntN(300) == 0 {
+		return Open{s.NewID(client), w.IntN(5) > 0, w.Uint32(), 1 + w.IntN(8), client}.Append(b)
+	}
+	id, group := session.id, s.byName(shared).named[shared]
+	serial := session.next - Serial(w.IntN(int(min(session.next, 8))+1))
+	switch w.IntN(20) {
+	case 0, 1:
+		return Open{id, session.durable, w.Uint32(), 1 + w.IntN(8), client}.Append(b)
+	case 2:
+		return Detach{id, clock.Time(w.count), w.Uint32(), serial}.Append(b)
+	case 3:
+		return Subscribe{id, packet.Options(w.IntN(3)), 0, w.IntN(2) == 0, ids, "t/#"}.Append(b)
+	case 4:
+		return Subscribe{id, packet.Options(w.IntN(3)) | packet.RetainAsPublished, s.NewID(shared), false, ids, shared}.Append(b)
+	case 5:
+		return Unsubscribe{id, []string{shared, "t/#", "none"}[w.IntN(3)]}.Append(b)
+	case 6:
+		return Replayed{id, w.IntN(2) == 0, "t/#", "t/1"}.Append(b)
+	case 7:
+		return Release{id, serial}.Append(Inbound{id, uint16(1 + w.IntN(5)), w.IntN(2) == 0}.Append(b))
+	case 8, 9:
+		if group != nil {
+			return Take{group.id, id, 1 + w.IntN(4)}.Append(b)
+		}
+		return Clock{clock.Reading{Now: clock.Time(w.count), Wall: -5}, clock.Time(w.count + 1)}.Append(b)
+	case 10:
+		r := Retain{client, w.body()}
+		r.Body.Payload = r.Body.Payload[:min(w.IntN(4), 1)]
+		return r.Append(b)
+	case 11:
+		return (&SetWill{client, uint32(w.IntN(9)), w.body()}).Append(b)
+	case 12:
+		return [][]byte{ScheduleWill{client, clock.Time(w.count)}.Append(b), ClearWill{client}.Append(b)}[w.IntN(2)]
+	case 13, 14, 15:
+		if session.window.Len() > 0 {
+			serial = session.window.At(w.IntN(2) % session.window.Len()).Serial
+		}
+		return Complete{id, serial, uint16(1 + w.IntN(3*w.burst))}.Append(b)
+	}
+	for range 1 + w.IntN(w.burst) {
+		r := Publish{Body: w.body()}
+		r.Targets = []Target{{id, r.Body.QoS, r.Body.Retain, ids}, {Queue: id + Count<<20}}
+		if group != nil && w.IntN(2) == 0 {
+			r.Targets = append(r.Targets, Target{Queue: group.id, QoS: r.Body.QoS})
+		}
+		b = r.Append(b)
+	}
+	return b
+}
+
+// A state that is saved, lost and recovered at random points must equal one that
+// never stopped, and must leave nothing behind once it is emptied.
+func TestRecoveryEqualsNeverStopping(t *testing.T) {
+	for seed := range uint64(30) {
+		w := workload{Rand: rand.New(rand.NewPCG(seed, 0)), burst: 1 + int(seed%3*seed*4)}
+		steady, restarted, kv := newState(), newState(), mapKV{}
+		var tail [][]byte
+		for step := range 400 {
+			batch := batchOf(steady.batch+1, w.step(steady))
+			tail = append(tail, batch)
+			for _, s := range []*State{steady, restarted, restarted} { // the repeat must change nothing
+				if err := s.Apply(batch); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if w.IntN(8) == 0 {
+				restarted.Checkpoint(0).Fill(kv)
+				tail = nil
+			}
+			if w.IntN(40) > 0 {
+				continue
+			}
+			restarted = mustLoad(t, kv)
+			for _, batch := range tail {
+				if err := restarted.Apply(batch); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if got, want := describe(restarted), describe(steady); got != want || restarted.mem.Used() != steady.mem.Used() {
+				t.Fatalf("seed %d, step %d: recovered\n%s\nwant\n%s", seed, step, got, want)
+			}
+		}
+		checkEmpties(t, restarted, kv)
+	}
+}
+
+func checkEmpties(t *testing.T, s *State, kv mapKV) {
+	t.Helper()
+	var b []byte
+	for _, client := range s.ClientIDs() {
+		if session, _ := s.Client(client); session != nil {
+			b = End{session.id}.Append(b)
+		}
+		b = ClearWill{client}.Append(b)
+	}
+	for i := range 3 {
+		b = (&Retain{Body: store.Body{Topic: fmt.Appendf(nil, "t/%d", i)}}).Append(b)
+	}
+	mustApply(t, s, b)
+	s.Checkpoint(0).Fill(kv)
+	if len(kv) != 1 || s.mem.Used() != 0 || s.Queued() != 0 || s.WillBytes() != 0 {
+		t.Fatalf("left over: %d bytes, %d deliveries, %d bytes of wills, keys %q", s.mem.Used(), s.Queued(), s.WillBytes(), slices.Sorted(maps.Keys(kv)))
+	}
+}
