@@ -1,0 +1,52 @@
+# Programs that the tests need and the machine lacks are installed under .tools.
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+
+VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+FUZZTIME ?= 10m
+ROUNDS   ?= 200
+
+.PHONY: help build run test race lint check fuzz crash bench soak mosquitto clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-7s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/holdfast, one static binary
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/holdfast-mqtt/holdfast/internal/cli.version=$(VERSION)' -o bin/holdfast ./cmd/holdfast
+
+run: build ## Build and run a broker on 127.0.0.1:1883; ARGS go to serve
+	bin/holdfast serve $(ARGS)
+
+test: mosquitto ## Install what the tests need, and run them
+	go test ./...
+
+race: mosquitto ## Run the in-process tests under the race detector (needs a C compiler)
+	go test -race ./internal/...
+
+lint: ## Run vet, for other systems too, and golangci-lint
+	@scripts/install-tool golangci-lint
+	go mod tidy -diff
+	go vet ./...
+	GOOS=darwin go vet ./cmd/...
+	GOOS=windows go vet ./cmd/...
+	GOARCH=arm go vet ./cmd/...
+	golangci-lint run
+
+check: lint test race ## All that CI runs
+
+fuzz: ## Fuzz each parser for FUZZTIME; FUZZ=regexp picks some
+	scripts/fuzz '$(FUZZTIME)' '$(FUZZ)'
+
+crash: ## Kill the broker ROUNDS times under load, checking every message
+	go test ./test/crash -count 1 -v -timeout 0 -run TestKill -rounds $(ROUNDS)
+
+bench: build mosquitto ## Compare with Mosquitto, a core each (Linux, 5 minutes)
+	go run ./tools/compare $(ARGS) bin/holdfast
+
+soak: build ## Check that memory and disk stay level under an hour of traffic (Linux)
+	go run ./tools/soak $(ARGS) bin/holdfast
+
+mosquitto:
+	@scripts/install-tool mosquitto
+
+clean: ## Remove what the other targets made, but not a broker's data
+	rm -rf bin .tools
