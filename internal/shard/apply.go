@@ -56,13 +56,17 @@ func (s *State) applyRecord(d *store.Decoder) {
 	case typeTake:
 		s.take(Take{ID(d.Uint()), ID(d.Uint()), int(d.Uint())})
 	case typeOpen:
-		s.open(decodeOpen(d))
+		if r := decodeOpen(d); d.Err() == nil && s.group(r.Session) == nil {
+			s.open(r)
+		}
 	case typeDetach:
 		s.detach(decodeDetach(d))
 	case typeEnd:
 		s.end(ID(d.Uint()))
 	case typeSubscribe:
-		s.subscribe(decodeSubscribe(d))
+		if r := decodeSubscribe(d); d.Err() == nil && s.mayFound(r.Group, r.Filter) {
+			s.subscribe(r)
+		}
 	case typeUnsubscribe:
 		s.unsubscribe(Unsubscribe{ID(d.Uint()), d.Text()})
 	case typeReplayed:

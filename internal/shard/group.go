@@ -77,6 +77,12 @@ func (s *State) addGroup(id ID, name string) *Group {
 	return g
 }
 
+// mayFound reports whether id is free for the named group, should that be new.
+func (s *State) mayFound(id ID, name string) bool {
+	sh := s.byID(id)
+	return sh.named[name] != nil || sh.groups[id] == nil && sh.sessions[id] == nil
+}
+
 // join makes the session a member of the named group, founding it as id if need be.
 func (s *State) join(session *Session, id ID, name string, sub Subscription) *Group {
 	g := s.byID(id).named[name]

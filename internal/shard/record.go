@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
 // A batch is applied whole or not at all. Batches are numbered in sequence, so
@@ -14,7 +15,8 @@ import (
 //	batch  = | format:1 | number:8, little-endian | record … |
 //	record = | type | the fields of its struct, in order |
 //
-// Fields are numbers and byte strings, as package store writes them.
+// Fields are numbers and byte strings, as package store writes them. A list
+// starts with its length, and a QoS shares a number with its retain flag.
 const (
 	// format versions batches and checkpoints alike.
 	format = 1
@@ -68,7 +70,11 @@ func (r Open) Append(dst []byte) []byte {
 }
 
 func decodeOpen(d *store.Decoder) Open {
-	return Open{ID(d.Uint()), d.Bool(), uint32(d.Uint()), int(d.Uint()), d.Text()}
+	r := Open{ID(d.Uint()), d.Bool(), uint32(d.Uint()), int(min(d.Uint(), MaxWindow)), d.Text()}
+	if !r.Session.suits(r.ClientID) {
+		d.Fail()
+	}
+	return r
 }
 
 // Detach notes that a session's connection has ended.
@@ -115,7 +121,11 @@ func (r Subscribe) Append(dst []byte) []byte {
 }
 
 func decodeSubscribe(d *store.Decoder) Subscribe {
-	return Subscribe{ID(d.Uint()), packet.Options(d.Uint()), ID(d.Uint()), d.Bool(), packet.Props(d.Text()), d.Text()}
+	r := Subscribe{ID(d.Uint()), packet.Options(d.Uint()), ID(d.Uint()), d.Bool(), packet.Props(d.Text()), d.Text()}
+	if _, _, shared := topic.SplitShared(r.Filter); shared != (r.Group != 0) || shared && !r.Group.suits(r.Filter) {
+		d.Fail()
+	}
+	return r
 }
 
 // Unsubscribe removes a subscription.
@@ -162,7 +172,7 @@ func (r *Publish) Append(dst []byte) []byte {
 	dst = store.AppendUint(r.Body.Append(append(dst, typePublish)), uint64(len(r.Targets)))
 	for i := range r.Targets {
 		t := &r.Targets[i]
-		dst = store.AppendBytes(store.AppendUint(dst, uint64(t.Queue), uint64(t.QoS), store.Bit(t.Retain)), t.SubIDs)
+		dst = store.AppendBytes(store.AppendUint(dst, uint64(t.Queue), store.PackQoS(t.QoS, t.Retain)), t.SubIDs)
 	}
 	return dst
 }
@@ -171,7 +181,10 @@ func (r *Publish) decode(d *store.Decoder) {
 	r.Body.Decode(d)
 	r.Targets = r.Targets[:0]
 	for range d.Count() {
-		r.Targets = append(r.Targets, Target{ID(d.Uint()), byte(d.Uint()), d.Bool(), d.Bytes()})
+		t := Target{Queue: ID(d.Uint())}
+		t.QoS, t.Retain = d.QoS()
+		t.SubIDs = d.Bytes()
+		r.Targets = append(r.Targets, t)
 	}
 }
 

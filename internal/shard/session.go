@@ -87,7 +87,7 @@ func (s *State) open(r Open) {
 	}
 	session.mu.Lock()
 	session.attached, session.expiry = true, r.Expiry
-	session.limit, session.resend = min(r.Window, MaxWindow), session.next
+	session.limit, session.resend = r.Window, session.next
 	session.refill()
 	session.mu.Unlock()
 	s.touch(session)

@@ -34,6 +34,9 @@ func Of(name string) int {
 // session that has ended cannot reach its successor. ID % Count is its shard.
 type ID uint64
 
+// suits reports whether the ID could belong to the given name.
+func (id ID) suits(name string) bool { return id >= Count && int(id%Count) == Of(name) }
+
 // Committer makes batches last. The local log implements it; so can consensus.
 type Committer interface {
 	// Commit stores a batch as safely as its mode promises, applies it, and only

@@ -78,7 +78,7 @@ func (c *Checkpoint) AppendEntry(dst []byte, e *Entry) []byte {
 		e.Msg.id = c.mem.lastID
 		c.Set(Key(keyMessage, e.Msg.id), nil, e.Msg)
 	}
-	return AppendBytes(AppendUint(dst, e.Msg.id, packQoS(e.QoS, e.Retain)), e.SubIDs)
+	return AppendBytes(AppendUint(dst, e.Msg.id, PackQoS(e.QoS, e.Retain)), e.SubIDs)
 }
 
 // AppendQueue encodes the bounds of a queue, and saves its changed chunks.
@@ -183,7 +183,7 @@ func (l *Loader) Entry(d *Decoder) (e Entry, ok bool) {
 
 func (l *Loader) entry(d *Decoder) Entry {
 	e := Entry{Msg: l.messages[d.Uint()]}
-	e.QoS, e.Retain = unpackQoS(d)
+	e.QoS, e.Retain = d.QoS()
 	e.SubIDs = append(e.SubIDs, d.Bytes()...)
 	return e
 }

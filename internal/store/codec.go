@@ -29,6 +29,9 @@ func Bit(set bool) uint64 {
 	return 0
 }
 
+// PackQoS returns the number that stands for a QoS and a retain flag.
+func PackQoS(qos byte, retain bool) uint64 { return uint64(qos)<<1 | Bit(retain) }
+
 // ErrMalformed reports stored bytes that passed their checksum but do not decode.
 var ErrMalformed = errors.New("stored value is malformed")
 
@@ -69,6 +72,15 @@ func (d *Decoder) Uint() uint64 {
 
 // Bool reads a flag.
 func (d *Decoder) Bool() bool { return d.Uint() != 0 }
+
+// QoS reads what [PackQoS] made.
+func (d *Decoder) QoS() (qos byte, retain bool) {
+	v := d.Uint()
+	if v>>1 > 2 {
+		d.Fail()
+	}
+	return byte(v >> 1), v&1 != 0
+}
 
 // Count reads the length of a list whose items take a byte or more each.
 func (d *Decoder) Count() int {

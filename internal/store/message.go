@@ -27,28 +27,18 @@ func (b *Body) Expired(now clock.Time) bool { return b.Expires != 0 && now > b.E
 //
 //	| QoS<<1 + retain | expires | topic | properties | payload |
 func (b *Body) Append(dst []byte) []byte {
-	dst = AppendUint(dst, packQoS(b.QoS, b.Retain), uint64(b.Expires))
+	dst = AppendUint(dst, PackQoS(b.QoS, b.Retain), uint64(b.Expires))
 	return AppendBytes(AppendBytes(AppendBytes(dst, b.Topic), b.Props), b.Payload)
 }
 
 // Decode reads what Append wrote.
 func (b *Body) Decode(d *Decoder) {
-	b.QoS, b.Retain = unpackQoS(d)
+	b.QoS, b.Retain = d.QoS()
 	b.Expires = clock.Time(d.Uint())
 	b.Topic, b.Props, b.Payload = d.Bytes(), d.Bytes(), d.Bytes()
 	if len(b.Topic) == 0 || len(b.Topic) > 0xFFFF {
 		d.Fail()
 	}
-}
-
-func packQoS(qos byte, retain bool) uint64 { return uint64(qos)<<1 | Bit(retain) }
-
-func unpackQoS(d *Decoder) (qos byte, retain bool) {
-	v := d.Uint()
-	if v>>1 > 2 {
-		d.Fail()
-	}
-	return byte(v >> 1), v&1 != 0
 }
 
 // Message is an immutable copy of a body, shared by all that hold it.
