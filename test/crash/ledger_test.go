@@ -1,0 +1,201 @@
+package crash
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+)
+
+// A stream is a publisher, topic and QoS: the unit in which order holds.
+type stream struct {
+	topic  string // it names the publisher too
+	qos    byte
+	retain bool
+}
+
+// A message is known by its index in the ledger, which rises within a stream.
+type message struct {
+	*stream
+	size    int
+	acked   time.Time // zero until PUBACK or PUBREC
+	excused bool      // a power cut was allowed to take it
+}
+
+func (m *message) owed() bool { return !m.acked.IsZero() && !m.excused }
+
+// An audience is owed one copy of each message that it matches. It is a session,
+// or a shared group.
+type audience struct {
+	name string
+	// wants returns the QoS granted for a topic, or 0 if it does not match. It is
+	// written out by hand so that the checker shares no matching with the broker.
+	wants  func(topic string) byte
+	shared bool // members race each other, so there is no order
+
+	got    map[int]bool
+	newest map[*stream]int
+}
+
+// ledger is the checker. It hears all that clients are told, and notes each way
+// in which the broker breaks its promise. It is safe for concurrent use.
+type ledger struct {
+	// forgetful is set if the broker may forget its last second, and with it how
+	// far its QoS 2 exchanges had come.
+	forgetful bool
+
+	mu        sync.Mutex
+	messages  []message
+	audiences []*audience
+	faults    map[string][]string // examples, by kind
+	totals    totals
+}
+
+type totals struct {
+	acked, bytes, resent, delivered, repeats, reconnects, probed, faults int
+	// Only a forgetful broker may cause these.
+	excused, lost, qos2Repeats, idClashes int
+}
+
+func (l *ledger) audience(name string, shared bool, wants func(string) byte) *audience {
+	a := &audience{name: name, wants: wants, shared: shared, got: map[int]bool{}, newest: map[*stream]int{}}
+	l.audiences = append(l.audiences, a)
+	return a
+}
+
+// count changes the totals, and returns them.
+func (l *ledger) count(change func(*totals)) totals {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.totals)
+	return l.totals
+}
+
+func (l *ledger) sums() totals { return l.count(func(*totals) {}) }
+
+func (l *ledger) fault(kind, format string, args ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.faultLocked(kind, format, args...)
+}
+
+func (l *ledger) faultLocked(kind, format string, args ...any) {
+	l.totals.faults++
+	l.faults[kind] = append(l.faults[kind], fmt.Sprintf(format, args...))
+}
+
+// report returns a line for each kind of fault.
+func (l *ledger) report() (lines []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for kind, examples := range l.faults {
+		lines = append(lines, fmt.Sprintf("%s (%d), first: %s", kind, len(examples), examples[0]))
+	}
+	return lines
+}
+
+// payload is the message's number, over and over. size is a multiple of 8.
+func payload(number, size int) []byte {
+	return bytes.Repeat(binary.BigEndian.AppendUint64(nil, uint64(number)), size/8)
+}
+
+// create numbers a message that is about to be published.
+func (l *ledger) create(s *stream, size int) (number int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.messages = append(l.messages, message{stream: s, size: size})
+	return len(l.messages) - 1
+}
+
+func (l *ledger) acknowledged(number int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	m := &l.messages[number]
+	m.acked = time.Now()
+	l.totals.acked++
+	l.totals.bytes += m.size
+}
+
+// excuse forgives the loss of what was acknowledged from a time on.
+func (l *ledger) excuse(from time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range l.messages {
+		if m := &l.messages[i]; m.owed() && !m.acked.Before(from) {
+			m.excused = true
+			l.totals.excused++
+		}
+	}
+}
+
+// identify returns the number of a message that arrived whole, on its own topic.
+func (l *ledger) identify(p *packet.Publish) (number int, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(p.Payload) >= 8 {
+		if n := binary.BigEndian.Uint64(p.Payload); n < uint64(len(l.messages)) {
+			if m := &l.messages[n]; m.topic == string(p.Topic) && bytes.Equal(p.Payload, payload(int(n), m.size)) {
+				return int(n), true
+			}
+		}
+	}
+	l.faultLocked("corrupt", "nobody published %d bytes %.16x on %q", len(p.Payload), p.Payload, p.Topic)
+	return 0, false
+}
+
+// delivered notes that a client has passed a message to its application.
+func (l *ledger) delivered(a *audience, number int, qos byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	m := &l.messages[number]
+	if want := min(m.qos, a.wants(m.topic)); qos != want {
+		l.faultLocked("misrouted", "%s got message %d on %s at QoS %d, want %d", a.name, number, m.topic, qos, want)
+	}
+	switch {
+	case !a.got[number]:
+		if newest := a.newest[m.stream]; newest > number && !a.shared {
+			l.faultLocked("out of order", "%s got message %d on %s after %d", a.name, number, m.topic, newest)
+		}
+		a.got[number], a.newest[m.stream] = true, max(a.newest[m.stream], number)
+		l.totals.delivered++
+	case qos < 2:
+		l.totals.repeats++
+	case l.forgetful:
+		l.totals.qos2Repeats++
+	default:
+		l.faultLocked("QoS 2 duplicated", "%s got message %d on %s again", a.name, number, m.topic)
+	}
+}
+
+// retainedFloor returns, for each topic, the oldest message that may be retained.
+func (l *ledger) retainedFloor() map[string]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	floor := map[string]int{}
+	for number := range l.messages {
+		if m := &l.messages[number]; m.retain && m.owed() {
+			floor[m.topic] = number
+		}
+	}
+	return floor
+}
+
+// settle looks for losses, once the broker has nothing left to deliver.
+func (l *ledger) settle() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for number, m := range l.messages {
+		for _, a := range l.audiences {
+			switch {
+			case a.got[number] || a.wants(m.topic) == 0:
+			case m.excused:
+				l.totals.lost++
+			default:
+				l.faultLocked("lost", "%s never got message %d on %s at QoS %d", a.name, number, m.topic, m.qos)
+			}
+		}
+	}
+}

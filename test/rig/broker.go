@@ -1,0 +1,160 @@
+package rig
+
+import (
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/listen"
+)
+
+// Broker is a data directory and the `holdfast serve` that last ran on it.
+type Broker struct {
+	*Process
+	DataDir string
+	// Settings are KEY=VALUE pairs, and Ulimit the arguments of the shell's
+	// ulimit, for the next start.
+	Settings []string
+	Ulimit   string
+	// Address is where it takes MQTT clients. It changes with every start.
+	Address string
+
+	t     testing.TB
+	admin string
+}
+
+// New returns a broker that has not been started.
+func New(t testing.TB, settings ...string) *Broker {
+	b := &Broker{t: t, DataDir: t.TempDir(), Settings: settings}
+	t.Cleanup(func() {
+		if t.Failed() && b.Process != nil {
+			log := b.Output()
+			t.Logf("the broker's log ends:\n%s", log[max(0, len(log)-8<<10):])
+		}
+	})
+	return b
+}
+
+// Serve returns a broker that is ready for clients.
+func Serve(t testing.TB, settings ...string) *Broker {
+	t.Helper()
+	b := New(t, settings...)
+	b.Start()
+	return b
+}
+
+// Drivers returns the values of network.driver that this system has.
+func Drivers() []string {
+	if listen.HasEpoll {
+		return []string{config.DriverEpoll, config.DriverGoroutine}
+	}
+	return []string{config.DriverGoroutine}
+}
+
+// EachDriver runs a subtest for each driver, and gives it the setting.
+func EachDriver(t *testing.T, test func(t *testing.T, driver string)) {
+	for _, name := range Drivers() {
+		t.Run(name, func(t *testing.T) { test(t, "network.driver="+name) })
+	}
+}
+
+// Spawn starts the process, and does not wait for it.
+func (b *Broker) Spawn() {
+	b.t.Helper()
+	path, err := binary()
+	Must(b.t, err)
+	argv := []string{path, "serve", "--data-dir", b.DataDir, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
+	for _, setting := range b.Settings {
+		argv = append(argv, "--set", setting)
+	}
+	if b.Ulimit != "" {
+		argv = append([]string{"sh", "-c", "ulimit " + b.Ulimit + ` && exec "$@"`, "sh"}, argv...)
+	}
+	b.Process = Run(b.t, argv...)
+}
+
+var listening = regexp.MustCompile(`(?s)protocol=mqtt address=(\S+)\n.*protocol=http address=(\S+)\n`)
+
+// Start starts the process, and waits until it is ready for clients.
+func (b *Broker) Start() {
+	b.t.Helper()
+	b.Spawn()
+	Await(b.t, "the broker to listen", func() bool { return b.Listening() || b.Exited() })
+	addresses := listening.FindStringSubmatch(b.Output())
+	if addresses == nil {
+		b.t.Fatalf("the broker did not start: exit status %d", b.Wait())
+	}
+	b.Address, b.admin = addresses[1], addresses[2]
+}
+
+// Listening reports whether the process has got to the end of its recovery.
+func (b *Broker) Listening() bool { return listening.MatchString(b.Output()) }
+
+// Stop sends SIGTERM, and expects an exit status of 0.
+func (b *Broker) Stop() {
+	b.t.Helper()
+	Must(b.t, b.cmd.Process.Signal(syscall.SIGTERM))
+	b.Succeed()
+}
+
+// Crash is kill -9 and a restart.
+func (b *Broker) Crash() {
+	b.t.Helper()
+	b.Kill()
+	b.Start()
+}
+
+var web = http.Client{Timeout: Patience, Transport: new(http.Transport)}
+
+// Get asks the HTTP endpoint for a path.
+func (b *Broker) Get(path string) (status int, body string) {
+	b.t.Helper()
+	response, err := web.Get("http://" + b.admin + path)
+	Must(b.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	Must(b.t, err)
+	return response.StatusCode, string(text)
+}
+
+// Metrics reads /metrics with Prometheus's own parser.
+func (b *Broker) Metrics() map[string]*dto.MetricFamily {
+	b.t.Helper()
+	_, text := b.Get("/metrics")
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	Must(b.t, err)
+	return families
+}
+
+// Metric returns a counter or gauge, chosen by the values of its labels. It must
+// exist.
+func (b *Broker) Metric(name string, labels ...string) int {
+	b.t.Helper()
+	for _, m := range b.Metrics()[name].GetMetric() {
+		var values []string
+		for _, label := range m.GetLabel() {
+			values = append(values, label.GetValue())
+		}
+		if strings.Join(values, ",") == strings.Join(labels, ",") {
+			return int(m.GetCounter().GetValue() + m.GetGauge().GetValue())
+		}
+	}
+	b.t.Fatalf("/metrics has no %s%q", name, labels)
+	return 0
+}
+
+// AwaitMetric waits until a metric without labels has a value.
+func (b *Broker) AwaitMetric(name string, value int) {
+	b.t.Helper()
+	Await(b.t, name+" to be "+strconv.Itoa(value), func() bool { return b.Metric(name) == value })
+}

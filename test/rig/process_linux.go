@@ -1,0 +1,27 @@
+package rig
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+)
+
+// dieWithParent ends the child even if the test binary panics or is killed.
+func dieWithParent(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+}
+
+// PeakResident returns the most memory that the process has ever had resident,
+// in bytes. The kernel keeps the figure, so no spike falls between samples.
+func (p *Process) PeakResident() int {
+	p.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	Must(p.t, err)
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int
+	_, err = fmt.Sscan(rest, &kib)
+	Must(p.t, err)
+	return kib << 10
+}

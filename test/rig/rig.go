@@ -1,0 +1,90 @@
+// Package rig lets tests treat Holdfast as a user does: it builds the real
+// binary, runs it as a child process on free loopback ports, and speaks MQTT and
+// HTTP to it.
+//
+// A package that uses it calls [Main] from TestMain. Methods that return no
+// error end the test on failure, so only the test's own goroutine may call them.
+package rig
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Patience is how long a test waits for something that should come at once. It
+// only tells a hang from a slow machine.
+const Patience = 30 * time.Second
+
+var buildDir string
+
+// Main runs a package's tests, and then removes the binary.
+func Main(m *testing.M) {
+	var err error
+	if buildDir, err = os.MkdirTemp("", "holdfast-test-"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(buildDir)
+	m.Run()
+}
+
+// binary builds the broker as it ships: without the race detector, whose shadow
+// memory would swamp what the tests measure.
+var binary = sync.OnceValues(func() (string, error) {
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("go env GOMOD: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(module)))
+	// go test reuses a result until a file that the test looked at changes.
+	for _, sources := range []string{"cmd", "internal", "go.mod"} {
+		err := filepath.WalkDir(filepath.Join(root, sources), func(string, fs.DirEntry, error) error { return nil })
+		if err != nil {
+			return "", err
+		}
+	}
+	path := filepath.Join(buildDir, "holdfast")
+	build := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-o", path, "./cmd/holdfast")
+	build.Dir = root
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building the broker: %w\n%s", err, out)
+	}
+	return path, nil
+})
+
+// Must ends the test if err is not nil.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Await ends the test unless a condition comes true within [Patience].
+func Await(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !condition(); pause = min(pause+time.Millisecond, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for %s", Patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Background starts a job, and returns a function that waits for it and ends the
+// test if it failed.
+func Background(t testing.TB, job func() error) (wait func()) {
+	done := make(chan error, 1)
+	go func() { done <- job() }()
+	return func() {
+		t.Helper()
+		Must(t, <-done)
+	}
+}
