@@ -2,7 +2,6 @@ package commit
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -131,9 +130,9 @@ func (l *Local) Commit(batch []byte) error {
 func (l *Local) checkpoint() error {
 	l.mu.Lock()
 	pos := l.end
-	if pos == l.saved || l.Err() != nil {
+	if err := l.Err(); err != nil || pos == l.saved {
 		l.mu.Unlock()
-		return nil
+		return err
 	}
 	changes := l.state.Checkpoint(pos)
 	l.saved = pos
@@ -179,5 +178,5 @@ func (l *Local) Checkpoints() uint64 { return l.checkpoints.Load() }
 func (l *Local) Close() error {
 	close(l.stop)
 	l.done.Wait()
-	return errors.Join(l.Err(), l.checkpoint())
+	return l.checkpoint()
 }

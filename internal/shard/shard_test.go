@@ -12,8 +12,8 @@ import (
 )
 
 func TestShardOfANameNeverChanges(t *testing.T) {
-	// FNV-1a of "a" is 0xe40c292c, and of "foobar" 0xbf9cf968.
-	for name, want := range map[string]int{"a": 0xc ^ 0xc, "foobar": 0xc ^ 0x8} {
+	// FNV-1a of "a" is 0xe40c292c, and of "foobar" 0xbf9cf968. The halves are XORed.
+	for name, want := range map[string]int{"a": 0, "foobar": 4} {
 		if got := Of(name); got != want {
 			t.Errorf("Of(%q) = %d, want %d", name, got, want)
 		}
