@@ -3,20 +3,41 @@
 // stable storage. Each back end is a sub-package.
 package store
 
+import "errors"
+
 // Position is an offset into a [Log]. It grows with every append, across
-// restarts too. A log that was never written ends at zero.
+// restarts too. A log that was never written ends at zero. A batch occupies the
+// positions just before its end, one for each byte.
 type Position uint64
 
+// Segment is the unit in which a [Log] gives space back. It holds the batches
+// from Base up to the Base that the next segment was created with.
+type Segment struct {
+	Base Position
+	Size int64 // the room that it takes
+}
+
+var (
+	// ErrNoSpace is wrapped by the error of a [Log.Append] that found the disk
+	// full. The log is as if the call had not been made, and takes another.
+	ErrNoSpace = errors.New("no space left")
+
+	// ErrMissing is wrapped by the error of a [Log.ReadAt] whose bytes are not in
+	// any segment.
+	ErrMissing = errors.New("not in the log")
+)
+
 // Log is an append-only sequence of batches. After a crash it holds a prefix
-// of what was appended, made of whole batches.
+// of what was appended, made of whole batches, less the segments removed.
 //
-// Append has one caller at a time; Sync and Trim may run beside it. Once an
-// Append or Sync has failed, both keep failing.
+// Append has one caller at a time; the other methods may run beside it and each
+// other. Once an Append or Sync has failed, but for [ErrNoSpace], both keep
+// failing.
 type Log interface {
 	// Replay calls apply for each batch after from, in order, and returns the
 	// end of the log. It must be called once, before anything else. from is zero
 	// or a synced position that Append or Replay returned. The batch is borrowed.
-	Replay(from Position, apply func(batch []byte) error) (end Position, err error)
+	Replay(from Position, apply func(batch []byte, end Position) error) (end Position, err error)
 
 	// Append copies batch, which is not empty, and returns the position after
 	// it. The batch now survives the death of the process.
@@ -25,23 +46,52 @@ type Log interface {
 	// Sync makes every batch appended before the call survive a power cut.
 	Sync() error
 
-	// Trim lets the log discard batches that end at or before pos.
-	Trim(pos Position) error
+	// ReadAt fills p from pos on. The bytes lie in one segment, and begin and end
+	// within batches; what lies between batches is unspecified. They are not
+	// checked. It works after the log has failed, too.
+	ReadAt(p []byte, pos Position) error
+
+	// Where names a position as an operator would look for it.
+	Where(pos Position) string
+
+	// Segments returns the segments in order. The last is being appended to.
+	Segments() []Segment
+
+	// Remove deletes a segment. The one after it must begin before a position that
+	// is synced, and from which the log will be replayed at the earliest. A crash
+	// may bring the segment back.
+	Remove(base Position) error
 
 	// Close syncs the log and releases it.
 	Close() error
 }
 
-// KV is an ordered map that changes in atomic, durable steps. It has one caller
-// at a time.
+// Reader reads an ordered map.
+type Reader interface {
+	// Scan calls visit for each key from from up to, and not including, to, in
+	// byte order, until it returns false. The key and value are borrowed. A scan
+	// sees the map as it was at one moment.
+	Scan(from, to []byte, visit func(key, value []byte) bool) error
+}
+
+// KV is an ordered map that changes in atomic, durable steps. Update has one
+// caller at a time; the other methods may run beside it, and do not wait for it.
 type KV interface {
-	// Scan calls visit for each key that has the prefix, in byte order. The key
-	// and value are borrowed.
-	Scan(prefix []byte, visit func(key, value []byte) error) error
+	Reader
 
 	// Update applies the changes that fill makes, all or none. When it returns
 	// nil they survive a power cut.
 	Update(fill func(Writer)) error
+
+	// Snapshot returns the map as it is now, until release is called.
+	Snapshot() (r Reader, release func(), err error)
+
+	// Size returns the room that the map takes.
+	Size() int64
+
+	// Tidy gives back the room of deleted keys, if that is much of its size. It
+	// may take long, and has the same caller as Update.
+	Tidy() error
 
 	Close() error
 }

@@ -1,0 +1,141 @@
+// Package inspect is what an operator can see of a broker and do to it: the
+// types that the HTTP API sends, and the interface behind it. Their JSON names
+// are part of the API.
+package inspect
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+)
+
+var (
+	// ErrNotFound is wrapped by the error for a client or queue that is not there.
+	ErrNotFound = errors.New("not found")
+	// ErrInvalid is wrapped by the error for a request that cannot be right.
+	ErrInvalid = errors.New("invalid")
+)
+
+// Broker is a running broker. Its methods may be called concurrently. Those that
+// change something return once the change is as safe as an acknowledged message.
+// None that reads consumes anything.
+type Broker interface {
+	Overview() Overview
+
+	// Clients returns a page of the clients that are connected or have a session,
+	// in order of id, starting after the given one.
+	Clients(after string, limit int) []Client
+	Client(id string) (ClientDetail, error)
+	// Disconnect ends a client's connection, and Delete its session too.
+	Disconnect(ctx context.Context, id string) error
+	Delete(ctx context.Context, id string) error
+
+	// Queues returns a page of the queues, deepest first, and how many there are.
+	// A shared group's queue is named by its filter, "$share/NAME/FILTER".
+	Queues(offset, limit int) (page []Queue, total int)
+	// Browse calls visit for each message that is in a queue now, from the given
+	// position on, until it returns false. The message is borrowed.
+	Browse(ctx context.Context, id string, from int64, visit func(*Message) bool) error
+	// Purge drops the messages of a queue that are not in flight, and counts them.
+	Purge(ctx context.Context, id string) (int64, error)
+
+	// Retained calls visit for each retained message that matches a filter, in
+	// order of topic, starting after the given one, until it returns false.
+	Retained(ctx context.Context, filter, after string, visit func(*Message) bool) error
+	DeleteRetained(ctx context.Context, filter string) (int64, error)
+
+	// Backup writes a backup of all that was acknowledged before the call. It
+	// first calls size with about how many bytes that will be.
+	Backup(ctx context.Context, w io.Writer, size func(int64)) error
+}
+
+// Overview is the state of a broker at a glance.
+type Overview struct {
+	Version         string            `json:"version"`
+	UptimeSeconds   int64             `json:"uptime_seconds"`
+	Persistence     string            `json:"persistence"` // the mode, or "off"
+	AcceptingWrites bool              `json:"accepting_writes"`
+	Connections     int64             `json:"connections"`
+	Sessions        int64             `json:"sessions"`
+	Queued          int64             `json:"queued_messages"`
+	Retained        int64             `json:"retained_messages"`
+	Dropped         map[string]uint64 `json:"dropped"` // by reason
+	Memory          Room              `json:"memory"`
+	Store           *Room             `json:"store"`       // null without persistence
+	Buffer          *Room             `json:"disk_buffer"` // null when it is off
+	Largest         []Queue           `json:"largest_queues"`
+	Warnings        []string          `json:"warnings"`
+}
+
+// Room is a place in which queues are kept.
+type Room struct {
+	Used     int64 `json:"used_bytes"`
+	Capacity int64 `json:"capacity_bytes"`
+	// Full says that queues with a backlog can grow no further in it.
+	Full bool `json:"full"`
+	// SecondsLeft is when it will be full at the recent rate; null if it is not filling.
+	SecondsLeft *int64 `json:"seconds_until_full"`
+}
+
+// Queue is the messages that wait, or are in flight, for a client or a group.
+type Queue struct {
+	ClientID         string  `json:"client_id"`
+	Messages         int64   `json:"messages"`
+	Bytes            int64   `json:"bytes"` // of topics, properties and payloads
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	Connected        bool    `json:"connected"`
+}
+
+// Client is a client that is connected or has a session.
+type Client struct {
+	Queue
+	Persistent    bool   `json:"persistent"`
+	Remote        string `json:"remote,omitempty"`
+	Protocol      string `json:"protocol,omitempty"`
+	Subscriptions int    `json:"subscription_count"`
+}
+
+// ClientDetail is all that is known of a client.
+type ClientDetail struct {
+	Client
+	KeepAliveSeconds int `json:"keep_alive_seconds"`
+	InFlight         int `json:"in_flight"`
+	// ExpiresInSeconds is null while it is connected, or if the session never ends.
+	ExpiresInSeconds *int64         `json:"expires_in_seconds"`
+	WillTopic        string         `json:"will_topic,omitempty"`
+	WhenFull         string         `json:"when_full"`
+	Filters          []Subscription `json:"subscriptions"`
+}
+
+// Subscription is one of a client's filters.
+type Subscription struct {
+	Filter            string `json:"filter"`
+	QoS               byte   `json:"qos"`
+	NoLocal           bool   `json:"no_local"`
+	RetainAsPublished bool   `json:"retain_as_published"`
+	ID                uint32 `json:"id,omitempty"`
+}
+
+// The delivery states of a queued message.
+const (
+	Waiting  = "waiting"
+	InFlight = "in-flight" // it has a packet id, and may have been sent
+	Released = "released"  // the client has sent PUBREC
+)
+
+// Message is a queued or retained message.
+type Message struct {
+	Position   int64 // in its queue, from 0
+	State      string
+	PacketID   uint16 // 0 while it waits
+	Topic      []byte
+	QoS        byte
+	Retain     bool
+	Props      packet.Props // with the Message Expiry Interval that it has left
+	Payload    []byte
+	AgeSeconds float64
+	// Problem is set, and the body is empty, if that has expired or cannot be read.
+	Problem string
+}
