@@ -7,13 +7,19 @@
 //	min:"" max:""   inclusive bounds, written as a user would write them
 //	oneof:"a b"     the only values of a string
 //	zero:"none"     the word for a zero that turns the setting off
+//	secret:""       the value appears in no error and is never printed
+//
+// The fields of an embedded struct are keys of the struct that embeds it.
 //
 // Nothing that looks like a setting is ignored: a mistake is an error of one
 // line that says where it is, what is wrong and what to write. The package
 // keeps no state, so any goroutine may call it.
 package config
 
-import "time"
+import (
+	"path/filepath"
+	"time"
+)
 
 // Config is every setting of a broker. Start from [Default].
 type Config struct {
@@ -24,6 +30,8 @@ type Config struct {
 	Auth        Auth        `key:"auth"`
 	Persistence Persistence `key:"persistence"`
 	Queues      Queues      `key:"queues"`
+	Sessions    Sessions    `key:"sessions"`
+	DiskBuffer  DiskBuffer  `key:"disk_buffer"`
 	Limits      Limits      `key:"limits"`
 	Log         Log         `key:"log"`
 }
@@ -53,6 +61,8 @@ const (
 // Admin configures the HTTP endpoint. An empty address turns it off.
 type Admin struct {
 	Address string `key:"address"`
+	// Token guards the API. If it is empty the broker generates one.
+	Token string `key:"token" secret:""`
 }
 
 // Auth says who may do what.
@@ -66,6 +76,9 @@ type Auth struct {
 type Persistence struct {
 	Enabled bool   `key:"enabled"`
 	Mode    string `key:"mode" oneof:"durable super-durable"`
+	Index   string `key:"index" oneof:"disk memory"`
+	MaxSize Size   `key:"max_size" min:"4Mi" zero:"none"`
+	MinFree Size   `key:"min_free" min:"0"`
 }
 
 // The values of persistence.mode.
@@ -74,10 +87,38 @@ const (
 	ModeSuperDurable = "super-durable"
 )
 
+// The values of persistence.index.
+const (
+	IndexDisk   = "disk"
+	IndexMemory = "memory"
+)
+
 // Queues bounds the messages that wait for subscribers.
 type Queues struct {
 	MemoryLimit  Size          `key:"memory_limit" min:"64Ki"`
 	StallTimeout time.Duration `key:"stall_timeout" min:"1ms"`
+	// Policy is for the queues that no rule matches. See [Queues.PolicyFor].
+	Policy
+	Policies []Rule `key:"policies"`
+}
+
+// Sessions bounds the life of sessions.
+type Sessions struct {
+	MaxExpiry time.Duration `key:"max_expiry" min:"1s" zero:"none"`
+}
+
+// DiskBuffer is where queues that are not persisted spill. See [Config.BufferDir].
+type DiskBuffer struct {
+	MaxSize Size   `key:"max_size" min:"1Mi" zero:"off"`
+	Dir     string `key:"dir"`
+}
+
+// BufferDir returns the directory of the disk buffer.
+func (c Config) BufferDir() string {
+	if c.DiskBuffer.Dir != "" {
+		return c.DiskBuffer.Dir
+	}
+	return filepath.Join(c.DataDir, "buffer")
 }
 
 // Limits bounds what clients may ask of the broker.
@@ -113,8 +154,8 @@ func Default() Config {
 		Listeners:   []Listener{{Address: "127.0.0.1:1883", Protocol: ProtocolTCP}},
 		Network:     Network{Driver: DriverAuto},
 		Admin:       Admin{Address: "127.0.0.1:18830"},
-		Persistence: Persistence{Enabled: true, Mode: ModeDurable},
-		Queues:      Queues{MemoryLimit: 256 << 20, StallTimeout: time.Minute},
+		Persistence: Persistence{Enabled: true, Mode: ModeDurable, Index: IndexDisk, MinFree: 256 << 20},
+		Queues:      Queues{MemoryLimit: 256 << 20, StallTimeout: time.Minute, Policy: Policy{WhenFull: Backpressure}},
 		Limits: Limits{
 			MaxPacketSize:    16 << 20,
 			MaxPartialBytes:  64 << 20,

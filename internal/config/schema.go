@@ -25,9 +25,12 @@ func settings(prefix string, ptr any) []setting {
 	var all []setting
 	for field, value := range reflect.ValueOf(ptr).Elem().Fields() {
 		key := prefix + field.Tag.Get("key")
-		if value.Kind() == reflect.Struct {
+		switch {
+		case field.Anonymous:
+			all = append(all, settings(prefix, value.Addr().Interface())...)
+		case value.Kind() == reflect.Struct:
 			all = append(all, settings(key+".", value.Addr().Interface())...)
-		} else {
+		default:
 			all = append(all, setting{key, field.Tag, value})
 		}
 	}
@@ -115,6 +118,10 @@ func (s setting) set(text string) (err error) {
 		*p = nil
 		for _, address := range splitList(text) {
 			*p = append(*p, Listener{Address: address, Protocol: ProtocolTCP})
+		}
+	case *[]Rule:
+		if *p = nil; text != "" {
+			err = errors.New("only a settings file can hold policies; give one with --config")
 		}
 	default:
 		panic("config: no parser for " + s.key)
