@@ -1,46 +1,19 @@
 package store
 
 import (
-	"encoding/binary"
-	"fmt"
+	"cmp"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 )
-
-// The store's own keys in the KV. Integers in keys are big-endian.
-//
-//	'm' id:8             body
-//	'q' queue:8 chunk:8  | first position | entry … |
-//
-//	entry = | message id | QoS<<1 + retain | subscription identifiers |
-const (
-	keyMessage = 'm'
-	keyChunk   = 'q'
-
-	chunkShift = 8 // 256 entries
-)
-
-// Key returns the key of a numbered thing of the given kind.
-func Key(kind byte, id uint64) []byte {
-	return binary.BigEndian.AppendUint64(append(make([]byte, 0, 17), kind), id)
-}
-
-func chunkKey(queue uint64, chunk int64) []byte {
-	return binary.BigEndian.AppendUint64(Key(keyChunk, queue), uint64(chunk))
-}
-
-// chunks returns the range of chunks that hold the span's positions.
-func (s span) chunks() span {
-	if s.from >= s.to {
-		return span{}
-	}
-	return span{s.from >> chunkShift, (s.to-1)>>chunkShift + 1}
-}
 
 // Checkpoint is what changed since the checkpoint before. It is gathered while
-// the state stands still, and can be written afterwards: bodies are immutable,
-// so it holds them without copying.
+// the state stands still, and written afterwards.
 type Checkpoint struct {
-	mem     *Memory
+	pos     Position
 	changes []change
+	refs    []refChange
+	garbage []garbage
 }
 
 // change sets key to value followed by body, or deletes it if both are nil.
@@ -49,21 +22,27 @@ type change struct {
 	body       *Message
 }
 
-// Checkpoint starts a checkpoint. Each must be written, in turn.
-func (mem *Memory) Checkpoint() *Checkpoint {
-	c := &Checkpoint{mem: mem}
-	mem.mu.Lock()
-	dead := mem.dead
-	mem.dead = nil
-	mem.mu.Unlock()
-	for _, id := range dead {
-		c.Delete(Key(keyMessage, id))
-	}
+// refChange adds references to a body, or takes them away.
+type refChange struct {
+	id      MessageID
+	expires clock.Time // zero keeps the body past its expiry
+	length  uint32
+	count   int32
+}
+
+// garbage is the chunks of a queue that end in (from, to], behind its head.
+type garbage struct{ queue, from, to uint64 }
+
+// Checkpoint starts a checkpoint of the state as it is at pos, the end of the
+// last batch applied. Each must be written, in turn.
+func (d *Disk) Checkpoint(pos Position) *Checkpoint {
+	c := &Checkpoint{pos: pos, refs: slices.Grow(d.released, int(d.Resident()))}
+	d.released = nil
 	return c
 }
 
 // Set stores value, followed by the encoded body unless that is nil. It keeps
-// its arguments. The body must not be one that is recycled.
+// its arguments, so the body must be a [Copy].
 func (c *Checkpoint) Set(key, value []byte, body *Message) {
 	c.changes = append(c.changes, change{key, value, body})
 }
@@ -71,150 +50,209 @@ func (c *Checkpoint) Set(key, value []byte, body *Message) {
 // Delete removes a key.
 func (c *Checkpoint) Delete(key []byte) { c.Set(key, nil, nil) }
 
-// AppendEntry encodes an entry, and saves its message if no checkpoint has yet.
+// AppendEntry encodes an entry that was popped from its queue, and so needs a
+// reference of its own. It may have been sent, so its body must not expire.
 func (c *Checkpoint) AppendEntry(dst []byte, e *Entry) []byte {
-	if e.Msg.id == 0 {
-		c.mem.lastID++
-		e.Msg.id = c.mem.lastID
-		c.Set(Key(keyMessage, e.Msg.id), nil, e.Msg)
+	if !e.saved {
+		e.saved = true
+		c.refs = append(c.refs, refChange{e.ID, 0, e.blobLen(), +1})
 	}
-	return AppendBytes(AppendUint(dst, e.Msg.id, PackQoS(e.QoS, e.Retain)), e.SubIDs)
+	return e.append(dst, &Entry{})
 }
 
-// AppendQueue encodes the bounds of a queue, and saves its changed chunks.
-func (c *Checkpoint) AppendQueue(dst []byte, id uint64, q *Queue) []byte {
-	live := q.live()
-	was, is := q.saved.chunks(), live.chunks()
-	for chunk := was.from; chunk < was.to; chunk++ {
-		if chunk < is.from || chunk >= is.to {
-			c.Delete(chunkKey(id, chunk))
-		}
-	}
-	for chunk := is.from; chunk < is.to; chunk++ {
-		from, to := max(chunk<<chunkShift, live.from), min((chunk+1)<<chunkShift, live.to)
-		if q.clean.from <= from && to <= q.clean.to {
-			continue
-		}
-		value := AppendUint(nil, uint64(from))
-		for pos := from; pos < to; pos++ {
-			value = c.AppendEntry(value, q.At(int(pos-q.head)))
-		}
-		c.Set(chunkKey(id, chunk), value, nil)
-	}
-	q.saved, q.clean = live, live
-	return AppendUint(dst, uint64(q.head), uint64(q.Len()))
-}
-
-// Fill hands the changes to a [KV.Update].
-func (c *Checkpoint) Fill(w Writer) {
-	var buf []byte
-	var body Body
-	for _, ch := range c.changes {
-		switch {
-		case ch.body != nil:
-			ch.body.View(&body)
-			buf = body.Append(append(buf[:0], ch.value...))
-			w.Set(ch.key, buf)
-		case ch.value != nil:
-			w.Set(ch.key, ch.value)
-		default:
-			w.Delete(ch.key)
-		}
-	}
-}
-
-// Loader reads back the entries and queues that checkpoints saved.
-type Loader struct {
-	mem      *Memory
-	messages map[uint64]*Message
-	chunks   map[string][]byte
-}
-
-// Load reads the saved messages into the Memory, which must be new.
-func (mem *Memory) Load(kv KV) (*Loader, error) {
-	l := &Loader{mem: mem, messages: map[uint64]*Message{}, chunks: map[string][]byte{}}
-	err := ScanNumbered(kv, keyMessage, func(id uint64, d *Decoder) {
-		var body Body
-		body.Decode(d)
-		m := mem.New(&body, 1)
-		m.id, mem.lastID = id, id
-		l.messages[id] = m
-	})
-	if err != nil {
-		return nil, err
-	}
-	return l, kv.Scan([]byte{keyChunk}, func(key, value []byte) error {
-		l.chunks[string(key)] = append([]byte(nil), value...)
-		return nil
-	})
-}
-
-// Scan decodes each value of a kind. name is the rest of its key.
-func Scan(kv KV, kind byte, decode func(name []byte, d *Decoder)) error {
-	return kv.Scan([]byte{kind}, func(key, value []byte) error {
-		d := NewDecoder(value)
-		if decode(key[1:], &d); d.Err() != nil || d.More() {
-			return fmt.Errorf("key %q: %w", key, ErrMalformed)
-		}
-		return nil
-	})
-}
-
-// ScanNumbered is [Scan] for the keys that [Key] makes.
-func ScanNumbered(kv KV, kind byte, decode func(id uint64, d *Decoder)) error {
-	return Scan(kv, kind, func(name []byte, d *Decoder) {
-		if len(name) != 8 {
-			d.Fail()
-			return
-		}
-		decode(binary.BigEndian.Uint64(name), d)
-	})
-}
-
-// Entry reads what [Checkpoint.AppendEntry] wrote. If ok is false, d has failed.
-func (l *Loader) Entry(d *Decoder) (e Entry, ok bool) {
-	if e = l.entry(d); e.Msg == nil {
-		d.Fail()
-		return Entry{}, false
-	}
-	l.mem.Hold(e.Msg)
-	return e, true
-}
-
-func (l *Loader) entry(d *Decoder) Entry {
-	e := Entry{Msg: l.messages[d.Uint()]}
-	e.QoS, e.Retain = d.QoS()
-	e.SubIDs = append(e.SubIDs, d.Bytes()...)
+// DecodeEntry reads what [Checkpoint.AppendEntry] wrote.
+func DecodeEntry(d *Decoder) Entry {
+	e := Entry{saved: true}
+	e.decode(d)
 	return e
 }
 
-// Queue reads what [Checkpoint.AppendQueue] wrote.
-func (l *Loader) Queue(d *Decoder, id uint64, q *Queue) {
-	q.head = int64(d.Uint())
-	want := span{q.head, q.head + int64(d.Uint())}
-	for chunks := want.chunks(); chunks.from < chunks.to; chunks.from++ {
-		chunk := NewDecoder(l.chunks[string(chunkKey(id, chunks.from))])
-		for pos := int64(chunk.Uint()); chunk.More(); pos++ {
-			if pos < q.head {
-				l.entry(&chunk) // consumed since the chunk was written
-			} else if e, ok := l.Entry(&chunk); ok {
-				q.Push(e)
-			}
-		}
-		if chunk.Err() != nil {
-			break
-		}
+// Write stores a checkpoint, with the changes to the index that follow from it,
+// in one atomic update. It syncs the log first, since a checkpoint must never
+// point past the end of that. After an error the Disk is unusable.
+func (d *Disk) Write(c *Checkpoint) error {
+	if err := d.log.Sync(); err != nil {
+		return err
 	}
-	if q.live() != want {
-		d.Fail()
+	if err := d.collect(c); err != nil {
+		return err
 	}
-	q.saved, q.clean = want, want
+	u := d.newUpdate()
+	if err := u.count(c.refs); err != nil {
+		return err
+	}
+	c.refs = nil
+	c.Set(Key(keyHead), AppendUint(nil, format, uint64(c.pos), d.idBase), nil)
+	if err := u.commit(c.changes); err != nil {
+		return err
+	}
+	d.saved.Store(uint64(c.pos))
+	return nil
 }
 
-// Close ends loading. The next checkpoint deletes the messages that no entry
-// claimed.
-func (l *Loader) Close() {
-	for _, m := range l.messages {
-		l.mem.Release(m)
+// collectEntries is about the most entries that one checkpoint collects. It
+// bounds the memory that ending a deep queue takes.
+const collectEntries = 256 << 10
+
+// Collecting reports whether the last checkpoint left garbage for the next.
+func (d *Disk) Collecting() bool { return len(d.garbage) > 0 }
+
+// collect deletes the chunks that queues have left behind, and releases what
+// they hold. What it has no time for is stored.
+func (d *Disk) collect(c *Checkpoint) error {
+	stored := len(d.garbage)
+	all := slices.Concat(d.garbage, c.garbage)
+	d.garbage = nil
+	budget := collectEntries
+	for i, g := range all {
+		done, from := false, g.from
+		if budget > 0 {
+			err := scan(d.kv, chunkKey(g.queue, g.from+1), chunkKey(g.queue, g.to+1), func(key []byte, in *Decoder) bool {
+				g.from = keyUint(key, 1)
+				c.Delete(chunkKey(g.queue, g.from))
+				decodeChunk(in, g.from, func(_ uint64, e *Entry) {
+					c.refs = append(c.refs, refChange{id: e.ID, count: -1})
+					budget--
+				})
+				return budget > 0
+			})
+			if err != nil {
+				return err
+			}
+			done = budget > 0
+		}
+		switch key := Key(keyGarbage, g.queue, g.to); {
+		case !done:
+			if d.garbage = append(d.garbage, g); i >= stored || g.from != from {
+				c.Set(key, AppendUint(nil, g.from), nil)
+			}
+		case i < stored:
+			c.Delete(key)
+		}
 	}
+	return nil
+}
+
+// usage is how much of a segment is bodies that the index holds.
+type usage struct {
+	live     int64
+	expiring int64      // the part of it that expires
+	latest   clock.Time // when the last of that has
+}
+
+// update is one atomic change to the index and the usage that follows from it.
+type update struct {
+	*Disk
+	segments []Segment
+	pages    map[uint64][]byte
+	touched  map[Position]struct{}
+}
+
+func (d *Disk) newUpdate() *update {
+	return &update{d, d.log.Segments(), map[uint64][]byte{}, map[Position]struct{}{}}
+}
+
+// segmentAt returns the segment that holds a position, if it is still there.
+func (u *update) segmentAt(pos Position) (Segment, bool) {
+	i, exact := slices.BinarySearchFunc(u.segments, pos, func(s Segment, pos Position) int { return cmp.Compare(s.Base, pos) })
+	if !exact {
+		i--
+	}
+	if i < 0 || pos >= u.segments[i].Base+Position(u.segments[i].Size) {
+		return Segment{}, false
+	}
+	return u.segments[i], true
+}
+
+// charge adds a body to the usage of its segment, or with sign -1 takes it away.
+func (u *update) charge(s *slot, sign int64) {
+	segment, ok := u.segmentAt(u.position(s))
+	if !ok {
+		return // it was lost, and reading the body will say so
+	}
+	base := segment.Base
+	use := u.usage[base]
+	use.live += sign * int64(s.length)
+	if s.expires != 0 {
+		use.expiring += sign * int64(s.length)
+		use.latest = max(use.latest, s.expires)
+	}
+	u.usage[base], u.touched[base] = use, struct{}{}
+}
+
+// count applies changes of references to the pages that they fall in.
+func (u *update) count(refs []refChange) error {
+	slices.SortFunc(refs, func(a, b refChange) int { return cmp.Compare(a.id, b.id) })
+	var p page
+	for indexed := u.indexed(); len(refs) > 0; {
+		n := pageOf(refs[0].id)
+		if p = p[:0]; n <= pageOf(indexed) {
+			var err error
+			if p, err = u.index.read(n, p); err != nil {
+				return err
+			}
+		}
+		for len(refs) > 0 && pageOf(refs[0].id) == n {
+			id := refs[0].id
+			i, found := p.find(id)
+			s := slot{id: id, expires: refs[0].expires}
+			if found {
+				s = p[i]
+				u.charge(&s, -1)
+			}
+			for ; len(refs) > 0 && refs[0].id == id; refs = refs[1:] {
+				if s.refs += int64(refs[0].count); refs[0].count > 0 {
+					s.length, s.expires = refs[0].length, min(s.expires, refs[0].expires)
+				}
+			}
+			if found {
+				p[i] = s
+			} else if id >= indexed {
+				p = slices.Insert(p, i, s)
+			} else {
+				continue // it expired, and compaction has dropped it
+			}
+			if s.refs > 0 {
+				u.charge(&s, +1)
+			}
+		}
+		u.pages[n] = slices.DeleteFunc(p, func(s slot) bool { return s.refs <= 0 }).encode()
+	}
+	return nil
+}
+
+// commit writes the update along with other changes.
+func (u *update) commit(changes []change) error {
+	for n, value := range u.pages {
+		changes = append(changes, change{key: Key(keyPage, n), value: value})
+	}
+	for base := range u.touched {
+		ch := change{key: Key(keySegment, uint64(base))}
+		if use := u.usage[base]; use.live > 0 {
+			ch.value = AppendUint(nil, uint64(use.live), uint64(use.expiring), uint64(use.latest))
+		} else {
+			delete(u.usage, base)
+		}
+		changes = append(changes, ch)
+	}
+	err := u.kv.Update(func(w Writer) {
+		var buf []byte
+		var body Body
+		for _, ch := range changes {
+			switch {
+			case ch.body != nil:
+				ch.body.View(&body)
+				buf = body.Append(append(buf[:0], ch.value...))
+				w.Set(ch.key, buf)
+			case ch.value != nil:
+				w.Set(ch.key, ch.value)
+			default:
+				w.Delete(ch.key)
+			}
+		}
+	})
+	if err == nil {
+		u.index.wrote(u.pages)
+	}
+	return err
 }

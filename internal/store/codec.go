@@ -48,6 +48,17 @@ func NewDecoder(b []byte) Decoder { return Decoder{b: b} }
 // More reports whether bytes remain.
 func (d *Decoder) More() bool { return len(d.b) > 0 }
 
+// Len returns the number of bytes that remain.
+func (d *Decoder) Len() int { return len(d.b) }
+
+func (d *Decoder) skip(n int) {
+	if n > len(d.b) {
+		d.Fail()
+		return
+	}
+	d.b = d.b[n:]
+}
+
 // Err returns [ErrMalformed] if a field could not be read.
 func (d *Decoder) Err() error {
 	if d.failed {
@@ -68,6 +79,12 @@ func (d *Decoder) Uint() uint64 {
 	}
 	d.b = d.b[n:]
 	return v
+}
+
+// int reads a number that may be negative, as binary.AppendVarint wrote it.
+func (d *Decoder) int() int64 {
+	v := d.Uint()
+	return int64(v>>1) ^ -int64(v&1)
 }
 
 // Bool reads a flag.

@@ -1,21 +1,28 @@
 package store
 
 import (
+	"log/slog"
 	"math/bits"
 	"sync"
 	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store/spill"
 )
 
-// Memory is the node-wide message store. It counts the references to each
-// queued message, recycles it after the last, and knows what all of them take.
-// It is safe for concurrent use, and the zero Memory is ready.
+// Memory holds the node's queued messages that are in memory. It counts the
+// references to each, recycles it after the last, and knows what all of them
+// take. It is safe for concurrent use.
 type Memory struct {
+	// Limit is what they should take at most. Memory refuses nothing: those who
+	// fill it look at [Memory.Free].
+	Limit int64
+	// Buffer, if not nil, takes what its queues have no room for.
+	Buffer *spill.Buffer
+	// Logger hears of a buffer that cannot be read.
+	Logger *slog.Logger
+
 	used  atomic.Int64
 	pools [classes]sync.Pool
-
-	mu     sync.Mutex
-	lastID uint64
-	dead   []uint64 // saved messages that nothing holds any more
 }
 
 // refOverhead is what a reference takes: an [Entry], and slack in its ring.
@@ -37,6 +44,9 @@ func classOf(size int) int {
 // Used returns the bytes that queued messages take.
 func (mem *Memory) Used() int64 { return mem.used.Load() }
 
+// Free returns the bytes that are left, which can be less than none.
+func (mem *Memory) Free() int64 { return mem.Limit - mem.Used() }
+
 // New copies a body into a message that has refs references.
 func (mem *Memory) New(b *Body, refs int) *Message {
 	var m *Message
@@ -54,17 +64,18 @@ func (mem *Memory) New(b *Body, refs int) *Message {
 	return m
 }
 
-// Hold adds a reference to a message that the caller can already reach.
+// Hold adds a reference to a message that the caller can already reach. m may
+// be nil.
 func (mem *Memory) Hold(m *Message) {
-	if m.counted {
+	if m != nil && m.counted {
 		m.refs.Add(1)
 		mem.used.Add(refOverhead)
 	}
 }
 
-// Release gives up a reference.
+// Release gives up a reference. m may be nil.
 func (mem *Memory) Release(m *Message) {
-	if !m.counted {
+	if m == nil || !m.counted {
 		return
 	}
 	refs := m.refs.Add(-1)
@@ -76,12 +87,7 @@ func (mem *Memory) Release(m *Message) {
 		panic("store: message released more often than held")
 	}
 	mem.used.Add(-m.Size() - refOverhead)
-	if m.id != 0 {
-		// Not recycled: a checkpoint may still be writing it.
-		mem.mu.Lock()
-		mem.dead = append(mem.dead, m.id)
-		mem.mu.Unlock()
-	} else if class := classOf(cap(m.data)); class < classes {
+	if class := classOf(cap(m.data)); class < classes {
 		mem.pools[class].Put(m)
 	}
 }

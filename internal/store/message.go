@@ -1,6 +1,8 @@
 package store
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
@@ -12,6 +14,7 @@ type Body struct {
 	Topic   []byte
 	Props   packet.Props // those that are forwarded unchanged
 	Payload []byte
+	At      clock.Time // when it was published
 	Expires clock.Time // zero if it never does
 	QoS     byte
 	Retain  bool
@@ -21,31 +24,63 @@ type Body struct {
 func (b *Body) Len() int { return len(b.Topic) + len(b.Props) + len(b.Payload) }
 
 // Expired reports whether the message's lifetime has passed.
-func (b *Body) Expired(now clock.Time) bool { return b.Expires != 0 && now > b.Expires }
+func (b *Body) Expired(now clock.Time) bool { return expired(b.Expires, now) }
+
+func expired(expires, now clock.Time) bool { return expires != 0 && now > expires }
 
 // Append encodes the body:
 //
-//	| QoS<<1 + retain | expires | topic | properties | payload |
+//	| QoS<<1 + retain | at | expires | topic | properties | payload |
 func (b *Body) Append(dst []byte) []byte {
-	dst = AppendUint(dst, PackQoS(b.QoS, b.Retain), uint64(b.Expires))
+	dst = AppendUint(dst, PackQoS(b.QoS, b.Retain), uint64(b.At), uint64(b.Expires))
 	return AppendBytes(AppendBytes(AppendBytes(dst, b.Topic), b.Props), b.Payload)
 }
 
 // Decode reads what Append wrote.
 func (b *Body) Decode(d *Decoder) {
 	b.QoS, b.Retain = d.QoS()
-	b.Expires = clock.Time(d.Uint())
+	b.At, b.Expires = clock.Time(d.Uint()), clock.Time(d.Uint())
 	b.Topic, b.Props, b.Payload = d.Bytes(), d.Bytes(), d.Bytes()
 	if len(b.Topic) == 0 || len(b.Topic) > 0xFFFF {
 		d.Fail()
 	}
 }
 
+// In the log a body is a blob: its encoding, then the CRC-32C of that, so that
+// it can be read back and checked without the batch around it.
+const checksumLen = 4
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// AppendBlob encodes the body as a blob.
+func (b *Body) AppendBlob(dst []byte) []byte {
+	start := len(dst)
+	dst = b.Append(dst)
+	return binary.LittleEndian.AppendUint32(dst, crc32.Checksum(dst[start:], castagnoli))
+}
+
+// DecodeBlob reads a blob from a batch that has been checked as a whole.
+func (b *Body) DecodeBlob(d *Decoder) {
+	b.Decode(d)
+	d.skip(checksumLen)
+}
+
+// openBlob checks and decodes a blob that was read alone.
+func (b *Body) openBlob(blob []byte) bool {
+	n := len(blob) - checksumLen
+	if n < 0 || binary.LittleEndian.Uint32(blob[n:]) != crc32.Checksum(blob[:n], castagnoli) {
+		return false
+	}
+	d := NewDecoder(blob[:n])
+	b.Decode(&d)
+	return d.Err() == nil && !d.More()
+}
+
 // Message is an immutable copy of a body, shared by all that hold it.
 type Message struct {
 	data    []byte // topic, properties, payload
+	at      clock.Time
 	expires clock.Time
-	id      uint64 // its key in the KV; zero until a checkpoint saves it
 	refs    atomic.Int32
 	props   uint32
 	topic   uint16
@@ -68,24 +103,21 @@ func Copy(b *Body) *Message {
 func (m *Message) fill(b *Body) {
 	m.data = append(append(append(m.data[:0], b.Topic...), b.Props...), b.Payload...)
 	m.topic, m.props = uint16(len(b.Topic)), uint32(len(b.Props))
-	m.expires, m.qos, m.retain = b.Expires, b.QoS, b.Retain
+	m.at, m.expires, m.qos, m.retain = b.At, b.Expires, b.QoS, b.Retain
 }
 
 // View points b at the message. It is valid while the message is held.
 func (m *Message) View(b *Body) {
 	payload := int(m.topic) + int(m.props)
 	b.Topic, b.Props, b.Payload = m.data[:m.topic], m.data[m.topic:payload], m.data[payload:]
-	b.Expires, b.QoS, b.Retain = m.expires, m.qos, m.retain
+	b.At, b.Expires, b.QoS, b.Retain = m.at, m.expires, m.qos, m.retain
 }
 
 // Topic returns the topic name, borrowed.
 func (m *Message) Topic() []byte { return m.data[:m.topic] }
 
-// QoS returns the QoS at which the message was published.
-func (m *Message) QoS() byte { return m.qos }
-
-// Retain returns the retain flag with which the message was published.
-func (m *Message) Retain() bool { return m.retain }
+// Expired reports whether the message's lifetime has passed.
+func (m *Message) Expired(now clock.Time) bool { return expired(m.expires, now) }
 
 // Size returns the memory that the message takes.
 func (m *Message) Size() int64 { return int64(cap(m.data)) + messageOverhead }

@@ -1,55 +1,149 @@
 package store
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
+	"encoding/binary"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 )
 
-// Entry is a message on its way to one subscriber. It holds a reference.
+// Queue is a sequence of entries, wherever they are kept. It has one caller at
+// a time.
+type Queue interface {
+	// Depth returns how much it holds.
+	Depth() Depth
+	// Front describes the first entry, which must exist, without any I/O.
+	Front() Stamp
+	// Push adds an entry at the back, and PushFront puts back one that was popped.
+	// Both take over its references.
+	Push(Entry)
+	PushFront(Entry)
+	// Pop removes the first entry, which must exist, and hands over its references.
+	// If that cannot be read, it has neither a message nor an ID.
+	Pop() Entry
+	// Clear drops every entry, in time that does not depend on how many are on disk.
+	Clear()
+	// Browse appends copies of a few entries to dst, each with a reference to its
+	// message if it has one, and moves the cursor past them. Entries that are popped
+	// between calls are skipped, and those pushed after the first are left out.
+	Browse(c *Cursor, dst []Entry) ([]Entry, error)
+}
+
+// Depth is an amount of queued messages.
+type Depth struct {
+	Messages int64
+	Bytes    int64 // as Body.Len counts them
+}
+
+// Add counts an entry in, and Remove counts it out.
+func (d *Depth) Add(e *Entry) { d.Messages, d.Bytes = d.Messages+1, d.Bytes+int64(e.Len) }
+
+// Remove is the reverse of Add.
+func (d *Depth) Remove(e *Entry) { d.Messages, d.Bytes = d.Messages-1, d.Bytes-int64(e.Len) }
+
+// Plus returns the sum of two depths.
+func (d Depth) Plus(other Depth) Depth {
+	return Depth{d.Messages + other.Messages, d.Bytes + other.Bytes}
+}
+
+// InMemory and OnDisk return about how much room the messages would take there.
+func (d Depth) InMemory() int64 { return d.Bytes + d.Messages*(messageOverhead+refOverhead+32) }
+
+// OnDisk is like InMemory.
+func (d Depth) OnDisk() int64 { return d.Bytes + d.Messages*48 }
+
+// ShareOfFree is how many times the room that is left one queue may hold. Queues
+// share a place as the ports of a switch share its buffer: one that grows alone
+// gets most of it, and always leaves some for the others.
+const ShareOfFree = 8
+
+// OverShare reports whether a queue that takes held bytes of a place may not have
+// size more. An empty one may have any message while there is room at all.
+func OverShare(held, size, free int64) bool {
+	return held+size > ShareOfFree*(free-size) && (held > 0 || free <= 0)
+}
+
+// Cursor is a place in a [Queue.Browse].
+type Cursor struct {
+	Skip int64 // entries still to pass over
+	Done bool
+
+	started   bool
+	next, end int64 // positions
+	offset    int64 // in a spilled stream, of the entry at position offsetOf
+	offsetOf  int64
+}
+
+// browseStep is the most entries, and browseBytes about the most bytes of their
+// bodies, that one Browse reads.
+const (
+	browseStep  = 256
+	browseBytes = 1 << 20
+)
+
+// within fits the cursor to a queue that now spans the given positions.
+func (c *Cursor) within(head, tail int64) {
+	if !c.started {
+		c.started, c.next, c.end, c.Skip = true, head+min(c.Skip, tail-head), tail, 0
+	}
+	c.next = max(c.next, head)
+	c.Done = c.next >= c.end
+}
+
+// MessageID names a body in a [Disk]. It follows from where the body was first
+// logged, and stays when compaction moves it.
+type MessageID uint64
+
+// Stamp is what is known of an entry without its body.
+type Stamp struct {
+	At      clock.Time
+	Expires clock.Time // zero if it never does
+	QoS     byte
+}
+
+// Stale reports whether the message has expired, or was published before a time.
+func (s Stamp) Stale(now, before clock.Time) bool { return expired(s.Expires, now) || s.At < before }
+
+// Entry is a message on its way to one subscriber. With a [Disk] it has an ID,
+// and its message is only a cache; without, it has a message.
 type Entry struct {
-	Msg    *Message
-	SubIDs packet.Props // Subscription Identifier properties; immutable
-	QoS    byte
-	Retain bool
+	Msg     *Message
+	SubIDs  packet.Props // Subscription Identifier properties; immutable
+	ID      MessageID
+	At      clock.Time
+	Expires clock.Time
+	Len     uint32 // as Body.Len
+	QoS     byte
+	Retain  bool
+	framing byte // what its blob takes beyond Len
+	saved   bool // the index counts it, rather than a chunk that lists it
 }
 
-// Size returns what the entry adds to its queue's backlog.
-func (e *Entry) Size() int64 { return e.Msg.Size() + refOverhead }
+// EntryOf returns an entry for a body, with no message yet.
+func EntryOf(b *Body) Entry { return Entry{At: b.At, Expires: b.Expires, Len: uint32(b.Len())} }
 
-// Queue is a sequence of entries that checkpoints save in chunks, so that a deep
-// queue costs only its changed ends. It has one caller at a time, and the zero
-// Queue is empty.
-type Queue struct {
-	entries deque.Deque[Entry]
-	head    int64 // position of the first entry; PushFront can make it negative
+// Stamp returns the entry's stamp.
+func (e *Entry) Stamp() Stamp { return Stamp{e.At, e.Expires, e.QoS} }
 
-	saved span // positions that the last checkpoint held
-	clean span // those of them that are unchanged
+func (e *Entry) blobLen() uint32 { return e.Len + uint32(e.framing) }
+
+// append encodes an entry that follows prev. Neighbours in a queue are alike, so
+// the first two fields are differences.
+//
+//	| id | at | expires | length | framing | QoS<<1 + retain | subscription identifiers |
+func (e *Entry) append(dst []byte, prev *Entry) []byte {
+	dst = binary.AppendVarint(binary.AppendVarint(dst, int64(e.ID-prev.ID)), int64(e.At-prev.At))
+	dst = AppendUint(dst, uint64(e.Expires), uint64(e.Len), uint64(e.framing), PackQoS(e.QoS, e.Retain))
+	return AppendBytes(dst, e.SubIDs)
 }
 
-// span is the half-open range of positions [from, to).
-type span struct{ from, to int64 }
-
-// Len returns the number of entries.
-func (q *Queue) Len() int { return q.entries.Len() }
-
-// At returns the entry i places from the front.
-func (q *Queue) At(i int) *Entry { return q.entries.At(i) }
-
-// Push adds an entry at the back.
-func (q *Queue) Push(e Entry) { q.entries.PushBack(e) }
-
-// PushFront puts an entry ahead of all others.
-func (q *Queue) PushFront(e Entry) {
-	q.head--
-	q.entries.PushFront(e)
+// decode replaces e with the entry that follows it.
+func (e *Entry) decode(d *Decoder) {
+	e.ID += MessageID(d.int())
+	e.At += clock.Time(d.int())
+	e.Expires, e.Len, e.framing = clock.Time(d.Uint()), uint32(d.Uint()), byte(d.Uint())
+	e.QoS, e.Retain = d.QoS()
+	if ids := d.Bytes(); string(ids) != string(e.SubIDs) {
+		e.SubIDs = append(packet.Props(nil), ids...)
+	}
 }
-
-// Pop removes the first entry, which must exist, and hands over its reference.
-func (q *Queue) Pop() Entry {
-	q.head++
-	q.clean.from = max(q.clean.from, q.head)
-	return q.entries.PopFront()
-}
-
-func (q *Queue) live() span { return span{q.head, q.head + int64(q.Len())} }

@@ -1,6 +1,10 @@
-// Package store holds what the broker keeps: message bodies, the queues that
-// order them, and the two interfaces, [Log] and [KV], behind which they reach
-// stable storage. Each back end is a sub-package.
+// Package store holds what the broker keeps: message bodies, and the queues that
+// order them.
+//
+// [Disk] keeps both in fixed memory, on two interfaces, [Log] and [KV], of which
+// each back end is a sub-package. A body stays where its record put it in the
+// log, once however many queues hold it. [Memory] keeps what need not last, and
+// spills it to the disk buffer. Either makes a [Queue].
 package store
 
 import "errors"

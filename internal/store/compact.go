@@ -1,0 +1,205 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+)
+
+// MovedBatch is the first byte of a batch that holds no records, only the blobs
+// that compaction has moved, one after another. Replay skips it.
+const MovedBatch = 0
+
+const maxMovedBatch = 256 << 10
+
+// Reclaim configures one [Disk.Reclaim].
+type Reclaim struct {
+	Now clock.Time
+	// Slack is how many dead bytes may stay in segments that are still in use.
+	Slack int64
+	// Tight says that room is short, and worth more copying.
+	Tight bool
+	// Append adds a batch to the log, in turn with those of records.
+	Append func(batch []byte) (end Position, err error)
+}
+
+// ErrPostponed is wrapped by the error of a compaction that changed nothing, and
+// may work later. After any other error the Disk is unusable.
+var ErrPostponed = errors.New("compaction postponed")
+
+// Reclaim removes the segments that nothing needs, and empties one that is mostly
+// dead by copying what lives in it to the end of the log. It reports whether it
+// has more to do.
+func (d *Disk) Reclaim(r Reclaim) (more bool, err error) {
+	if d.pins.Load() > 0 {
+		return false, nil
+	}
+	segments := d.log.Segments()
+	victim, victimLive, dead := -1, int64(0), int64(0)
+	// Replay starts in the last segment that begins before the checkpoint.
+	for i := 0; i+1 < len(segments) && segments[i+1].Base < d.Saved(); i++ {
+		s := segments[i]
+		use := d.usage[s.Base]
+		if use.live == 0 {
+			if err := d.remove(s.Base); err != nil {
+				return false, err
+			}
+			continue
+		}
+		live := use.live
+		if r.Now > use.latest {
+			live -= use.expiring
+		}
+		// Records and framing take a share of even a segment whose bodies all live.
+		if live < s.Size/2 || r.Tight && live < s.Size*3/4 {
+			if dead += s.Size - live; victim < 0 || live < victimLive {
+				victim, victimLive = i, live
+			}
+		}
+	}
+	if victim < 0 || dead <= r.Slack && victimLive > 0 {
+		return false, d.sweepMoved(segments)
+	}
+	s := segments[victim]
+	if err := d.evacuate(s.Base, min(s.Base+Position(s.Size), segments[victim+1].Base), r); err != nil {
+		return false, err
+	}
+	return true, d.remove(s.Base)
+}
+
+func (d *Disk) remove(base Position) error {
+	d.removal.Lock()
+	defer d.removal.Unlock()
+	if d.pins.Load() > 0 {
+		return nil
+	}
+	if err := d.log.Remove(base); err != nil {
+		return fmt.Errorf("%w: %w", ErrPostponed, err)
+	}
+	return nil
+}
+
+// sweepMoved deletes the lists of moved bodies whose segments no longer hold any.
+func (d *Disk) sweepMoved(segments []Segment) error {
+	u := &update{Disk: d, segments: segments}
+	var stale []change
+	err := d.kv.Scan(Key(keyMoved), Key(keyMoved+1), func(key, _ []byte) bool {
+		if s, ok := u.segmentAt(Position(keyUint(key, 0))); !ok || d.usage[s.Base].live == 0 {
+			stale = append(stale, change{key: slices.Clone(key)})
+		}
+		return true
+	})
+	if err != nil || len(stale) == 0 {
+		return err
+	}
+	return u.commit(stale)
+}
+
+// evacuate moves the bodies out of the positions [from, to), but for those that
+// have expired, which it drops from the index.
+func (d *Disk) evacuate(from, to Position, r Reclaim) error {
+	pages, changes, err := d.pagesOf(from, to)
+	if err != nil {
+		return err
+	}
+	var slots []*slot
+	var extents []extent
+	for _, p := range pages {
+		for i := range p {
+			if s, pos := &p[i], d.position(&p[i]); from <= pos && pos < to {
+				if !expired(s.expires, r.Now) {
+					extents = append(extents, extent{pos, s.length, len(slots)})
+				}
+				slots = append(slots, s)
+			}
+		}
+	}
+	slices.SortFunc(extents, func(a, b extent) int { return cmp.Compare(a.pos, b.pos) })
+	moved, lists, err := d.copyBlobs(extents, slots, r)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrPostponed, err)
+	}
+	if err := d.log.Sync(); err != nil {
+		return err
+	}
+
+	u := d.newUpdate()
+	for i, s := range slots {
+		u.charge(s, -1)
+		if s.moved = moved[i]; s.moved != 0 {
+			u.charge(s, +1)
+		} else {
+			s.refs = 0
+		}
+	}
+	if left := d.usage[from].live; left != 0 {
+		return fmt.Errorf("%w: the index lacks %d live bytes of %s: %s", ErrDamaged, left, d.log.Where(from), remedy)
+	}
+	for n, p := range pages {
+		u.pages[n] = slices.DeleteFunc(p, func(s slot) bool { return s.refs == 0 }).encode()
+	}
+	return u.commit(append(changes, lists...))
+}
+
+// pagesOf reads the pages that may have bodies in the positions [from, to), and
+// returns with them the changes that delete the lists of those moved there.
+func (d *Disk) pagesOf(from, to Position) (map[uint64]page, []change, error) {
+	pages := map[uint64]page{}
+	var changes []change
+	err := scan(d.kv, Key(keyMoved, uint64(from)), Key(keyMoved, uint64(to)), func(key []byte, in *Decoder) bool {
+		for in.More() {
+			pages[in.Uint()] = nil
+		}
+		changes = append(changes, change{key: slices.Clone(key)})
+		return true
+	})
+	for n := (uint64(from) + d.idBase) >> pageShift; n <= (uint64(to)+d.idBase)>>pageShift; n++ {
+		pages[n] = nil
+	}
+	for n := range pages {
+		if err == nil {
+			pages[n], err = d.index.read(n, nil)
+		}
+	}
+	maps.DeleteFunc(pages, func(_ uint64, p page) bool { return len(p) == 0 })
+	return pages, changes, err
+}
+
+// copyBlobs appends blobs to the log unchecked, so that damage moves with them
+// and shows when they are read. It returns where each slot's went, and the
+// changes that list their pages.
+func (d *Disk) copyBlobs(extents []extent, slots []*slot, r Reclaim) (moved []Position, lists []change, err error) {
+	moved = make([]Position, len(slots))
+	batch, tags := []byte{MovedBatch}, []int(nil)
+	flush := func() {
+		var end Position
+		if end, err = r.Append(batch); err != nil {
+			return
+		}
+		start := end - Position(len(batch))
+		pages := map[uint64]struct{}{}
+		for _, tag := range tags {
+			moved[tag] += start
+			pages[pageOf(slots[tag].id)] = struct{}{}
+		}
+		lists = append(lists, change{key: Key(keyMoved, uint64(start)), value: AppendUint(nil, slices.Sorted(maps.Keys(pages))...)})
+		batch, tags = batch[:1], tags[:0]
+	}
+	d.readBlobs(extents, func(x extent, blob []byte, readErr error) {
+		if err = cmp.Or(err, readErr); err != nil {
+			return
+		}
+		moved[x.tag], tags = Position(len(batch)), append(tags, x.tag)
+		if batch = append(batch, blob...); len(batch) >= maxMovedBatch {
+			flush()
+		}
+	})
+	if err == nil && len(tags) > 0 {
+		flush()
+	}
+	return moved, lists, err
+}

@@ -1,0 +1,135 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+)
+
+// ErrDamaged is wrapped by the error for something stored that is missing or
+// fails its checksum.
+var ErrDamaged = errors.New("stored data is damaged")
+
+const remedy = "run holdfast data verify, then repair or restore a backup"
+
+// Disk is the message store and the queue index of a node that persists.
+//
+// The goroutine that applies records uses the queues, Drop and Checkpoint. One
+// other at a time calls Write and Reclaim. The rest is safe for concurrent use.
+type Disk struct {
+	mem   *Memory
+	log   Log
+	kv    KV
+	index index
+
+	// A body's id is the position at which it was logged, plus idBase. A restore
+	// raises that, as it keeps the ids and starts a new log.
+	idBase uint64
+
+	saved    atomic.Uint64 // the position of the last checkpoint written
+	resident atomic.Int64  // entries of queues that are in memory
+	failure  atomic.Pointer[error]
+
+	released []refChange // the applying goroutine's
+
+	// The checkpointing goroutine's.
+	usage   map[Position]usage // by segment
+	garbage []garbage
+
+	// removal is held to remove a segment, and for reading to read from any.
+	removal sync.RWMutex
+	pins    atomic.Int64
+}
+
+// OpenDisk reads what the store knows of itself from kv. With indexInMemory that
+// includes the whole message index. The caller replays log from [Disk.Saved].
+func OpenDisk(mem *Memory, log Log, kv KV, indexInMemory bool) (*Disk, error) {
+	d := &Disk{mem: mem, log: log, kv: kv, index: diskIndex{kv}, usage: map[Position]usage{}}
+	version := uint64(format)
+	err := Scan(kv, keyHead, func(_ []byte, in *Decoder) {
+		version = in.Uint()
+		d.saved.Store(in.Uint())
+		d.idBase = in.Uint()
+	})
+	if version != format {
+		return nil, fmt.Errorf("the store is in format %d, and this build reads format %d; run the version of Holdfast that wrote it", version, format)
+	}
+	err = errors.Join(err,
+		ScanNumbered(kv, keySegment, func(base uint64, in *Decoder) {
+			d.usage[Position(base)] = usage{int64(in.Uint()), int64(in.Uint()), clock.Time(in.Uint())}
+		}),
+		scan(kv, Key(keyGarbage), Key(keyGarbage+1), func(key []byte, in *Decoder) bool {
+			d.garbage = append(d.garbage, garbage{keyUint(key, 0), in.Uint(), keyUint(key, 1)})
+			return true
+		}))
+	if err == nil && indexInMemory {
+		d.index, err = loadMemoryIndex(kv)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Saved returns the position of the last checkpoint.
+func (d *Disk) Saved() Position { return Position(d.saved.Load()) }
+
+// Resident returns the number of queue entries that are in memory, and that a
+// checkpoint would free.
+func (d *Disk) Resident() int64 { return d.resident.Load() }
+
+// Size returns the room that the log and the KV take.
+func (d *Disk) Size() int64 {
+	size := d.kv.Size()
+	for _, s := range d.log.Segments() {
+		size += s.Size
+	}
+	return size
+}
+
+// Err returns the first failure to read a queue. The queues are then not to be
+// trusted, or saved.
+func (d *Disk) Err() error {
+	if err := d.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (d *Disk) fail(err error) { d.failure.CompareAndSwap(nil, &err) }
+
+// Locate gives an entry the id of its body, whose blob is at a position of the log.
+func (d *Disk) Locate(e *Entry, pos Position, blobLen int) {
+	e.ID, e.framing = MessageID(uint64(pos)+d.idBase), byte(blobLen-int(e.Len))
+}
+
+func (d *Disk) home(id MessageID) Position { return Position(uint64(id) - d.idBase) }
+
+func (d *Disk) position(s *slot) Position {
+	if s.moved != 0 {
+		return s.moved
+	}
+	return d.home(s.id)
+}
+
+// indexed returns the first id that is too new for the index. Such a body has
+// not been moved.
+func (d *Disk) indexed() MessageID { return MessageID(d.saved.Load() + d.idBase) }
+
+// Drop gives up the references of an entry that was popped.
+func (d *Disk) Drop(e *Entry) {
+	if d.mem.Release(e.Msg); e.saved {
+		d.released = append(d.released, refChange{id: e.ID, count: -1})
+	}
+}
+
+// Pin keeps every segment until unpin is called.
+func (d *Disk) Pin() (unpin func()) {
+	d.removal.RLock()
+	defer d.removal.RUnlock()
+	d.pins.Add(1)
+	return sync.OnceFunc(func() { d.pins.Add(-1) })
+}

@@ -1,0 +1,96 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// ErrGone is the error for a body that has been freed: it had expired, or its
+// entry has left its queue since it was copied.
+var ErrGone = errors.New("the message is no longer stored")
+
+// Neighbouring bodies are read at once, with what lies between them.
+const (
+	maxReadGap = 4 << 10
+	maxRead    = 1 << 20
+)
+
+// extent is where a blob is.
+type extent struct {
+	pos    Position
+	length uint32
+	tag    int // the caller's
+}
+
+func (x extent) end() Position { return x.pos + Position(x.length) }
+
+// Fetch gives each entry that has no message one, with a reference for the
+// caller. For those that it cannot, it calls failed. It waits for the disk.
+func (d *Disk) Fetch(entries []Entry, failed func(i int, err error)) {
+	d.removal.RLock()
+	defer d.removal.RUnlock()
+	extents := make([]extent, 0, len(entries))
+	var p page
+	var pageErr error
+	loaded, indexed := ^uint64(0), d.indexed()
+	for i := range entries {
+		e := &entries[i]
+		if e.Msg != nil {
+			continue
+		}
+		x := extent{d.home(e.ID), e.blobLen(), i}
+		if e.ID < indexed {
+			if n := pageOf(e.ID); n != loaded {
+				loaded = n
+				p, pageErr = d.index.read(n, p[:0])
+			}
+			at, ok := p.find(e.ID)
+			if pageErr != nil || !ok {
+				failed(i, cmp.Or(pageErr, ErrGone))
+				continue
+			}
+			x.pos = d.position(&p[at])
+		}
+		extents = append(extents, x)
+	}
+	d.readBlobs(extents, func(x extent, blob []byte, err error) {
+		var body Body
+		if errors.Is(err, ErrMissing) || err == nil && !body.openBlob(blob) {
+			err = fmt.Errorf("%w: the message at %s is missing or fails its checksum: %s", ErrDamaged, d.log.Where(x.pos), remedy)
+		}
+		if err != nil {
+			failed(x.tag, err)
+		} else {
+			entries[x.tag].Msg = d.mem.New(&body, 1)
+		}
+	})
+}
+
+// readBlobs calls visit for each extent, in order. The blob is borrowed.
+func (d *Disk) readBlobs(extents []extent, visit func(x extent, blob []byte, err error)) {
+	scratch(func(buf []byte) []byte {
+		for single := 0; len(extents) > 0; {
+			start, n := extents[0].pos, 1
+			for ; single <= 0 && n < len(extents); n++ {
+				next, end := extents[n], extents[n-1].end()
+				if next.pos < end || next.pos-end > maxReadGap || next.end()-start > maxRead {
+					break
+				}
+			}
+			size := int(extents[n-1].end() - start)
+			buf = slices.Grow(buf[:0], size)[:size]
+			err := d.log.ReadAt(buf, start)
+			if err != nil && n > 1 {
+				single = n // they may lie in two segments, and some may be readable
+				continue
+			}
+			for _, x := range extents[:n] {
+				visit(x, buf[x.pos-start:x.end()-start], err)
+			}
+			extents, single = extents[n:], single-n
+		}
+		return buf
+	})
+}
