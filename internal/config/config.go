@@ -104,7 +104,7 @@ type Queues struct {
 
 // Sessions bounds the life of sessions.
 type Sessions struct {
-	MaxExpiry time.Duration `key:"max_expiry" min:"1s" zero:"none"`
+	MaxExpiry time.Duration `key:"max_expiry" min:"1s" max:"49710d" zero:"none"` // MQTT counts it in 32 bits
 }
 
 // DiskBuffer is where queues that are not persisted spill. See [Config.BufferDir].

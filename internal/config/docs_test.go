@@ -19,7 +19,7 @@ func TestReference(t *testing.T) {
 	all := settings("", &defaults)
 
 	var keys []string
-	for _, row := range regexp.MustCompile("(?m)^\\|`([a-z_.]+)`\\|([^|]*)\\|([^|]*)\\|").FindAllStringSubmatch(reference, -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\|`([a-z0-9_.]+)`\\|([^|]*)\\|([^|]*)\\|").FindAllStringSubmatch(reference, -1) {
 		key, documented, values := row[1], strings.Trim(row[2], "`"), row[3]
 		keys = append(keys, key)
 		s, ok := find(all, key)

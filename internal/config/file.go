@@ -49,7 +49,9 @@ func (w fileWalker) section(all []setting, prefix string, n *yaml.Node) error {
 
 		var err error
 		if s, ok := find(all, key); ok {
-			w.origins[key] = w.at(name)
+			if !isNull(resolve(value)) {
+				w.origins[key] = w.at(name)
+			}
 			err = w.setting(s, value)
 		} else if firstUnder(all, key+".") >= 0 {
 			err = w.section(all, key+".", value)
@@ -92,9 +94,12 @@ func (w fileWalker) list(s setting, n *yaml.Node) error {
 		w.origins[item.key] = w.at(node)
 
 		var err error
-		if listener, ok := item.value.Addr().Interface().(*Listener); ok {
-			err = w.listener(listener, item.key, resolve(node))
-		} else {
+		switch p := item.value.Addr().Interface().(type) {
+		case *Listener:
+			err = w.listener(p, item.key, resolve(node))
+		case *Rule:
+			err = w.section(settings(item.key+".", p), item.key+".", node)
+		default:
 			err = w.setting(item, node)
 		}
 		if err != nil {

@@ -78,7 +78,12 @@ func (l *loader) applyFlag(f Flag) error {
 
 const envPrefix = "HOLDFAST_"
 
-func envName(key string) string {
+// TokenVariable holds the token for the commands that call a running broker. It
+// is not a setting: that is HOLDFAST_ADMIN__TOKEN.
+const TokenVariable = envPrefix + "ADMIN_TOKEN"
+
+// Variable returns the name of the environment variable that sets key.
+func Variable(key string) string {
 	return envPrefix + strings.ToUpper(strings.ReplaceAll(key, ".", "__"))
 }
 
@@ -90,7 +95,7 @@ func (l *loader) applyEnviron(environ []string) error {
 	for _, entry := range slices.Sorted(slices.Values(environ)) {
 		name, value, _ := strings.Cut(entry, "=")
 		rest, ok := strings.CutPrefix(name, envPrefix)
-		if !ok {
+		if !ok || name == TokenVariable {
 			continue
 		}
 		key := strings.ToLower(strings.ReplaceAll(rest, "__", "."))
@@ -102,13 +107,27 @@ func (l *loader) applyEnviron(environ []string) error {
 		}
 		flattened := func(s setting) bool { return strings.ReplaceAll(s.key, ".", "_") == key }
 		if strings.Contains(rest, "__") || slices.ContainsFunc(l.settings, flattened) {
-			return fmt.Errorf("unknown variable %s; did you mean %s?", quote(name), envName(nearest(l.settings, key, false)))
+			return fmt.Errorf("unknown variable %s; did you mean %s?", quote(name), Variable(nearest(l.settings, key, false)))
 		}
 	}
 	return nil
 }
 
+// inherit gives each rule the keys that it omits.
+func (l *loader) inherit() {
+	queues := &l.config.Queues
+	defaults := settings("", &queues.Policy)
+	for i := range queues.Policies {
+		for j, s := range settings(itemKey("queues.policies", i)+".", &queues.Policies[i].Policy) {
+			if _, given := l.origins[s.key]; !given {
+				s.value.Set(defaults[j].value)
+			}
+		}
+	}
+}
+
 func (l *loader) finish() (Config, error) {
+	l.inherit()
 	err := l.config.Validate()
 	if err == nil {
 		return l.config, nil

@@ -104,6 +104,19 @@ var badFiles = []struct{ name, text, want string }{
 	{"f", "limits: {max_keep_alive: 1500ms}", "whole seconds"},
 	{"f", "queues: {memory_limit: 63Ki}", "use at least 64Ki"},
 	{"f", "persistence: {mode: safe}", `unknown value "safe"; use durable or super-durable`},
+	{"f", "persistence: {index: pebble}", "use disk or memory"},
+	{"f", "persistence: {max_size: 1Mi}", "use at least 4Mi, or none"},
+	{"f", "sessions: {max_expiry: 10ms}", "use 1s to 49710d, or none"},
+	{"f", "disk_buffer: {max_size: 1M}", "use at least 1Mi, or off"},
+	{"f", "disk_buffer: {dir: ~/spill}", "write the full path"},
+	{"f", "{data_dir: '', persistence.enabled: false, disk_buffer.max_size: 1G}", "set disk_buffer.dir or data_dir"},
+	{"f", "queues: {max_messages: -1}", "use at least 1, or none"},
+	{"f", "queues:\n  when_full: drop\n  policies: [{client_id: a}]", `f:2: queues.when_full: unknown value "drop"; use backpressure, reject,`},
+	{"f", "queues.policies:\n- client_id: a\n- max_age: 1h", "f:3: queues.policies[1].client_id: missing"},
+	{"f", "queues.policies:\n- client_id: a\n  when_full: block", "f:3: queues.policies[0].when_full: unknown value"},
+	{"f", "queues.policies:\n- client_id: a\n  max_mesages: 1", "did you mean queues.policies[0].max_messages?"},
+	{"f", "queues.policies:\n- client_id: *-cam", "f:2: YAML takes a leading * for an alias"},
+	{"f", "queues.policies: [a]", `write them like "client_id: …"`},
 	{"f", "data_dir: ''", "f:1: data_dir: empty"},
 	{"f", "data_dir: ~/data", "write the full path"},
 	{"f", "auth:\n  deny_subscribe:\n  - a\n  - #", "f:4: auth.deny_subscribe[1]: empty"},
@@ -171,6 +184,7 @@ func TestMistakesNameTheirSource(t *testing.T) {
 		"did you mean HOLDFAST_LOG__LEVEL?":                     {Environ: []string{"HOLDFAST_LOG__LEVL=info"}},
 		"did you mean HOLDFAST_PERSISTENCE__MODE?":              {Environ: []string{"HOLDFAST_PERSISTENCE_MODE=durable"}},
 		"HOLDFAST_LIMITS__MAX_INFLIGHT: limits.max_inflight: 0": {Environ: []string{"HOLDFAST_LIMITS__MAX_INFLIGHT=0"}},
+		"only a settings file can hold policies":                {Flags: []Flag{{"--set", "queues.policies", "a"}}},
 		`--set: unknown key "level"; did you mean log.level?`:   {Flags: []Flag{{"--set", "level", "info"}}},
 		"--listen: listeners[0].address":                        {File: "testdata/sample.yaml", Flags: []Flag{{"--listen", "listeners", "x"}}},
 	} {
@@ -210,6 +224,7 @@ func TestChanged(t *testing.T) {
 func FuzzLoadFile(f *testing.F) {
 	f.Add(readSample(f, "sample.yaml"))
 	f.Add(readSample(f, "sample.json"))
+	f.Add(readSample(f, "policies.yaml"))
 	f.Add(`{data_dir: "null", admin: {address: ""}, auth: {deny_subscribe: ["a\nb", "- x", "é"]}}`)
 	for _, bad := range badFiles {
 		f.Add(bad.text)
@@ -224,6 +239,7 @@ func FuzzLoadFile(f *testing.F) {
 		if err := c.WriteYAML(&printed); err != nil {
 			t.Fatal(err)
 		}
+		c.Admin.Token = ""
 		if again, err := loadText("f", printed.String()); err != nil || Changed(c, again) != nil {
 			t.Errorf("%v; differs in %v after printing:\n%s", err, Changed(c, again), &printed)
 		}

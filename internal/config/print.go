@@ -9,7 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// WriteYAML writes every setting as a file that [Load] reads back as c.
+// WriteYAML writes every setting as a file that [Load] reads back as c, but
+// for its secrets.
 func (c Config) WriteYAML(w io.Writer) error {
 	enc := yaml.NewEncoder(w)
 	enc.SetIndent(2)
@@ -18,12 +19,21 @@ func (c Config) WriteYAML(w io.Writer) error {
 
 func (s setting) node() *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode}
+	_, secret := s.tag.Lookup("secret")
 	switch {
+	case secret:
+		if n.Value = "null"; !s.value.IsZero() {
+			n.LineComment = "set, but secret"
+		}
 	case s.value.Kind() == reflect.Struct:
 		n.Kind = yaml.MappingNode
 		for field, value := range s.value.Fields() {
-			key := &yaml.Node{Kind: yaml.ScalarNode, Value: field.Tag.Get("key")}
-			n.Content = append(n.Content, key, setting{tag: field.Tag, value: value}.node())
+			child := setting{tag: field.Tag, value: value}.node()
+			if field.Anonymous {
+				n.Content = append(n.Content, child.Content...)
+			} else {
+				n.Content = append(n.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: field.Tag.Get("key")}, child)
+			}
 		}
 	case s.value.Kind() == reflect.Slice:
 		n.Kind = yaml.SequenceNode

@@ -91,7 +91,7 @@ func (s setting) choices() []string {
 // to [Config.Validate], which also sees values that were never text.
 func (s setting) set(text string) (err error) {
 	text = strings.TrimSpace(text)
-	if word, ok := s.tag.Lookup("zero"); ok && strings.EqualFold(text, word) {
+	if _, ok := s.tag.Lookup("zero"); ok && (strings.EqualFold(text, "none") || strings.EqualFold(text, "off")) {
 		s.value.SetZero()
 		return nil
 	}

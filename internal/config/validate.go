@@ -31,7 +31,15 @@ func blame(key, format string, args ...any) error {
 // Validate reports the first setting that a broker could not run with. It looks
 // at neither the network nor the disk.
 func (c Config) Validate() error {
-	for _, s := range settings("", &c) {
+	all := settings("", &c)
+	for i, rule := range c.Queues.Policies {
+		key := itemKey("queues.policies", i)
+		if rule.ClientID == "" {
+			return blame(key+".client_id", `missing; write a client id, or a pattern like "sensor-*"`)
+		}
+		all = append(all, settings(key+".", &rule)...)
+	}
+	for _, s := range all {
 		if err := s.checkTags(); err != nil {
 			return keyError{s.key, err}
 		}
@@ -39,8 +47,14 @@ func (c Config) Validate() error {
 	switch {
 	case c.DataDir == "" && c.Persistence.Enabled:
 		return blame("data_dir", "empty; name a directory, or set persistence.enabled: false")
-	case c.DataDir == "~" || strings.HasPrefix(c.DataDir, "~/"):
+	case inHome(c.DataDir):
 		return blame("data_dir", "only a shell expands the ~ in %s; write the full path", quote(c.DataDir))
+	case inHome(c.DiskBuffer.Dir):
+		return blame("disk_buffer.dir", "only a shell expands the ~ in %s; write the full path", quote(c.DiskBuffer.Dir))
+	case c.DiskBuffer.MaxSize > 0 && c.DiskBuffer.Dir == "" && c.DataDir == "":
+		return blame("disk_buffer.max_size", "the buffer has no directory; set disk_buffer.dir or data_dir")
+	case c.Admin.Token != "" && !ValidToken(c.Admin.Token):
+		return blame("admin.token", "cannot be sent in an HTTP header; use up to %d ASCII letters, digits and punctuation marks", maxTokenLength)
 	case c.Network.Driver == DriverEpoll && runtime.GOOS != "linux":
 		return blame("network.driver", "epoll needs Linux; use auto or goroutine")
 	case c.Limits.MaxKeepAlive%time.Second != 0:
@@ -55,6 +69,16 @@ func (c Config) Validate() error {
 		}
 	}
 	return c.checkAddresses()
+}
+
+func inHome(path string) bool { return path == "~" || strings.HasPrefix(path, "~/") }
+
+const maxTokenLength = 1024
+
+// ValidToken reports whether token can guard the API.
+func ValidToken(token string) bool {
+	return token != "" && len(token) <= maxTokenLength &&
+		!strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
 }
 
 func itemKey(list string, i int) string { return fmt.Sprintf("%s[%d]", list, i) }
