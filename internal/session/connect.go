@@ -148,6 +148,7 @@ func (c *Conn) welcome(t *Turn) {
 			c.replays = append(c.replays, c.hub.retained.Cursor(filter, sub.Next))
 		}
 	}
+	c.resendReleases(t)
 	c.deliver(t) // resends go ahead of whatever was sent behind the CONNECT
 }
 

@@ -27,16 +27,30 @@ func (c *Conn) deliver(t *Turn) {
 	o.drain(t)
 }
 
+// resendReleases repeats each PUBREL that a resumed session has not answered
+// [MQTT-4.4.0-1]. They go first, since none may wait behind a PUBLISH that lacks
+// quota [MQTT-3.3.4-10].
+func (c *Conn) resendReleases(t *Turn) {
+	o := &c.out
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	c.stored.Deliveries(0, func(d *shard.Delivery, again bool) bool {
+		if d.Released {
+			pubrel := packet.Ack{Type: packet.PUBREL, ID: d.Serial.PacketID()}
+			b := o.buffer()
+			b.bytes = pubrel.Append(b.bytes, o.version)
+			o.touch(t)
+			o.unacked[1].PushBack(unacked{d.Serial, pubrel.ID, packet.PUBCOMP})
+		}
+		return again
+	})
+}
+
 // sendStored sends one delivery of the stored session, unless it lacks quota.
 func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) bool {
 	o, id := &c.out, d.Serial.PacketID()
 	switch {
-	case d.Released: // [MQTT-4.3.3-6] [MQTT-4.4.0-1]
-		pubrel := packet.Ack{Type: packet.PUBREL, ID: id}
-		b := o.buffer()
-		b.bytes = pubrel.Append(b.bytes, o.version)
-		o.touch(t)
-		o.unacked[1].PushBack(unacked{d.Serial, id, packet.PUBCOMP})
+	case d.Released: // resendReleases has seen to it [MQTT-4.3.3-6]
 	case d.QoS > 0 && !o.hasQuota():
 		return false
 	default:
