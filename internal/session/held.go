@@ -25,6 +25,7 @@ const (
 type heldPublishes struct {
 	list  deque.Deque[heldPublish]
 	bytes int64
+	qos2  int // how many of them count against the broker's Receive Maximum
 
 	blockedAt clock.Time  // when the first began to wait for room, or zero
 	blocker   *subscriber // whose queue is full; nil if it is the write window
@@ -81,6 +82,7 @@ func (c *Conn) hold(t *Turn, body *store.Body, id uint16) error {
 	}
 	c.held.list.PushBack(p)
 	c.held.bytes += p.msg.Size()
+	c.held.qos2 += int(body.QoS / 2)
 	c.hub.input.used.Add(p.msg.Size())
 	return nil
 }
@@ -121,8 +123,9 @@ func (c *Conn) abandonHeld(t *Turn) {
 }
 
 func (c *Conn) popHeld() {
-	size := c.held.list.PopFront().msg.Size()
-	c.held.bytes -= size
-	c.hub.input.used.Add(-size)
+	msg := c.held.list.PopFront().msg
+	c.held.bytes -= msg.Size()
+	c.held.qos2 -= int(msg.QoS() / 2)
+	c.hub.input.used.Add(-msg.Size())
 	c.held.blockedAt, c.held.blocker = 0, nil
 }

@@ -31,7 +31,7 @@ func (c *Conn) onPublish(t *Turn, h packet.Header, data []byte) error {
 		}
 		return packet.Errorf(packet.TopicNameInvalid, "%v", err)
 	}
-	if c.awaitingHere >= c.hub.Limits.ReceiveMaximum && c.exceedsReceiveMaximum(&p) {
+	if c.awaitingHere+c.held.qos2 >= c.hub.Limits.ReceiveMaximum && c.exceedsReceiveMaximum(&p) {
 		return packet.Errorf(packet.ReceiveMaximumExceeded, "more than %d messages are unacknowledged", c.hub.Limits.ReceiveMaximum)
 	}
 	t.counts[messagesReceived]++
