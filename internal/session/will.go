@@ -24,7 +24,13 @@ func (c *Conn) readWill(t *Turn, clientID string, w *packet.Will) ([]byte, error
 	if reserved(w.Topic) {
 		return nil, errReserved
 	}
-	if c.hub.State.WillBytes()+int64(r.Body.Len()) > int64(c.hub.Limits.MaxWillBytes) {
+	growth := int64(r.Body.Len())
+	if _, old := c.hub.State.Client(clientID); old != nil {
+		var replaced store.Body // it is published or dropped as this one is stored
+		old.Msg.View(&replaced)
+		growth -= int64(replaced.Len())
+	}
+	if growth > 0 && c.hub.State.WillBytes()+growth > int64(c.hub.Limits.MaxWillBytes) {
 		return nil, packet.Errorf(packet.QuotaExceeded, "stored wills have reached limits.max_will_bytes")
 	}
 	c.hasWill, c.willDelay = true, r.Delay
