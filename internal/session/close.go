@@ -42,6 +42,7 @@ func (c *Conn) close(t *Turn, why *packet.Error) {
 		return
 	}
 	c.phase, c.why, c.log.then = closing, why, nil
+	c.standInLine(false)
 	c.in.unreserve(c.hub)
 	c.in = input{paused: c.in.paused}
 	if c.counted {

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"container/list"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +35,38 @@ type budget struct {
 	limit   int64
 	used    atomic.Int64
 	refused atomic.Int64 // when it last turned a packet away
+
+	// The first in line is woken as soon as there may be room. The rest look now
+	// and then, so a packet that does not fit holds up none that do.
+	mu   sync.Mutex
+	line list.List // of *task
+}
+
+func (b *budget) wakeFirst(h *Hub) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if first := b.line.Front(); first != nil {
+		h.wake(first.Value.(*task))
+	}
+}
+
+// standInLine joins or leaves the line for room in the budget.
+func (c *Conn) standInLine(wanted bool) {
+	if wanted == (c.in.place != nil) {
+		return
+	}
+	b := &c.hub.input
+	b.mu.Lock()
+	if wanted {
+		c.in.place = b.line.PushBack(&c.task)
+	} else {
+		b.line.Remove(c.in.place)
+		c.in.place = nil
+	}
+	b.mu.Unlock()
+	if !wanted {
+		b.wakeFirst(c.hub) // there may be room for it too
+	}
 }
 
 // reserve takes room for a whole packet, so that one that is let in can always
@@ -71,6 +105,7 @@ type input struct {
 	progressAt clock.Time // at this time
 	wantedAt   clock.Time // when room was first refused; zero if it is not wanted
 	retry      clock.Time
+	place      *list.Element // in the budget's line
 }
 
 // keep adds bytes to buf, which grows only as they arrive.
@@ -95,6 +130,7 @@ func (in *input) unreserve(h *Hub) {
 	if in.reserved > 0 {
 		h.input.used.Add(-int64(in.reserved))
 		in.reserved = 0
+		h.input.wakeFirst(h)
 	}
 }
 
@@ -121,7 +157,7 @@ func (c *Conn) consume(t *Turn, data []byte) int {
 	wantedAt := c.in.wantedAt
 	c.in.wantedAt = 0
 	for rest := data; c.phase < closing; {
-		if c.phase == claiming || c.log.then != nil {
+		if c.phase == claiming || c.log.then != nil && !c.mayOvertake(rest) {
 			c.in.stalled = len(rest) > 0
 			return len(data) - len(rest)
 		}
@@ -149,6 +185,12 @@ func (c *Conn) consume(t *Turn, data []byte) int {
 		}
 	}
 	return len(data)
+}
+
+// mayOvertake reports whether the next packet may be handled while the one before
+// it waits for its commit. A PINGREQ may, or slow storage would look like a dead link.
+func (c *Conn) mayOvertake(next []byte) bool {
+	return c.phase == serving && len(next) > 0 && packet.Type(next[0]>>4) == packet.PINGREQ
 }
 
 // screen refuses a packet by its header, before the rest is read.
@@ -221,6 +263,7 @@ func (c *Conn) drained() bool {
 
 // pace reads from the transport only while the connection can use more.
 func (c *Conn) pace(t *Turn) {
+	c.standInLine(c.in.wantedAt != 0)
 	if pause := c.in.stalled && c.phase < closing; pause != c.in.paused {
 		c.in.paused = pause
 		c.out.transport.Pause(pause)
