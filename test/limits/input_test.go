@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
@@ -62,7 +63,7 @@ func TestStalledPackets(t *testing.T) {
 		defer hangUp()
 		for range hogs {
 			c := b.Connect(rig.Clean(""))
-			rig.Must(t, c.SetWriteBuffer(32*KiB))
+			rig.Must(t, c.SetWriteBuffer(128*KiB)) // to spare the kernel's memory
 			_, err := c.Write(legal[:8*KiB])
 			rig.Must(t, err)
 			clients = append(clients, c)
@@ -87,8 +88,10 @@ func TestStalledPackets(t *testing.T) {
 		atMost(3*budget + hogs*96*KiB)
 
 		hangUp()
+		left := time.Now()
 		neighbours.exchange(1, stallAt)
 		b.AwaitMetric("holdfast_connections", 2)
+		t.Logf("%v after they hung up, they were gone and a large packet had passed", time.Since(left).Round(time.Millisecond))
 		b.AwaitMetric("holdfast_partial_bytes", 0)
 	})
 }

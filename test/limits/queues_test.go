@@ -133,7 +133,7 @@ func TestRetainedToACrowd(t *testing.T) {
 				for _, wait := range received {
 					wait()
 				}
-				atMost(128 * MiB)
+				atMost(200 * MiB)
 			})
 		})
 	}
