@@ -52,7 +52,7 @@ func Open(fs vfs.FS, path string) (*Dir, error) {
 		return nil, err
 	}
 	lock, err := fs.Lock(d.join(lockName))
-	if isLocked(err) {
+	if IsLocked(err) {
 		return nil, fmt.Errorf("data directory %q is locked by another holdfast process: stop that one, or choose another directory with --data-dir", d.path)
 	}
 	if err != nil {
@@ -170,23 +170,31 @@ func (d *Dir) writeFormat() error {
 }
 
 // probe creates a file, since locking one that exists says nothing about the
-// directory's permissions.
+// directory's permissions. A full disk passes: the broker must start to drain it.
 func (d *Dir) probe() error {
 	f, err := d.fs.Create(d.join(tempName), vfs.WriteCategoryUnspecified)
+	if IsFull(err) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
 	return errors.Join(f.Close(), d.fs.Remove(d.join(tempName)))
 }
 
-// isLocked tells a lock that is held, which fcntl reports as a bare EAGAIN or
+// IsLocked tells a lock that is held, which fcntl reports as a bare EAGAIN or
 // EACCES, from a lock file that cannot be opened.
-func isLocked(err error) bool {
+func IsLocked(err error) bool {
 	if _, opening := errors.AsType[*os.PathError](err); err == nil || opening {
 		return false
 	}
 	return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EACCES) ||
 		strings.Contains(err.Error(), "lock held by current process")
+}
+
+// IsFull reports whether err says that the disk, or the user's share of it, is full.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 // unusable explains a failed file operation.
@@ -203,7 +211,7 @@ func (d *Dir) unusable(err error) error {
 		remedy = "give this user read and write access to it"
 	case errors.Is(err, syscall.EROFS):
 		remedy = "mount it writable"
-	case errors.Is(err, syscall.ENOSPC):
+	case IsFull(err):
 		remedy = "free some space"
 	}
 	return fmt.Errorf("cannot use data directory %q: %w: %s, or choose another directory with --data-dir", d.path, err, remedy)

@@ -5,8 +5,12 @@
 // the rest. Damage to synced data is an error that names the file, the offset
 // and a remedy.
 //
-// Append has one caller at a time; Sync and Trim may run beside it, and Append
-// never waits for their I/O to reach the disk. The file system must therefore
+// A write that finds the disk full does not stop the log. Markers and seals are
+// then left out, so until the next batch is appended, damage to the last ones
+// would pass for a torn tail.
+//
+// Append has one caller at a time; the other methods may run beside it, and
+// Append never waits for their reads or syncs. The file system must therefore
 // allow a file to be written while it is being synced, as [vfs.Default] and
 // [vfs.MemFS] do. The caller keeps other processes out of the directory.
 package filelog
@@ -16,13 +20,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+	"github.com/holdfast-mqtt/holdfast/internal/store/fdcache"
 )
 
 const (
@@ -31,6 +36,9 @@ const (
 	// maxWrite bounds the write buffer. A larger batch goes out in pieces of
 	// this size, which costs less than a second copy of it in memory.
 	maxWrite = 4 << 20
+
+	// maxReaders bounds the files that are open for ReadAt.
+	maxReaders = 16
 )
 
 var (
@@ -47,18 +55,20 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Log is a [store.Log] in files. It holds one file open, and one more for each
-// segment filled since the last Sync.
+// Log is a [store.Log] in files. It holds one file open, one more for each
+// segment filled since the last Sync, and up to 16 for reading.
 type Log struct {
-	fs   vfs.FS
-	dir  string
-	opts Options
-	salt salt // fixed by Replay
+	fs          vfs.FS
+	dir         string
+	logger      *slog.Logger
+	salt        salt // fixed by Replay
+	segmentSize atomic.Int64
+	table       table
+	readers     *fdcache.Cache // by base
 
 	syncMu lock // held across a whole Sync; taken before mu
 
 	mu       lock       // guards the fields below; never held across an fsync
-	bases    []int64    // of every segment on disk, ascending
 	open     []*segment // the segments not yet sealed; the last is active
 	dirty    int64      // the end of what Sync must cover; only markers lie beyond
 	synced   int64      // everything before this survives a power cut
@@ -76,26 +86,15 @@ type lock chan struct{}
 func (l lock) Lock()   { l <- struct{}{} }
 func (l lock) Unlock() { <-l }
 
-// segment is a file open for appending.
-type segment struct {
-	file       vfs.File
-	base, size int64
-}
-
-func (s *segment) end() int64 { return s.base + s.size }
-
-func (s *segment) write(b []byte) error {
-	n, err := s.file.Write(b)
-	s.size += int64(n)
-	return err
-}
-
 // Open finds the log in dir, which it creates if need be. It reads no segment:
 // that is left to [Log.Replay].
 func Open(fs vfs.FS, dir string, opts Options) (*Log, error) {
-	opts.SegmentSize = cmp.Or(opts.SegmentSize, defaultSegmentSize)
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	l := &Log{fs: fs, dir: dir, opts: opts, syncMu: make(lock, 1), mu: make(lock, 1), err: errNotReplayed}
+	l := &Log{
+		fs: fs, dir: dir, logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		syncMu: make(lock, 1), mu: make(lock, 1), err: errNotReplayed,
+	}
+	l.SetSegmentSize(cmp.Or(opts.SegmentSize, defaultSegmentSize))
+	l.readers = fdcache.New(maxReaders, func(base int64) (vfs.File, error) { return fs.Open(l.path(base)) })
 	if err := datadir.MakeDir(fs, dir); err != nil {
 		return nil, l.ioError("create", err)
 	}
@@ -103,65 +102,19 @@ func Open(fs vfs.FS, dir string, opts Options) (*Log, error) {
 	if err != nil {
 		return nil, l.ioError("list", err)
 	}
+	slices.Sort(names)
 	for _, name := range names {
-		if base, ok := parseSegmentName(name); ok {
-			l.bases = append(l.bases, base)
+		base, ok := parseSegmentName(name)
+		if !ok {
+			continue
 		}
+		info, err := fs.Stat(l.path(base))
+		if err != nil {
+			return nil, l.ioError("list", err)
+		}
+		l.table.set(extent{base, base + info.Size(), info.Size()})
 	}
-	slices.Sort(l.bases)
 	return l, nil
-}
-
-// Append implements [store.Log]. A batch that fits in 4 MiB costs one write and,
-// once the buffer has grown, no allocation. One of 2 GiB or more is an error.
-func (l *Log) Append(batch []byte) (store.Position, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.err != nil {
-		return 0, l.err
-	}
-	if len(batch) == 0 || len(batch) > maxBatchSize {
-		l.err = fmt.Errorf("a log batch holds 1 to %d bytes, not %d", maxBatchSize, len(batch))
-		return 0, l.err
-	}
-	if err := l.writeBatch(batch); err != nil {
-		return 0, l.fail("write", err)
-	}
-	l.dirty = l.active().end()
-	return store.Position(l.dirty), nil
-}
-
-func (l *Log) writeBatch(batch []byte) error {
-	buf := l.buf[:0]
-	if full := l.active(); full.size >= l.opts.SegmentSize {
-		if err := l.create(full.end()); err != nil {
-			return err
-		}
-		buf = segmentHeader{formatVersion, full.end(), l.salt}.appendTo(buf)
-	}
-	s := l.active()
-	buf = frameHeader{l.synced, uint32(len(batch)), checksum(batch)}.appendTo(buf, l.salt, s.end()+int64(len(buf)))
-	for len(batch) > 0 {
-		n := min(len(batch), maxWrite)
-		l.buf = append(buf, batch[:n]...) //nolint:gocritic // buf is l.buf, which keeps the growth.
-		if err := s.write(l.buf); err != nil {
-			return err
-		}
-		buf, batch = l.buf[:0], batch[n:]
-	}
-	return nil
-}
-
-// create makes an empty file the active segment. The caller writes its header.
-func (l *Log) create(base int64) error {
-	f, err := l.fs.Create(l.path(base), vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	l.bases = append(l.bases, base)
-	l.open = append(l.open, &segment{file: f, base: base})
-	l.dirStale = true
-	return nil
 }
 
 // Sync implements [store.Log]. With nothing new it does no I/O.
@@ -177,7 +130,7 @@ func (l *Log) sync() error {
 		defer l.mu.Unlock()
 		return l.err
 	}
-	segments, end, dirStale := l.open, l.active().end(), l.dirStale
+	segments, end, dirStale := l.open, l.active().end, l.dirStale
 	l.dirStale = false
 	l.mu.Unlock()
 
@@ -196,8 +149,10 @@ func (l *Log) sync() error {
 	}
 	l.open, l.synced = l.open[len(segments)-1:], end
 	// Without a marker, nothing on disk would say that the last batch is synced.
-	l.buf = frameHeader{synced: end}.appendTo(l.buf[:0], l.salt, l.active().end())
-	if err := errors.Join(err, l.active().write(l.buf)); err != nil {
+	if err == nil && !l.active().finished {
+		err = unlessFull(l.extend(nil))
+	}
+	if err != nil {
 		return l.fail("write", err)
 	}
 	return nil
@@ -219,37 +174,15 @@ func (l *Log) flush(segments []*segment, dirStale bool) error {
 	}
 	for i, s := range segments[:len(segments)-1] {
 		seal := frameHeader{synced: segments[i+1].base + segmentHeaderSize}
-		if err := s.write(seal.appendTo(nil, l.salt, s.end())); err != nil {
+		n, err := s.file.Write(seal.appendTo(nil, l.salt, s.base+s.size))
+		s.size += int64(n)
+		l.publish(s)
+		if unlessFull(err) != nil {
 			return err
 		}
 		if err := s.file.Sync(); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// Trim implements [store.Log]. It deletes the segments before the one in which
-// pos falls, as far as they have been synced. A failure is not sticky.
-//
-// The deletions need no sync. Replay ignores whatever a power cut brings back
-// from before its starting point, and the next Trim deletes that again.
-func (l *Log) Trim(pos store.Position) error {
-	l.mu.Lock()
-	// Before Replay and after Close synced is zero, so nothing is deleted.
-	keep, _ := slices.BinarySearch(l.bases, int64(min(pos, store.Position(l.synced))))
-	old := slices.Clone(l.bases[:max(keep-1, 0)])
-	l.mu.Unlock()
-
-	for _, base := range old {
-		if err := l.fs.Remove(l.path(base)); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return l.ioError("trim", err)
-		}
-		l.mu.Lock()
-		if l.bases[0] == base {
-			l.bases = l.bases[1:]
-		}
-		l.mu.Unlock()
 	}
 	return nil
 }
@@ -260,6 +193,7 @@ func (l *Log) Close() error {
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	err := l.sync()
+	l.readers.Close()
 
 	l.mu.Lock()
 	segments := l.open

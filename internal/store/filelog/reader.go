@@ -8,6 +8,8 @@ import (
 	"math"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 const readSize = 64 << 10
@@ -15,7 +17,7 @@ const readSize = 64 << 10
 // reader walks a log's segments. It changes nothing on disk.
 type reader struct {
 	log   *Log
-	apply func(batch []byte) error
+	apply func(batch []byte, end store.Position) error
 	batch []byte
 
 	pos      int64 // the end of the unbroken run of valid bytes
@@ -86,7 +88,7 @@ func (r *reader) readFrames(s *source, next int64) error {
 			return nil
 		}
 		if len(batch) > 0 {
-			if err := r.apply(batch); err != nil {
+			if err := r.apply(batch, store.Position(end)); err != nil {
 				return fmt.Errorf("log file %q, batch at offset %d: %w", r.log.path(s.base), r.pos-s.base, err)
 			}
 			r.batchEnd = end
@@ -116,7 +118,7 @@ func (r *reader) readSegments(s *source, bases []int64) (int, error) {
 		if !s.headerOK || s.header != (segmentHeader{formatVersion, next, r.log.salt}) {
 			s.Close()
 			if s.headerOK { // no crash makes a valid header
-				return n, r.log.damaged(next, 0, causeForeign, r.log.cutByHand(bases[n-1], r.pos))
+				return n, r.log.damaged(next, 0, causeForeign)
 			}
 			return n, nil
 		}

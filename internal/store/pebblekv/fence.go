@@ -36,12 +36,12 @@ func (f fence) do(change func() error) bool {
 }
 
 // open runs a change that yields a file.
-func (f fence) open(change func() (vfs.File, error)) (vfs.File, error) {
+func (f fence) open(name string, change func() (vfs.File, error)) (vfs.File, error) {
 	var file vfs.File
 	if !f.do(func() (err error) { file, err = change(); return err }) {
 		file = vfs.NewMemFile(nil) // never written, since the store has failed
 	}
-	return fencedFile{file, f}, nil
+	return fencedFile{file, f, f.PathBase(name)}, nil
 }
 
 // order syncs the directory ahead of a change to the marker that names the
@@ -56,19 +56,20 @@ func (f fence) order(name string) {
 
 func (f fence) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
 	f.order(name)
-	return f.open(func() (vfs.File, error) { return f.FS.Create(name, c) })
+	f.kv.usage.remove(f.PathBase(name))
+	return f.open(name, func() (vfs.File, error) { return f.FS.Create(name, c) })
 }
 
 func (f fence) OpenReadWrite(name string, c vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
-	return f.open(func() (vfs.File, error) { return f.FS.OpenReadWrite(name, c, opts...) })
+	return f.open(name, func() (vfs.File, error) { return f.FS.OpenReadWrite(name, c, opts...) })
 }
 
 func (f fence) ReuseForWrite(from, to string, c vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.open(func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, c) })
+	return f.open(to, func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, c) })
 }
 
 func (f fence) OpenDir(name string) (vfs.File, error) {
-	return f.open(func() (vfs.File, error) { return f.FS.OpenDir(name) })
+	return f.open(name, func() (vfs.File, error) { return f.FS.OpenDir(name) })
 }
 
 func (f fence) Link(from, to string) error {
@@ -77,16 +78,19 @@ func (f fence) Link(from, to string) error {
 }
 
 func (f fence) Rename(from, to string) error {
-	f.do(func() error { return f.FS.Rename(from, to) })
+	if f.do(func() error { return f.FS.Rename(from, to) }) {
+		f.kv.usage.add(f.PathBase(to), f.kv.usage.remove(f.PathBase(from)))
+	}
 	return nil
 }
 
 func (f fence) Remove(name string) error {
 	f.order(name)
 	f.do(func() error {
-		if err := f.FS.Remove(name); !errors.Is(err, os.ErrNotExist) {
+		if err := f.FS.Remove(name); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
+		f.kv.usage.remove(f.PathBase(name))
 		return nil
 	})
 	return nil
@@ -112,10 +116,13 @@ func (f fence) Unwrap() vfs.FS { return f.FS }
 type fencedFile struct {
 	vfs.File
 	fence fence
+	name  string
 }
 
 func (f fencedFile) Write(p []byte) (int, error) {
-	f.fence.do(func() error { _, err := f.File.Write(p); return err })
+	if f.fence.do(func() error { _, err := f.File.Write(p); return err }) {
+		f.fence.kv.usage.add(f.name, int64(len(p)))
+	}
 	return len(p), nil
 }
 

@@ -2,6 +2,7 @@ package pebblekv
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -26,6 +27,16 @@ const pebbleFormat = pebble.FormatTableFormatV6
 // more than half that is flushed from its own buffer.
 const memTableSize = 1 << 20
 
+const (
+	// blockCacheSize is the memory for blocks of tables. Pebble takes its
+	// memtables out of the cache, so room for two is added.
+	blockCacheSize = 8 << 20
+
+	// openTables bounds the tables kept open. It leaves a quarter of 64 files for
+	// Pebble's log, MANIFEST, lock, directories and the tables being written.
+	openTables = 48
+)
+
 // Open opens the store in dir, which it creates if need be. Pebble's own chatter
 // goes to log at debug level; a nil log discards it.
 func Open(fs vfs.FS, dir string, log *slog.Logger) (*KV, error) {
@@ -35,10 +46,14 @@ func Open(fs vfs.FS, dir string, log *slog.Logger) (*KV, error) {
 func open(fs vfs.FS, dir string, log *slog.Logger, memTable uint64) (*KV, error) {
 	kv := &KV{
 		dir: dir, log: cmp.Or(log, slog.New(slog.DiscardHandler)), memTable: memTable,
-		stop: make(chan struct{}), done: make(chan struct{}),
+		done: make(chan struct{}), snapshots: map[*pebble.Snapshot]struct{}{},
 	}
+	kv.running, kv.stop = context.WithCancel(context.Background())
 	kv.fs = fence{fs, kv}
 	if err := datadir.MakeDir(fs, dir); err != nil {
+		return nil, kv.ioError(err)
+	}
+	if err := kv.usage.load(fs, dir); err != nil {
 		return nil, kv.ioError(err)
 	}
 	marker, value, err := atomicfs.LocateMarker(kv.fs, dir, markerName)
@@ -84,7 +99,11 @@ func (kv *KV) load(marked string) error {
 
 // openChecked opens Pebble and checks that it holds every update up to synced.
 func (kv *KV) openChecked(synced uint64, readOnly bool) (*pebble.DB, error) {
-	db, err := pebble.Open(kv.dir, kv.options(readOnly))
+	opts := kv.options(readOnly)
+	// MaxOpenFiles cannot ask for fewer than 64 tables.
+	opts.FileCache = pebble.NewFileCache(1, openTables)
+	defer opts.FileCache.Unref()
+	db, err := pebble.Open(kv.dir, opts)
 	if err != nil {
 		return nil, kv.explain(err)
 	}
@@ -109,10 +128,9 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 		Merger:              tallyMerger,
 		Cleaner:             cleaner{},
 		Logger:              logger{kv},
-		CacheSize:           1 << 20, // the store is read once
+		CacheSize:           blockCacheSize + 2*int64(kv.memTable),
 		MemTableSize:        kv.memTable,
 		MaxManifestFileSize: 256 << 10,
-		MaxOpenFiles:        100,
 		// Deleted data lingers until it outweighs the level its tombstones are in,
 		// so small levels give space back sooner. They also cost less to rewrite.
 		LBaseMaxBytes: 4 << 20,
@@ -125,7 +143,9 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 			},
 		},
 	}
-	opts.Experimental.FileCacheShards = 1
+	// Reads do not start compactions. There are no Bloom filters either: Pebble
+	// does not consult them for a range, and they would outgrow the cache.
+	opts.Experimental.ReadSamplingMultiplier = -1
 	// The default scheduler wakes ten times a second to see whether the limit on
 	// concurrent compactions has changed, and outlives a failed Open. Our limit
 	// is always one.

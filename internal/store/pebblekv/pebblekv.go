@@ -1,17 +1,18 @@
-// Package pebblekv implements [store.KV] on Pebble, tuned for an update every few
-// seconds and one scan at start.
+// Package pebblekv implements [store.KV] on Pebble, tuned for a large update
+// every few seconds, short scans beside it, and millions of keys in fixed memory.
 //
 // The first I/O error stops the store: the call in progress and all later ones
 // return it, nothing more is written, and Close still returns. The directory
 // then opens again as after a crash. Damage to synced files is an error from
 // Open or Scan, never older or missing data.
 //
-// A [KV] has one caller at a time.
+// Update and Tidy have one caller at a time. Scan, Snapshot and Size are safe for
+// concurrent use, and go on working while a write to the disk is stalled.
 package pebblekv
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"strconv"
@@ -36,57 +37,24 @@ type KV struct {
 	memTable uint64
 	db       *pebble.DB
 	marker   *atomicfs.Marker
-	updates  uint64 // the number of the last update
+	usage    usage
 
-	calls sync.WaitGroup // uses of db in progress
-	stop  chan struct{}  // closed by the first failure, or by Close
-	done  chan struct{}  // closed once db is
+	// These belong to the caller of Update and Tidy.
+	updates uint64 // the number of the last update
+	deletes uint64 // keys deleted since Tidy last looked at the tables
+	bulk    uint64 // the keys that it then found in the largest level
 
-	mu      sync.Mutex // guards the fields below
-	stopped bool
-	err     error // the first failure
+	calls   sync.WaitGroup  // uses of db in progress
+	running context.Context // ended, under mu, by the first failure or by Close
+	stop    context.CancelFunc
+	done    chan struct{} // closed once db is
+
+	mu        sync.Mutex // guards the fields below
+	snapshots map[*pebble.Snapshot]struct{}
+	err       error // the first failure
 }
 
 var _ store.KV = (*KV)(nil)
-
-// Scan implements [store.KV].
-func (kv *KV) Scan(prefix []byte, visit func(key, value []byte) error) error {
-	if err := kv.enter(); err != nil {
-		return err
-	}
-	defer kv.calls.Done()
-	lower := append([]byte{dataPrefix}, prefix...)
-	it, err := kv.db.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: prefixEnd(lower)})
-	if err != nil {
-		return kv.explain(err)
-	}
-	defer it.Close()
-	for it.First(); it.Valid(); it.Next() {
-		value, err := it.ValueAndErr()
-		if err != nil {
-			return kv.explain(err)
-		}
-		if err := visit(it.Key()[1:], value); err != nil {
-			return err
-		}
-	}
-	if err := it.Error(); err != nil {
-		return kv.explain(err)
-	}
-	return kv.failure()
-}
-
-// prefixEnd returns the least key after all those with the prefix, which starts
-// with dataPrefix.
-func prefixEnd(prefix []byte) []byte {
-	n := len(prefix)
-	for prefix[n-1] == 0xff {
-		n--
-	}
-	end := bytes.Clone(prefix[:n])
-	end[n-1]++
-	return end
-}
 
 // Update implements [store.KV]. After an error the changes may or may not be
 // there when the store is next opened. They must total less than 4 GiB.
@@ -108,6 +76,7 @@ func (kv *KV) Update(fill func(store.Writer)) error {
 
 func (kv *KV) commit(w *writer) error {
 	kv.updates++
+	kv.deletes += w.deletes
 	this := tally{count: 1, last: kv.updates}
 	if err := cmp.Or(w.err, w.batch.Merge(tallyKey, this.encode(), nil)); err != nil {
 		return err
@@ -142,8 +111,11 @@ func (kv *KV) Close() error {
 // Close, since nothing else stops it retrying a read that keeps failing.
 func (kv *KV) closeWhenStopped() {
 	defer close(kv.done)
-	<-kv.stop
+	<-kv.running.Done()
 	kv.calls.Wait()
+	for s := range kv.snapshots { // no call is left to change the map
+		s.Close()
+	}
 	if err := errors.Join(kv.db.Close(), kv.marker.Close()); err != nil {
 		kv.fail(kv.ioError(err))
 	}
@@ -153,7 +125,7 @@ func (kv *KV) closeWhenStopped() {
 func (kv *KV) enter() error {
 	kv.mu.Lock()
 	defer kv.mu.Unlock()
-	if kv.stopped {
+	if kv.running.Err() != nil {
 		return cmp.Or(kv.err, errClosed)
 	}
 	kv.calls.Add(1)
@@ -167,10 +139,7 @@ func (kv *KV) fail(err error) {
 	if kv.err == nil {
 		kv.err = err
 	}
-	if !kv.stopped {
-		kv.stopped = true
-		close(kv.stop)
-	}
+	kv.stop()
 }
 
 func (kv *KV) failure() error {
@@ -180,9 +149,10 @@ func (kv *KV) failure() error {
 }
 
 type writer struct {
-	batch *pebble.Batch
-	key   []byte // dataPrefix, then scratch
-	err   error
+	batch   *pebble.Batch
+	key     []byte // dataPrefix, then scratch
+	deletes uint64
+	err     error
 }
 
 func (w *writer) Set(key, value []byte) {
@@ -191,6 +161,7 @@ func (w *writer) Set(key, value []byte) {
 }
 
 func (w *writer) Delete(key []byte) {
+	w.deletes++
 	w.key = append(w.key[:1], key...)
 	w.err = cmp.Or(w.err, w.batch.Delete(w.key, nil))
 }

@@ -1,12 +1,12 @@
 package storetest
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -23,10 +23,12 @@ func TestKV(t *testing.T, fresh func(*testing.T) OpenKV) {
 		run  func(*kvModel)
 	}{
 		{"Empty", kvEmpty},
-		{"Prefixes", kvPrefixes},
+		{"Ranges", kvRanges},
 		{"LastChangeWins", kvLastChangeWins},
 		{"LargeUpdate", kvLargeUpdate},
-		{"VisitError", kvVisitError},
+		{"Stop", kvStop},
+		{"Snapshot", kvSnapshot},
+		{"Concurrent", kvConcurrent},
 		{"Random", kvRandom},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -34,7 +36,7 @@ func TestKV(t *testing.T, fresh func(*testing.T) OpenKV) {
 			defer m.close()
 			m.reopen()
 			c.run(m)
-			m.check("")
+			m.check("", last)
 			m.reopen()
 		})
 	}
@@ -47,6 +49,9 @@ type kvModel struct {
 	kv   store.KV
 	want map[string]string
 }
+
+// last sorts after every key of the suite.
+const last = "\xff\xff\xff"
 
 type change struct {
 	key, value string
@@ -66,7 +71,7 @@ func (m *kvModel) reopen() {
 	kv, err := m.open()
 	must(m.T, err)
 	m.kv = kv
-	m.check("")
+	m.check("", last)
 }
 
 func (m *kvModel) update(changes ...change) {
@@ -87,19 +92,24 @@ func (m *kvModel) update(changes ...change) {
 	}))
 }
 
-func (m *kvModel) check(prefix string) {
+func (m *kvModel) check(from, to string) {
 	m.Helper()
-	want := slices.DeleteFunc(slices.Sorted(maps.Keys(m.want)), func(k string) bool { return !strings.HasPrefix(k, prefix) })
+	m.compare(m.kv, m.want, from, to)
+}
+
+func (m *kvModel) compare(r store.Reader, model map[string]string, from, to string) {
+	m.Helper()
+	want := slices.DeleteFunc(slices.Sorted(maps.Keys(model)), func(k string) bool { return k < from || k >= to })
 	var got []string
-	must(m.T, m.kv.Scan([]byte(prefix), func(key, value []byte) error {
-		if string(value) != m.want[string(key)] {
+	must(m.T, r.Scan([]byte(from), []byte(to), func(key, value []byte) bool {
+		if string(value) != model[string(key)] {
 			m.Errorf("key %q has the wrong value", key)
 		}
 		got = append(got, string(key))
-		return nil
+		return true
 	}))
 	if !slices.Equal(got, want) {
-		m.Fatalf("Scan(%q) visited %q, want %q", prefix, got, want)
+		m.Fatalf("Scan(%q, %q) visited %q, want %q", from, to, got, want)
 	}
 }
 
@@ -108,13 +118,16 @@ func kvEmpty(m *kvModel) {
 	m.update(change{key: "absent", remove: true})
 }
 
-func kvPrefixes(m *kvModel) {
+func kvRanges(m *kvModel) {
 	keys := []string{"b", "a", "ab", "a\x00", "a\xff", "a\xff\xff", "a\xff\x00", "\x00", "\xff", "\xff\xff", "\xff\xffa"}
 	for _, key := range keys {
 		m.update(change{key: key, value: key[1:]})
 	}
-	for _, prefix := range append(keys, "c", "abc") {
-		m.check(prefix)
+	keys = append(keys, "c", "abc")
+	for _, from := range keys {
+		for _, to := range keys {
+			m.check(from, to)
+		}
 	}
 }
 
@@ -134,12 +147,44 @@ func kvLargeUpdate(m *kvModel) {
 	m.update(changes...)
 }
 
-func kvVisitError(m *kvModel) {
+func kvStop(m *kvModel) {
 	m.update(change{key: "a"}, change{key: "b"})
-	refused, calls := errors.New("refused"), 0
-	err := m.kv.Scan(nil, func(_, _ []byte) error { calls++; return refused })
-	if !errors.Is(err, refused) || calls != 1 {
-		m.Fatalf("Scan = %v after %d calls, want visit's error after one", err, calls)
+	calls := 0
+	if err := m.kv.Scan(nil, []byte(last), func(_, _ []byte) bool { calls++; return false }); err != nil || calls != 1 {
+		m.Fatalf("Scan = %v after %d calls, want nil after one", err, calls)
+	}
+}
+
+func kvSnapshot(m *kvModel) {
+	m.update(change{key: "a", value: "1"}, change{key: "b", value: "1"})
+	then := maps.Clone(m.want)
+	snapshot, release, err := m.kv.Snapshot()
+	must(m.T, err)
+	defer release()
+	m.update(change{key: "a", value: "2"}, change{key: "b", remove: true})
+	kvLargeUpdate(m)
+	must(m.T, m.kv.Tidy())
+	m.compare(snapshot, then, "", last)
+	if size := m.kv.Size(); size <= 0 {
+		m.Errorf("Size = %d", size)
+	}
+}
+
+// Every update sets both keys alike, so no scan may see them differ.
+func kvConcurrent(m *kvModel) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for i := range 30 {
+		for range 3 {
+			wg.Go(func() {
+				var got []string
+				err := m.kv.Scan(nil, []byte(last), func(_, value []byte) bool { got = append(got, string(value)); return true })
+				if err != nil || len(got) > 0 && (len(got) != 2 || got[0] != got[1]) {
+					m.Errorf("Scan saw %q, with error %v", got, err)
+				}
+			})
+		}
+		m.update(change{key: "a", value: fmt.Sprint(i)}, change{key: "b", value: fmt.Sprint(i)})
 	}
 }
 
@@ -151,7 +196,8 @@ func kvRandom(m *kvModel) {
 			changes[j] = change{fmt.Sprint(rng.IntN(150)), fmt.Sprint(rng.Uint64()), rng.IntN(3) == 0}
 		}
 		m.update(changes...)
-		m.check(fmt.Sprint(rng.IntN(15)))
+		must(m.T, m.kv.Tidy())
+		m.check(fmt.Sprint(rng.IntN(15)), fmt.Sprint(rng.IntN(150)))
 		if i%10 == 9 {
 			m.reopen()
 		}

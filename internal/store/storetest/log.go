@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,7 +29,8 @@ func TestLog(t *testing.T, fresh func(*testing.T) OpenLog) {
 		{"Restarts", logRestarts},
 		{"ReplayFromEachPosition", logReplayFrom},
 		{"LargeBatch", logLargeBatch},
-		{"Trim", logTrim},
+		{"ReadAt", logReadAt},
+		{"Remove", logRemove},
 		{"ApplyError", logApplyError},
 		{"FromPastTheEnd", logFromPastEnd},
 		{"Concurrent", logConcurrent},
@@ -78,8 +80,8 @@ func (m *logModel) reopen(skip int) {
 	m.Helper()
 	m.restart()
 	n := skip
-	end, err := m.log.Replay(m.ends[skip], func(batch []byte) error {
-		if n >= len(m.batches) || !bytes.Equal(batch, m.batches[n]) {
+	end, err := m.log.Replay(m.ends[skip], func(batch []byte, end store.Position) error {
+		if n >= len(m.batches) || !bytes.Equal(batch, m.batches[n]) || end != m.ends[n+1] {
 			m.Fatalf("batch %d is not the one appended", n)
 		}
 		n++
@@ -121,7 +123,9 @@ func (m *logModel) fill(n int) {
 
 func logEmpty(m *logModel) {
 	must(m.T, m.log.Sync())
-	must(m.T, m.log.Trim(0))
+	if err := m.log.ReadAt(make([]byte, 1), 1<<20); !errors.Is(err, store.ErrMissing) {
+		m.Fatalf("ReadAt past the end = %v", err)
+	}
 	m.reopen(0)
 }
 
@@ -148,22 +152,67 @@ func logLargeBatch(m *logModel) {
 	m.reopen(0)
 }
 
-func logTrim(m *logModel) {
-	m.fill(20)
-	for skip := 1; skip <= 20; skip++ {
-		must(m.T, m.log.Sync())
-		must(m.T, m.log.Trim(m.ends[skip]))
-		m.reopen(skip)
+// start returns the position of the first byte of batch i.
+func (m *logModel) start(i int) store.Position {
+	return m.ends[i+1] - store.Position(len(m.batches[i]))
+}
+
+// read checks that each batch can be read, or is missing if it was removed.
+func (m *logModel) read(removed map[int]bool) {
+	m.Helper()
+	for i, want := range m.batches {
+		skip := int(m.rng.Uint64() % uint64(len(want)))
+		got, pos := make([]byte, len(want)-skip), m.start(i)+store.Position(skip)
+		err := m.log.ReadAt(got, pos)
+		if removed[i] && !errors.Is(err, store.ErrMissing) || !removed[i] && (err != nil || !bytes.Equal(got, want[skip:])) {
+			m.Fatalf("batch %d at %s (removed: %t) reads wrongly, with error %v", i, m.log.Where(pos), removed[i], err)
+		}
+	}
+}
+
+func logReadAt(m *logModel) {
+	for range 3 {
+		m.fill(16)
+		m.read(nil)
+		m.reopen(len(m.batches))
+		m.read(nil)
+	}
+}
+
+func logRemove(m *logModel) {
+	const skip = 35
+	m.fill(40)
+	must(m.T, m.log.Sync())
+	all, removed := m.log.Segments(), map[int]bool{}
+	if m.log.Remove(all[len(all)-1].Base) == nil {
+		m.Fatal("Remove accepted the last segment")
+	}
+	left := slices.Clone(all)
+	for _, first := range []int{1, 0} { // leave gaps, then close them
+		for i := first; i+1 < len(all) && all[i+1].Base < m.ends[skip]; i += 2 {
+			must(m.T, m.log.Remove(all[i].Base))
+			left = slices.DeleteFunc(left, func(s store.Segment) bool { return s == all[i] })
+			for j := range m.batches {
+				removed[j] = removed[j] || all[i].Base <= m.start(j) && m.start(j) < all[i+1].Base
+			}
+		}
+		for range 2 {
+			if got := m.log.Segments(); !slices.Equal(got, left) {
+				m.Fatalf("the segments are %v, want %v", got, left)
+			}
+			m.read(removed)
+			m.reopen(skip)
+		}
 	}
 	m.fill(5)
-	m.reopen(20)
+	m.reopen(skip)
 }
 
 func logApplyError(m *logModel) {
 	m.fill(5)
 	m.restart()
 	refused, calls := errors.New("refused"), 0
-	_, err := m.log.Replay(0, func([]byte) error { calls++; return refused })
+	_, err := m.log.Replay(0, func([]byte, store.Position) error { calls++; return refused })
 	if !errors.Is(err, refused) || calls != 1 {
 		m.Fatalf("Replay = %v after %d calls, want apply's error after one", err, calls)
 	}
@@ -173,14 +222,14 @@ func logApplyError(m *logModel) {
 func logFromPastEnd(m *logModel) {
 	end := m.append(10)
 	m.restart()
-	if _, err := m.log.Replay(end+1<<20, func([]byte) error { return nil }); err == nil {
+	if _, err := m.log.Replay(end+1<<20, func([]byte, store.Position) error { return nil }); err == nil {
 		m.Fatal("Replay accepted a position past the end of the log")
 	}
 	m.reopen(0)
 }
 
 func logConcurrent(m *logModel) {
-	const trimmed, total = 100, 300
+	const dead, total = 100, 300
 	var (
 		wg    sync.WaitGroup
 		limit atomic.Uint64
@@ -193,20 +242,35 @@ func logConcurrent(m *logModel) {
 			wg.Go(func() {
 				for range poke {
 					pos := store.Position(limit.Load())
-					if err := errors.Join(m.log.Sync(), m.log.Trim(pos)); err != nil {
+					if err := errors.Join(m.log.Sync(), removeOldest(m.log, pos)); err != nil {
 						m.Error(err)
 					}
 				}
 			})
 		}
 		for i := range total {
-			if end := m.append(100); i < trimmed {
+			if end := m.append(100); i < dead {
 				limit.Store(uint64(end))
 			}
 			if i%4 == 0 {
+				want, pos := m.batches[i/2], m.start(i/2)
+				wg.Go(func() {
+					got := make([]byte, len(want))
+					err := m.log.ReadAt(got, pos)
+					if gone := i/2 < dead && errors.Is(err, store.ErrMissing); !gone && (err != nil || !bytes.Equal(got, want)) {
+						m.Errorf("batch %d reads wrongly, with error %v", i/2, err)
+					}
+				})
 				poke <- struct{}{}
 			}
 		}
 	}()
-	m.reopen(trimmed)
+	m.reopen(dead)
+}
+
+func removeOldest(log store.Log, synced store.Position) error {
+	if s := log.Segments(); len(s) > 1 && s[1].Base < synced {
+		return log.Remove(s[0].Base)
+	}
+	return nil
 }
