@@ -1,81 +1,86 @@
 package commit
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-const (
-	// syncEvery is half of the second that a power cut may cost, which leaves
-	// the other half for the sync itself.
-	syncEvery = 500 * time.Millisecond
-
-	// A checkpoint follows this much log, or this much time with any log at all.
-	// Together they bound what a restart replays.
-	defaultCheckpointBytes = 32 << 20
-	checkpointEvery        = 30 * time.Second
-)
+// syncEvery is half of the second that a power cut may cost, which leaves the
+// other half for the sync itself.
+const syncEvery = 500 * time.Millisecond
 
 // Options configures a [Local].
 type Options struct {
 	// SyncEach makes every commit wait for a sync.
 	SyncEach bool
-	// CheckpointBytes is the amount of log that prompts a checkpoint; 0 is 32 MiB.
+	// The store is full when it takes MaxSize, unless that is 0, or when it leaves
+	// MinFree on its Volume.
+	MaxSize, MinFree int64
+	Volume           Volume
+	// CheckpointBytes, unless 0, fixes the amount of log that prompts a checkpoint.
 	CheckpointBytes int64
-	Logger          *slog.Logger
+	// SetSegmentSize, unless nil, is told what size of segment suits the room.
+	SetSegmentSize func(int64)
+	Logger         *slog.Logger
 }
 
-// Local commits to the log of one node, and keeps that log short by writing
-// checkpoints to a KV.
+// Local commits to the log of one node. In the background it syncs the log,
+// writes checkpoints, and gives back the room that they free.
 //
-// Its first failure to write or sync, in either, stops it for good: the kernel
-// may have dropped the pages that it could not write, so a later success would
-// prove nothing.
+// A full disk only delays it. Any other failure to write or sync stops it for
+// good: the kernel may have dropped the pages that it could not write, so a later
+// success would prove nothing.
 type Local struct {
 	state *shard.State
+	disk  *store.Disk
 	log   store.Log
-	kv    store.KV
 	opts  Options
+	now   func() clock.Time
 
 	failure     atomic.Pointer[error]
 	logged      atomic.Uint64
+	unsaved     atomic.Int64 // bytes logged since the last checkpoint was gathered
 	checkpoints atomic.Uint64
+	room        room
 
 	due, stop chan struct{}
 	done      sync.WaitGroup
 
-	mu         sync.Mutex // held to append and apply, and to gather a checkpoint
-	end, saved store.Position
+	upkeep chan struct{} // a lock, held to write to the KV; taken before mu
+
+	mu  sync.Mutex // held to append and apply, and to gather a checkpoint
+	end store.Position
 }
 
-// Recover rebuilds a new state from the last checkpoint and the log after it.
-// The caller closes log and kv, after the Local.
-func Recover(state *shard.State, log store.Log, kv store.KV, opts Options) (*Local, error) {
-	saved, err := state.Load(kv)
+// Recover replays the log onto a state that has loaded the last checkpoint. The
+// caller closes log, after the Local.
+func Recover(state *shard.State, disk *store.Disk, log store.Log, opts Options) (*Local, error) {
+	end, err := log.Replay(disk.Saved(), state.Apply)
 	if err != nil {
-		return nil, fmt.Errorf("load checkpoint: %w", err)
+		return nil, err
 	}
-	end, err := log.Replay(saved, state.Apply)
-	if err != nil {
-		return nil, fmt.Errorf("replay log: %w", err)
+	l := &Local{
+		state: state, disk: disk, log: log, opts: opts, end: end,
+		due: make(chan struct{}, 1), stop: make(chan struct{}), upkeep: make(chan struct{}, 1),
 	}
-	opts.CheckpointBytes = cmp.Or(opts.CheckpointBytes, defaultCheckpointBytes)
-	return &Local{
-		state: state, log: log, kv: kv, opts: opts, end: end, saved: saved,
-		due: make(chan struct{}, 1), stop: make(chan struct{}),
-	}, nil
+	l.unsaved.Store(int64(end - disk.Saved()))
+	l.measure()
+	return l, nil
 }
 
-// Start begins syncing and checkpointing in the background.
-func (l *Local) Start() {
-	l.repeat(checkpointEvery, l.due, l.checkpoint)
+// Start begins the work in the background.
+func (l *Local) Start(now func() clock.Time) {
+	l.now = now
+	l.repeat(checkpointEvery, l.due, l.keepUp)
+	l.repeat(measureEvery, nil, func() error { l.measure(); return nil })
 	if !l.opts.SyncEach {
 		l.repeat(syncEvery, nil, l.log.Sync)
 	}
@@ -103,61 +108,52 @@ func (l *Local) repeat(every time.Duration, sooner <-chan struct{}, job func() e
 func (l *Local) Commit(batch []byte) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.Err(); err != nil {
+	end, err := l.append(batch)
+	if err != nil {
 		return err
 	}
-	end, err := l.log.Append(batch)
-	if err == nil && l.opts.SyncEach {
+	if l.opts.SyncEach {
 		err = l.log.Sync()
 	}
-	if err != nil {
-		l.fail(err)
-		return l.Err()
+	if err == nil {
+		err = l.state.Apply(batch, end)
 	}
-	mustApply(l.state, batch)
-	l.logged.Add(uint64(end - l.end))
-	if l.end = end; int64(end-l.saved) >= l.opts.CheckpointBytes {
-		select {
-		case l.due <- struct{}{}:
-		default:
-		}
+	if err != nil {
+		return l.fail(err)
+	}
+	if l.backlog() >= 1 {
+		l.hurry()
 	}
 	return nil
 }
 
-// checkpoint saves the state, and lets go of the log before it. Commits wait
-// only while the changes are gathered, not while they are written.
-func (l *Local) checkpoint() error {
-	l.mu.Lock()
-	pos := l.end
-	if err := l.Err(); err != nil || pos == l.saved {
-		l.mu.Unlock()
-		return err
+func (l *Local) append(batch []byte) (store.Position, error) {
+	if err := l.Err(); err != nil {
+		return 0, err
 	}
-	changes := l.state.Checkpoint(pos)
-	l.saved = pos
-	select {
-	case <-l.due:
-	default:
+	end, err := l.log.Append(batch)
+	if errors.Is(err, store.ErrNoSpace) {
+		l.opts.Volume.NoSpace()
+		l.room.limit.Store(0)
+		l.hurry()
+		return 0, err
 	}
-	l.mu.Unlock()
-
-	// The log first: a checkpoint must never point past the end of it.
-	if err := l.log.Sync(); err != nil {
-		return err
+	if err != nil {
+		return 0, l.fail(err)
 	}
-	if err := l.kv.Update(changes.Fill); err != nil {
-		return fmt.Errorf("write checkpoint: %w", err)
-	}
-	l.checkpoints.Add(1)
-	return l.log.Trim(pos)
+	l.logged.Add(uint64(end - l.end))
+	l.unsaved.Add(int64(end - l.end))
+	l.end = end
+	return end, nil
 }
 
-func (l *Local) fail(cause error) {
+// fail stops the committer, and returns the error that it will from now on.
+func (l *Local) fail(cause error) error {
 	err := fmt.Errorf("%w: %w", shard.ErrStopped, cause)
-	if l.failure.CompareAndSwap(nil, &err) {
+	if !errors.Is(cause, shard.ErrStopped) && l.failure.CompareAndSwap(nil, &err) {
 		l.opts.Logger.Error("storage failed, so nothing that must be stored will be acknowledged; mend the cause and restart", "error", cause)
 	}
+	return l.Err()
 }
 
 // Err returns the failure that stopped the committer, or nil.
@@ -178,5 +174,5 @@ func (l *Local) Checkpoints() uint64 { return l.checkpoints.Load() }
 func (l *Local) Close() error {
 	close(l.stop)
 	l.done.Wait()
-	return l.checkpoint()
+	return l.Checkpoint()
 }

@@ -7,22 +7,10 @@ type Memory struct {
 	State *shard.State
 }
 
-// forgetEvery is the number of batches for which the state's list of changes,
-// which no checkpoint empties, may grow.
-const forgetEvery = 64
-
 // Commit implements [shard.Committer].
 func (m Memory) Commit(batch []byte) error {
-	mustApply(m.State, batch)
-	if m.State.LastBatch()%forgetEvery == 0 {
-		m.State.ForgetChanges()
-	}
-	return nil
-}
-
-// mustApply applies a batch that this process has just encoded.
-func mustApply(state *shard.State, batch []byte) {
-	if err := state.Apply(batch); err != nil {
+	if err := m.State.Apply(batch, 0); err != nil {
 		panic("commit: a fresh batch does not apply: " + err.Error())
 	}
+	return nil
 }

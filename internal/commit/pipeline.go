@@ -39,12 +39,14 @@ type Pipeline struct {
 	pending   atomic.Int64
 	batches   atomic.Uint64
 
-	// wake is nil unless the pipeline commits in the background.
+	abandoned atomic.Bool
+
+	inline     bool
 	wake, stop chan struct{}
 	done       sync.WaitGroup
 
-	committing sync.Mutex // held across a commit; taken before mu
-	spare      batch
+	committing sync.Mutex // held across an attempt; taken before mu
+	current    batch      // empty, unless its outcome is unknown
 
 	mu   sync.Mutex
 	next batch
@@ -55,28 +57,34 @@ type batch struct {
 	proposers []Proposer
 }
 
-// NewPipeline returns a pipeline whose batches follow number last. It commits
-// on the goroutine that calls Flush, which suits a committer that never waits
-// for a device or a peer; for others, call Background.
-func NewPipeline(committer shard.Committer, last uint64, log *slog.Logger) *Pipeline {
-	p := &Pipeline{committer: committer, log: log, stop: make(chan struct{})}
+// NewPipeline returns a pipeline whose batches follow number last.
+//
+// With inline, a batch is committed by the goroutine that calls Flush, which
+// suits a committer that never waits for a device or a peer. Without, and for
+// retries, the pipeline has a goroutine of its own.
+func NewPipeline(committer shard.Committer, last uint64, inline bool, log *slog.Logger) *Pipeline {
+	p := &Pipeline{committer: committer, log: log, inline: inline, wake: make(chan struct{}, 1), stop: make(chan struct{})}
 	p.batches.Store(last)
 	return p
 }
 
-// Background moves commits to a goroutine of the pipeline's own, which calls
-// after following each batch. It must be called before the first Flush.
-func (p *Pipeline) Background(after func()) {
-	p.wake = make(chan struct{}, 1)
+// Start starts the pipeline's goroutine, which calls after following each batch.
+func (p *Pipeline) Start(after func()) {
 	p.done.Go(func() {
 		for {
 			select {
 			case <-p.wake:
-				p.commit()
-				after()
 			case <-p.stop:
 				return
 			}
+			for delay := firstRetry; !p.attempt(); delay = min(2*delay, lastRetry) {
+				select {
+				case <-time.After(delay):
+				case <-p.stop:
+					return
+				}
+			}
+			after()
 		}
 	})
 }
@@ -99,10 +107,12 @@ func (p *Pipeline) Propose(records []byte, who Proposer) {
 // Flush commits what has been proposed, or has the background do so. The caller
 // must hold no lock that applying a record or a Proposer could need.
 func (p *Pipeline) Flush() {
-	if p.wake == nil {
-		p.commit()
-		return
+	if !p.inline || !p.attempt() {
+		p.signal()
 	}
+}
+
+func (p *Pipeline) signal() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
@@ -116,53 +126,60 @@ func (p *Pipeline) Pending() int64 { return p.pending.Load() }
 // Batches returns the number of the last batch committed.
 func (p *Pipeline) Batches() uint64 { return p.batches.Load() }
 
-// Close stops the background, and makes one attempt at what is still pending.
+// Abandon stops retrying: the next batch whose outcome is unknown fails with
+// [shard.ErrStopped], and so does every one after it.
+func (p *Pipeline) Abandon() { p.abandoned.Store(true) }
+
+// Close stops the goroutine, and makes one attempt at what is still pending.
 func (p *Pipeline) Close() {
 	close(p.stop)
 	p.done.Wait()
-	p.commit()
+	p.Abandon()
+	p.attempt()
+	p.attempt()
 }
 
-func (p *Pipeline) commit() {
+// attempt commits the current batch, or else the next, and reports whether its
+// outcome is known.
+func (p *Pipeline) attempt() (known bool) {
 	p.committing.Lock()
 	defer p.committing.Unlock()
-	p.mu.Lock()
-	b := p.next
-	p.next, p.spare = p.spare, batch{}
-	p.mu.Unlock()
-
-	if len(b.bytes) > 0 {
+	b := &p.current
+	retry := len(b.bytes) > 0
+	if !retry {
+		p.mu.Lock()
+		p.current, p.next = p.next, p.current
+		p.mu.Unlock()
+		if len(b.bytes) == 0 {
+			return true
+		}
 		shard.SetBatchHeader(b.bytes, p.batches.Load()+1)
-		err := p.insist(b.bytes)
-		if err == nil {
-			p.batches.Add(1)
-		}
-		p.pending.Add(-int64(len(b.bytes) - shard.BatchHeaderLen))
-		for _, who := range b.proposers {
-			who.Committed(err)
-		}
 	}
-	if clear(b.proposers); cap(b.bytes) <= keepBuffer {
-		p.spare = batch{b.bytes[:0], b.proposers[:0]}
-	}
-}
 
-// insist commits a batch until its outcome is known, or never can be.
-func (p *Pipeline) insist(batch []byte) error {
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
-		err := p.committer.Commit(batch)
-		if err == nil || errors.Is(err, shard.ErrStopped) {
-			return err
-		}
+	err := p.committer.Commit(b.bytes)
+	switch {
+	case err == nil:
+		p.batches.Add(1)
+	case errors.Is(err, shard.ErrStopped):
+	case p.abandoned.Load():
+		// The batch may hold this number after all, so no other can have it.
+		p.committer, err = stopped{}, shard.ErrStopped
+	default:
 		p.log.Warn("commit failed and will be retried", "error", err)
-		select {
-		case <-time.After(delay):
-		case <-p.stop:
-			// The batch may hold this number after all, so no other can have it.
-			p.committer = stopped{}
-			return shard.ErrStopped
-		}
+		return false
 	}
+	p.pending.Add(-int64(len(b.bytes) - shard.BatchHeaderLen))
+	for _, who := range b.proposers {
+		who.Committed(err)
+	}
+	clear(b.proposers)
+	if b.bytes, b.proposers = b.bytes[:0], b.proposers[:0]; cap(b.bytes) > keepBuffer {
+		b.bytes = nil
+	}
+	if retry {
+		p.signal() // the next was flushed while this was stuck
+	}
+	return true
 }
 
 type stopped struct{}

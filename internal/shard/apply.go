@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 
@@ -9,10 +8,16 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// Apply changes the state as a batch says, borrowing it. A record about a
-// session or group that no longer exists changes nothing. After an error, which
-// only a batch that this build did not write can cause, the state is unusable.
-func (s *State) Apply(batch []byte) error {
+// Apply changes the state as a batch says, borrowing it. end is where the batch
+// ends in the log, if the state has a disk. A record about a session or group
+// that no longer exists changes nothing.
+//
+// An error means that the batch is not one this build wrote, or that a queue
+// could not be read. The state is then unusable.
+func (s *State) Apply(batch []byte, end store.Position) error {
+	if len(batch) > 0 && batch[0] == store.MovedBatch {
+		return nil
+	}
 	if len(batch) < BatchHeaderLen {
 		return store.ErrMalformed
 	}
@@ -28,7 +33,10 @@ func (s *State) Apply(batch []byte) error {
 	s.batch++
 	d := store.NewDecoder(batch[BatchHeaderLen:])
 	for d.More() {
-		s.applyRecord(&d)
+		s.applyRecord(&d, end)
+	}
+	if s.disk != nil && s.disk.Err() != nil {
+		return s.disk.Err()
 	}
 	return d.Err()
 }
@@ -40,11 +48,12 @@ func checkFormat(version uint64) error {
 	return nil
 }
 
-func (s *State) applyRecord(d *store.Decoder) {
+func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 	switch d.Uint() {
 	case typePublish:
-		if s.publish.decode(d); d.Err() == nil {
-			s.enqueue(&s.publish)
+		left := d.Len()
+		if blobLen := s.publish.decode(d); d.Err() == nil {
+			s.enqueue(&s.publish, end-store.Position(left), blobLen)
 		}
 		s.publish.Body = store.Body{}
 	case typeComplete:
@@ -81,6 +90,14 @@ func (s *State) applyRecord(d *store.Decoder) {
 		s.setWill(d.Text(), nil)
 	case typeClock:
 		s.time = decodeClock(d)
+	case typeEvict:
+		s.evict(Evict{ID(d.Uint()), store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}})
+	case typeExpire:
+		s.expire(Expire{ID(d.Uint()), clock.Time(d.Uint()), clock.Time(d.Uint())})
+	case typePurge:
+		s.purge(ID(d.Uint()))
+	case typeUnretain:
+		s.unretain(Unretain{d.Text(), clock.Time(d.Uint())})
 	default:
 		d.Fail()
 	}
@@ -90,43 +107,4 @@ func decodeMessage(d *store.Decoder) *store.Message {
 	var body store.Body
 	body.Decode(d)
 	return store.Copy(&body)
-}
-
-func (s *State) enqueue(r *Publish) {
-	if len(r.Targets) == 0 {
-		return
-	}
-	msg := s.mem.New(&r.Body, len(r.Targets))
-	for i := range r.Targets {
-		t := &r.Targets[i]
-		e := store.Entry{Msg: msg, QoS: t.QoS, Retain: t.Retain}
-		sh := s.byID(t.Queue)
-		if session := sh.sessions[t.Queue]; session != nil {
-			if len(t.SubIDs) > 0 {
-				if !bytes.Equal(t.SubIDs, session.lastSubIDs) {
-					session.lastSubIDs = bytes.Clone(t.SubIDs)
-				}
-				e.SubIDs = session.lastSubIDs
-			}
-			s.grow(&session.queue, &e)
-			sh.mu.Lock()
-			session.waiting.Push(e)
-			admitted := session.refill()
-			sh.mu.Unlock()
-			s.touch(session)
-			if admitted {
-				session.watcher.Wake()
-			}
-		} else if g := sh.groups[t.Queue]; g != nil {
-			s.grow(&g.queue, &e)
-			sh.mu.Lock()
-			g.waiting.Push(e)
-			sh.mu.Unlock()
-			s.touch(g)
-			g.watcher.Wake()
-		} else {
-			s.mem.Release(msg)
-			s.feed.Discarded(1)
-		}
-	}
 }

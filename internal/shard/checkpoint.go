@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -11,7 +12,7 @@ import (
 
 // The state's keys in the KV, beside those of package store.
 //
-//	'h'            | format | log position | last batch | last id | clock record |
+//	'h'            | format | last batch | last id | clock record |
 //	'g' id:8       | name | queue |
 //	's' id:8       | client id | durable | attached | expiry | detached at | limit |
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
@@ -19,7 +20,7 @@ import (
 //	'r' topic      | origin | body |
 //	'w' client id  | delay | due | body |
 //
-//	delivery     = | serial | released | group | entry |
+//	delivery     = | serial | released | group | QoS<<1 + retain, in the group | entry |
 //	subscription = | filter | options | identifiers | replaying | next | group |
 const (
 	keyHead          = 'h'
@@ -46,25 +47,15 @@ func (d *dirt) reset() {
 
 // saver is a session or a group.
 type saver interface {
-	base() *queue
+	base() *Queue
 	save(*store.Checkpoint)
 }
-
-func (s *State) touch(q saver) {
-	if base := q.base(); !base.dirty {
-		base.dirty = true
-		s.dirty.queues = append(s.dirty.queues, q)
-	}
-}
-
-// ForgetChanges takes the place of Checkpoint for a state that is never saved.
-func (s *State) ForgetChanges() { s.dirty.reset() }
 
 // Checkpoint gathers what has changed since the last one. pos is the end of the
 // last batch applied, from which recovery will replay the log.
 func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
-	c := s.mem.Checkpoint()
-	head := store.AppendUint(nil, format, uint64(pos), s.batch, s.lastID.Load())
+	c := s.disk.Checkpoint(pos)
+	head := store.AppendUint(nil, format, s.batch, s.lastID.Load())
 	c.Set([]byte{keyHead}, s.time.appendFields(head), nil)
 	for _, q := range s.dirty.queues {
 		if base := q.base(); base.saved || !base.ended {
@@ -86,14 +77,27 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 			c.Delete(namedKey(keyWill, clientID))
 		}
 	}
+	s.saving = s.dirty.queues
 	s.dirty.reset()
 	return c
+}
+
+// PageOut frees the memory of the entries that the last checkpoint holds. It
+// must have been written.
+func (s *State) PageOut() {
+	for _, saved := range s.saving {
+		q := saved.base()
+		q.mu.Lock()
+		q.paged.PageOut()
+		q.mu.Unlock()
+	}
+	s.saving = nil
 }
 
 func namedKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }
 
 // set stores one of the queue's keys, or deletes it if the queue has ended.
-func (q *queue) set(c *store.Checkpoint, kind byte, value []byte) {
+func (q *Queue) set(c *store.Checkpoint, kind byte, value []byte) {
 	if q.ended {
 		value = nil
 	}
@@ -101,21 +105,26 @@ func (q *queue) set(c *store.Checkpoint, kind byte, value []byte) {
 }
 
 func (g *Group) save(c *store.Checkpoint) {
-	g.set(c, keyGroup, c.AppendQueue(store.AppendBytes(nil, g.name), uint64(g.id), &g.waiting))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.set(c, keyGroup, g.paged.Save(c, store.AppendBytes(nil, g.name)))
 }
 
 func (s *Session) save(c *store.Checkpoint) {
-	b := store.AppendUint(store.AppendBytes(nil, s.clientID), store.Bit(s.durable), store.Bit(s.attached),
+	s.mu.Lock() // saving marks the entries
+	defer s.mu.Unlock()
+	b := store.AppendUint(store.AppendBytes(make([]byte, 0, 64+len(s.name)), s.name), store.Bit(s.durable), store.Bit(s.attached),
 		uint64(s.expiry), uint64(s.detachedAt), uint64(s.limit), uint64(s.next), uint64(s.resend), uint64(len(s.inbound)))
-	for _, id := range s.Inbound() {
+	for id := range s.inbound {
 		b = store.AppendUint(b, uint64(id))
 	}
 	b = store.AppendUint(b, uint64(s.window.Len()))
 	for i := range s.window.Len() {
 		d := s.window.At(i)
-		b = c.AppendEntry(store.AppendUint(b, uint64(d.Serial), store.Bit(d.Released), uint64(d.group)), &d.Entry)
+		b = store.AppendUint(b, uint64(d.Serial), store.Bit(d.Released), uint64(d.group), store.PackQoS(d.groupQoS, d.groupRetain))
+		b = c.AppendEntry(b, &d.Entry)
 	}
-	s.set(c, keySession, c.AppendQueue(b, uint64(s.id), &s.waiting))
+	s.set(c, keySession, s.paged.Save(c, b))
 
 	if s.subsDirty {
 		s.subsDirty, b = false, nil
@@ -128,61 +137,49 @@ func (s *Session) save(c *store.Checkpoint) {
 	}
 }
 
-// Load fills a new state from the last checkpoint, and returns the position from
-// which to replay the log.
-func (s *State) Load(kv store.KV) (store.Position, error) {
-	var pos store.Position
+// Load fills a new state from the last checkpoint. It reads the ends of each
+// queue, and none of what lies between.
+func (s *State) Load(kv store.Reader) error {
 	var formatErr error
 	err := store.Scan(kv, keyHead, func(_ []byte, d *store.Decoder) {
 		formatErr = checkFormat(d.Uint())
-		pos, s.batch = store.Position(d.Uint()), d.Uint()
+		s.batch = d.Uint()
 		s.lastID.Store(d.Uint())
 		s.time = decodeClock(d)
 	})
-	if formatErr != nil {
-		return 0, formatErr
+	if err = cmp.Or(formatErr, err); err != nil {
+		return err
 	}
-	if err != nil {
-		return 0, err
-	}
-	l, err := s.mem.Load(kv)
-	if err != nil {
-		return 0, err
-	}
-	defer l.Close()
 	defer s.dirty.reset()
 
 	for _, kind := range []struct {
 		key  byte
-		load func(*store.Loader, ID, *store.Decoder)
+		load func(ID, *store.Decoder)
 	}{{keyGroup, s.loadGroup}, {keySession, s.loadSession}, {keySubscriptions, s.loadSubscriptions}} {
-		if err := store.ScanNumbered(kv, kind.key, func(id uint64, d *store.Decoder) { kind.load(l, ID(id), d) }); err != nil {
-			return 0, err
+		if err := store.ScanNumbered(kv, kind.key, func(id uint64, d *store.Decoder) { kind.load(ID(id), d) }); err != nil {
+			return err
 		}
 	}
 	if err := store.Scan(kv, keyRetained, func(_ []byte, d *store.Decoder) {
 		s.retain(&Retained{Origin: d.Text(), Msg: decodeMessage(d)})
 	}); err != nil {
-		return 0, err
+		return err
 	}
-	return pos, store.Scan(kv, keyWill, func(clientID []byte, d *store.Decoder) {
+	return store.Scan(kv, keyWill, func(clientID []byte, d *store.Decoder) {
 		s.setWill(string(clientID), &Will{Delay: uint32(d.Uint()), Due: clock.Time(d.Uint()), Msg: decodeMessage(d)})
 	})
 }
 
-func (s *State) loadQueue(l *store.Loader, q *queue, d *store.Decoder) {
-	l.Queue(d, uint64(q.id), &q.waiting)
-	for i := range q.waiting.Len() {
-		s.grow(q, q.waiting.At(i))
-	}
+func (s *State) loadQueue(loaded saver, d *store.Decoder) {
+	q := loaded.base()
+	q.paged.Load(d)
 	q.saved = true
+	s.touch(loaded)
 }
 
-func (s *State) loadGroup(l *store.Loader, id ID, d *store.Decoder) {
-	s.loadQueue(l, &s.addGroup(id, d.Text()).queue, d)
-}
+func (s *State) loadGroup(id ID, d *store.Decoder) { s.loadQueue(s.addGroup(id, d.Text()), d) }
 
-func (s *State) loadSession(l *store.Loader, id ID, d *store.Decoder) {
+func (s *State) loadSession(id ID, d *store.Decoder) {
 	session := s.addSession(id, d.Text(), d.Bool())
 	session.attached, session.expiry, session.detachedAt = d.Bool(), uint32(d.Uint()), clock.Time(d.Uint())
 	session.limit, session.next, session.resend = int(d.Uint()), Serial(d.Uint()), Serial(d.Uint())
@@ -191,20 +188,15 @@ func (s *State) loadSession(l *store.Loader, id ID, d *store.Decoder) {
 	}
 	for range d.Count() {
 		delivery := Delivery{Serial: Serial(d.Uint()), Released: d.Bool(), group: ID(d.Uint())}
-		var ok bool
-		if delivery.Entry, ok = l.Entry(d); !ok {
-			return
-		}
-		if delivery.group != 0 {
-			session.borrowed++
-		}
+		delivery.groupQoS, delivery.groupRetain = d.QoS()
+		delivery.Entry = store.DecodeEntry(d)
 		session.window.PushBack(delivery)
-		s.grow(&session.queue, &delivery.Entry)
+		session.tally(&delivery)
 	}
-	s.loadQueue(l, &session.queue, d)
+	s.loadQueue(session, d)
 }
 
-func (s *State) loadSubscriptions(_ *store.Loader, id ID, d *store.Decoder) {
+func (s *State) loadSubscriptions(id ID, d *store.Decoder) {
 	session := s.session(id)
 	for session != nil && d.More() {
 		filter := d.Text()

@@ -5,14 +5,12 @@ import (
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // Group is a shared subscription: one queue, from which its members borrow. It
 // lasts as long as it has a member.
 type Group struct {
-	queue
-	name    string
+	Queue
 	members []Member // by session id; replaced, never changed
 }
 
@@ -23,15 +21,12 @@ type Member struct {
 	SubIDs  packet.Props
 }
 
-// Name returns the group's whole filter, "$share/NAME/FILTER".
-func (g *Group) Name() string { return g.name }
-
 // Status returns the members, which the caller must not change, and the number
 // of messages that wait for one.
 func (g *Group) Status() (members []Member, waiting int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.members, g.waiting.Len()
+	return g.members, g.count()
 }
 
 // Room returns how many messages a group may lend the session now. One that is
@@ -43,7 +38,7 @@ func (s *Session) Room() int {
 }
 
 func (s *Session) room() int {
-	if !s.attached || s.window.Len() >= Lap {
+	if !s.attached || s.window.Len() >= Lap || s.borrowed > 0 && s.flight.Bytes >= windowBytes {
 		return 0
 	}
 	return max(s.limit-s.window.Len(), 1-s.borrowed, 0)
@@ -66,13 +61,12 @@ func (g *Group) member(session ID) (index int, ok bool) {
 
 func (s *State) addGroup(id ID, name string) *Group {
 	sh := s.byID(id)
-	g := &Group{name: name}
-	g.id, g.mu = id, &sh.mu
+	g := new(Group)
+	s.initQueue(&g.Queue, id, name)
 	g.watcher = s.feed.Grouped(g)
 	sh.mu.Lock()
 	sh.groups[id], sh.named[name] = g, g
 	sh.mu.Unlock()
-	s.sawID(id)
 	s.touch(g)
 	return g
 }
@@ -122,8 +116,8 @@ func (s *State) leave(session *Session, g *Group) {
 	sh.mu.Unlock()
 	if len(g.members) == 0 {
 		s.feed.Ungrouped(g)
-		s.discard(&g.queue)
-		s.touch(g)
+		g.ended = true
+		s.clear(g, Ended)
 	}
 }
 
@@ -137,18 +131,17 @@ func (s *State) take(r Take) {
 		return
 	}
 	m := g.members[i]
-	for range min(r.Count, g.waiting.Len(), m.Session.room()) {
+	for n := 0; n < r.Count && g.count() > 0 && m.Session.room() > 0; n++ {
 		g.mu.Lock()
 		e := g.waiting.Pop()
 		g.mu.Unlock()
-		s.shrink(&g.queue, &e)
 
-		e.QoS = min(e.QoS, m.Options.QoS()) // [MQTT-4.8.2-3]
-		e.Retain = e.Msg.Retain() && m.Options.Has(packet.RetainAsPublished)
-		e.SubIDs = m.SubIDs
-		s.grow(&m.Session.queue, &e)
+		d := Delivery{Entry: e, group: g.id, groupQoS: e.QoS, groupRetain: e.Retain}
+		d.QoS = min(e.QoS, m.Options.QoS()) // [MQTT-4.8.2-3]
+		d.Retain = e.Retain && m.Options.Has(packet.RetainAsPublished)
+		d.SubIDs = m.SubIDs
 		m.Session.mu.Lock()
-		m.Session.admit(e, g.id)
+		m.Session.admit(d)
 		m.Session.mu.Unlock()
 	}
 	s.touch(g)
@@ -157,11 +150,11 @@ func (s *State) take(r Take) {
 }
 
 // giveBack puts a message that was lent at the front of its group.
-func (s *State) giveBack(g *Group, msg *store.Message) {
-	e := store.Entry{Msg: msg, QoS: msg.QoS()}
-	s.grow(&g.queue, &e)
+func (s *State) giveBack(d Delivery) {
+	g := s.group(d.group)
+	d.QoS, d.Retain, d.SubIDs = d.groupQoS, d.groupRetain, nil
 	g.mu.Lock()
-	g.waiting.PushFront(e)
+	g.waiting.PushFront(d.Entry)
 	g.mu.Unlock()
 	s.touch(g)
 	g.watcher.Wake()

@@ -49,6 +49,10 @@ const (
 	typeScheduleWill
 	typeClearWill
 	typeClock
+	typeEvict
+	typeExpire
+	typePurge
+	typeUnretain
 )
 
 // Open attaches a connection to a session. If the session is new, it replaces
@@ -153,7 +157,8 @@ func (r Replayed) Append(dst []byte) []byte {
 	return store.AppendBytes(store.AppendBytes(dst, r.Filter), r.Next)
 }
 
-// Publish queues one message for each of its targets.
+// Publish queues one message for each of its targets. Its body is a blob, which
+// the message store goes on reading from where this record put it.
 type Publish struct {
 	Body    store.Body
 	Targets []Target
@@ -169,7 +174,7 @@ type Target struct {
 
 // Append encodes the record.
 func (r *Publish) Append(dst []byte) []byte {
-	dst = store.AppendUint(r.Body.Append(append(dst, typePublish)), uint64(len(r.Targets)))
+	dst = store.AppendUint(r.Body.AppendBlob(append(dst, typePublish)), uint64(len(r.Targets)))
 	for i := range r.Targets {
 		t := &r.Targets[i]
 		dst = store.AppendBytes(store.AppendUint(dst, uint64(t.Queue), store.PackQoS(t.QoS, t.Retain)), t.SubIDs)
@@ -177,8 +182,12 @@ func (r *Publish) Append(dst []byte) []byte {
 	return dst
 }
 
-func (r *Publish) decode(d *store.Decoder) {
-	r.Body.Decode(d)
+func (r *Publish) decode(d *store.Decoder) (blobLen int) {
+	blobLen = d.Len()
+	r.Body.DecodeBlob(d)
+	if blobLen -= d.Len(); blobLen > r.Body.Len()+0xFF {
+		d.Fail()
+	}
 	r.Targets = r.Targets[:0]
 	for range d.Count() {
 		t := Target{Queue: ID(d.Uint())}
@@ -186,6 +195,7 @@ func (r *Publish) decode(d *store.Decoder) {
 		t.SubIDs = d.Bytes()
 		r.Targets = append(r.Targets, t)
 	}
+	return blobLen
 }
 
 // Release notes a PUBREC: from now on the delivery is resent as PUBREL.
@@ -234,6 +244,50 @@ type Take struct {
 // Append encodes the record.
 func (r Take) Append(dst []byte) []byte {
 	return store.AppendUint(dst, typeTake, uint64(r.Group), uint64(r.Session), uint64(r.Count))
+}
+
+// Evict drops the oldest messages that wait, up to 4,096, until the queue is no
+// deeper than Keep.
+type Evict struct {
+	Queue ID
+	Keep  store.Depth
+}
+
+// Append encodes the record.
+func (r Evict) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeEvict, uint64(r.Queue), uint64(r.Keep.Messages), uint64(r.Keep.Bytes))
+}
+
+// Expire drops the oldest messages that wait, up to 4,096, until it meets one that
+// has not expired by Now and was not published before Before.
+type Expire struct {
+	Queue       ID
+	Now, Before clock.Time
+}
+
+// Append encodes the record.
+func (r Expire) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeExpire, uint64(r.Queue), uint64(r.Now), uint64(r.Before))
+}
+
+// Purge drops all the messages that wait.
+type Purge struct {
+	Queue ID
+}
+
+// Append encodes the record.
+func (r Purge) Append(dst []byte) []byte { return store.AppendUint(dst, typePurge, uint64(r.Queue)) }
+
+// Unretain clears a topic's retained message, unless another has replaced the one
+// that was published at At.
+type Unretain struct {
+	Topic string
+	At    clock.Time
+}
+
+// Append encodes the record.
+func (r Unretain) Append(dst []byte) []byte {
+	return store.AppendUint(store.AppendBytes(append(dst, typeUnretain), r.Topic), uint64(r.At))
 }
 
 // Retain sets a topic's retained message, or clears it if the payload is empty.

@@ -15,9 +15,25 @@ func (s *State) retain(r *Retained) {
 	if len(body.Payload) == 0 { // [MQTT-3.3.1-6] [MQTT-3.3.1-7]
 		r = nil
 	}
-	if put(s.byName(topic), s.byName(topic).retained, topic, r) != r {
+	s.setRetained(topic, r)
+}
+
+func (s *State) unretain(r Unretain) {
+	if old := s.byName(r.Topic).retained[r.Topic]; old != nil {
+		var body store.Body
+		if old.Msg.View(&body); body.At == r.At {
+			s.setRetained(r.Topic, nil)
+		}
+	}
+}
+
+func (s *State) setRetained(topic string, r *Retained) {
+	sh := s.byName(topic)
+	if put(sh, sh.retained, topic, r) == r {
+		return
+	}
+	if s.feed.Retained(topic, r); s.disk != nil {
 		s.dirty.retained[topic] = struct{}{}
-		s.feed.Retained(topic, r)
 	}
 }
 

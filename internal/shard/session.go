@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // NeverExpires is the session expiry interval that has no end.
@@ -15,9 +16,8 @@ const NeverExpires = math.MaxUint32
 
 // Session is the stored state of one MQTT session.
 type Session struct {
-	queue
-	clientID string
-	durable  bool
+	Queue
+	durable bool
 
 	attached   bool
 	expiry     uint32
@@ -37,9 +37,6 @@ type Session struct {
 	subsDirty  bool
 	lastSubIDs packet.Props // shared by consecutive entries that are alike
 }
-
-// ClientID returns the id of the client that owns the session.
-func (s *Session) ClientID() string { return s.clientID }
 
 // Durable reports whether the session can outlive a connection.
 func (s *Session) Durable() bool { return s.durable }
@@ -66,13 +63,12 @@ func (s *State) session(id ID) *Session { return s.byID(id).sessions[id] }
 
 func (s *State) addSession(id ID, clientID string, durable bool) *Session {
 	sh := s.byID(id)
-	session := &Session{clientID: clientID, durable: durable, subs: map[string]Subscription{}}
-	session.id, session.mu = id, &sh.mu
+	session := &Session{durable: durable, subs: map[string]Subscription{}}
+	s.initQueue(&session.Queue, id, clientID)
 	session.watcher = s.feed.Opened(session)
 	sh.mu.Lock()
 	sh.sessions[id], sh.clients[clientID] = session, session
 	sh.mu.Unlock()
-	s.sawID(id)
 	s.sessions.Add(1)
 	return session
 }
@@ -118,18 +114,19 @@ func (s *State) end(id ID) {
 	sh := s.byID(id)
 	sh.mu.Lock()
 	delete(sh.sessions, id)
-	delete(sh.clients, session.clientID)
+	delete(sh.clients, session.name)
+	unsettled := 0
 	for session.window.Len() > 0 {
-		if d := session.window.PopFront(); d.Released {
-			s.drop(&session.queue, &d.Entry) // the client has it
-		} else {
-			session.waiting.Push(d.Entry)
+		d := session.window.PopFront()
+		if s.drop(&d.Entry); !d.Released {
+			unsettled++
 		}
 	}
+	session.flight, session.ended = store.Depth{}, true
 	sh.mu.Unlock()
-	s.discard(&session.queue)
+	session.watcher.Lost(Ended, unsettled)
+	s.clear(session, Ended)
 	s.sessions.Add(-1)
-	s.touch(session)
 }
 
 func (s *State) inbound(r Inbound) {

@@ -1,7 +1,7 @@
 // Package shard is the broker's lasting state, and the records that change it.
 //
 // The state is a deterministic machine: [State.Apply] reads no clock, matches no
-// topic and does no I/O, so the same batches always give the same state, whether
+// topic and writes nothing, so the same batches always give the same state, whether
 // they come from a live broker, a replayed log or a replica. That extends to
 // packet identifiers, which are why a delivery needs no record of its own.
 //
@@ -63,19 +63,25 @@ type Feed interface {
 	Unsubscribed(s *Session, filter string)
 	// Retained announces a topic's retained message, which is nil once cleared.
 	Retained(topic string, r *Retained)
-	// Discarded counts messages that ended with their session or group.
-	Discarded(n int)
+	// Discarded counts a message for a session or group that has ended.
+	Discarded()
 }
 
-// Watcher is woken when a session or group has something to deliver.
+// Watcher is told what happens to a session or group. It must not block, or call
+// back into the state.
 type Watcher interface {
-	// Wake must not block or call back into the state.
+	// Wake says that there is something to deliver.
 	Wake()
+	// Arrived says that a Publish has added a message of some length.
+	Arrived(length uint32)
+	// Lost counts messages that will not be delivered.
+	Lost(why Loss, n int)
 }
 
 // State is all the shards of a node.
 type State struct {
 	mem    *store.Memory
+	disk   *store.Disk // nil without persistence
 	feed   Feed
 	shards [Count]shard
 
@@ -88,6 +94,7 @@ type State struct {
 	batch   uint64 // the number of the last batch applied
 	time    Clock
 	dirty   dirt
+	saving  []saver // the queues of the checkpoint being written
 	publish Publish // reused, for its targets
 }
 
@@ -103,9 +110,9 @@ type shard struct {
 	retained map[string]*Retained
 }
 
-// New returns an empty state whose messages live in mem.
-func New(mem *store.Memory) *State {
-	s := &State{mem: mem, feed: noFeed{}}
+// New returns an empty state whose queues live on disk, or if that is nil, in mem.
+func New(mem *store.Memory, disk *store.Disk) *State {
+	s := &State{mem: mem, disk: disk, feed: noFeed{}}
 	s.dirty.reset()
 	for i := range s.shards {
 		sh := &s.shards[i]
@@ -160,6 +167,14 @@ func (s *State) Client(clientID string) (*Session, *Will) {
 	return sh.clients[clientID], sh.wills[clientID]
 }
 
+// Group returns the group of a shared filter, or nil.
+func (s *State) Group(name string) *Group {
+	sh := s.byName(name)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	return sh.named[name]
+}
+
 // ClientIDs returns each client id that has a session or a will.
 func (s *State) ClientIDs() []string {
 	var ids []string
@@ -207,5 +222,7 @@ func (noFeed) Ungrouped(*Group)                          {}
 func (noFeed) Subscribed(*Session, string, Subscription) {}
 func (noFeed) Unsubscribed(*Session, string)             {}
 func (noFeed) Retained(string, *Retained)                {}
-func (noFeed) Discarded(int)                             {}
+func (noFeed) Arrived(uint32)                            {}
+func (noFeed) Lost(Loss, int)                            {}
+func (noFeed) Discarded()                                {}
 func (noFeed) Wake()                                     {}

@@ -22,7 +22,9 @@ func (s *State) setWill(clientID string, will *Will) {
 	if will != nil {
 		s.willBytes.Add(will.Msg.Size())
 	}
-	s.dirty.wills[clientID] = struct{}{}
+	if s.disk != nil {
+		s.dirty.wills[clientID] = struct{}{}
+	}
 }
 
 func (s *State) scheduleWill(r ScheduleWill) {

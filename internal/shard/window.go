@@ -20,6 +20,9 @@ const (
 
 	// MaxWindow keeps a session's own deliveries well short of a lap.
 	MaxWindow = 1 << 14
+
+	// windowBytes is the size at which a window admits no more.
+	windowBytes = 4 << 20
 )
 
 // PacketID returns the packet identifier of a stored delivery. It is odd: the
@@ -43,7 +46,11 @@ type Delivery struct {
 	store.Entry
 	Serial   Serial
 	Released bool // the client has sent PUBREC
-	group    ID   // the lender, or zero
+
+	// The group that lent it, if any, and the flags that it had there.
+	group       ID
+	groupQoS    byte
+	groupRetain bool
 }
 
 // Deliveries calls visit for the deliveries from a serial on, until it returns
@@ -74,20 +81,41 @@ func (s *Session) find(serial Serial) (index int, ok bool) {
 	return i, i < s.window.Len() && s.window.At(i).Serial == serial
 }
 
+// Window returns a copy of the deliveries, with a reference to each message.
+func (s *Session) Window(mem *store.Memory) []Delivery {
+	var window []Delivery
+	s.Deliveries(0, func(d *Delivery, _ bool) bool {
+		mem.Hold(d.Msg)
+		window = append(window, *d)
+		return true
+	})
+	return window
+}
+
+// admits reports whether the window has room for one of the session's own entries.
+func (s *Session) admits() bool {
+	return s.window.Len()-s.borrowed < s.limit && s.window.Len() < Lap && s.flight.Bytes < windowBytes
+}
+
 // refill moves waiting entries into the window, and reports whether there were any.
 func (s *Session) refill() (admitted bool) {
-	for s.waiting.Len() > 0 && s.window.Len()-s.borrowed < s.limit && s.window.Len() < Lap {
-		s.admit(s.waiting.Pop(), 0)
+	for s.admits() && s.count() > 0 {
+		s.admit(Delivery{Entry: s.waiting.Pop()})
 		admitted = true
 	}
 	return admitted
 }
 
-func (s *Session) admit(e store.Entry, group ID) {
-	serial := s.next.Free(s.window.Len(), func(i int) Serial { return s.window.At(i).Serial })
-	s.next = serial + 1
-	s.window.PushBack(Delivery{Entry: e, Serial: serial, group: group})
-	if group != 0 {
+func (s *Session) admit(d Delivery) {
+	d.Serial = s.next.Free(s.window.Len(), func(i int) Serial { return s.window.At(i).Serial })
+	s.next = d.Serial + 1
+	s.window.PushBack(d)
+	s.tally(&d)
+}
+
+// tally counts a delivery that has been put in the window.
+func (s *Session) tally(d *Delivery) {
+	if s.flight.Add(&d.Entry); d.group != 0 {
 		s.borrowed++
 	}
 }
@@ -117,7 +145,8 @@ func (s *State) complete(r Complete) {
 			if d.group != 0 {
 				session.borrowed--
 			}
-			s.drop(&session.queue, &d.Entry)
+			session.flight.Remove(&d.Entry)
+			s.drop(&d.Entry)
 		}
 	}
 	admitted := session.refill()
@@ -127,7 +156,7 @@ func (s *State) complete(r Complete) {
 		session.watcher.Wake()
 	}
 	for _, g := range session.groups {
-		if g.waiting.Len() > 0 {
+		if g.count() > 0 {
 			g.watcher.Wake()
 		}
 	}
@@ -141,9 +170,13 @@ func (s *State) recall(session *Session, unsent Serial) {
 	var kept deque.Deque[Delivery]
 	var returned []Delivery
 	session.mu.Lock()
-	session.borrowed = 0
+	session.borrowed, session.flight = 0, store.Depth{}
 	for i := session.window.Len() - 1; i >= 0; i-- {
 		d := *session.window.At(i)
+		if s.disk != nil { // it may be long before the body is wanted
+			s.mem.Release(d.Msg)
+			d.Msg = nil
+		}
 		sent := d.Serial < unsent
 		switch {
 		case s.group(d.group) != nil && (!sent || d.QoS < 2):
@@ -152,15 +185,12 @@ func (s *State) recall(session *Session, unsent Serial) {
 			session.waiting.PushFront(d.Entry)
 		default:
 			kept.PushFront(d)
-			if d.group != 0 {
-				session.borrowed++
-			}
+			session.tally(&d)
 		}
 	}
 	session.window = kept
 	session.mu.Unlock()
 	for _, d := range returned {
-		s.shrink(&session.queue, &d.Entry)
-		s.giveBack(s.group(d.group), d.Msg)
+		s.giveBack(d)
 	}
 }

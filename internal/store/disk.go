@@ -18,7 +18,7 @@ const remedy = "run holdfast data verify, then repair or restore a backup"
 // Disk is the message store and the queue index of a node that persists.
 //
 // The goroutine that applies records uses the queues, Drop and Checkpoint. One
-// other at a time calls Write and Reclaim. The rest is safe for concurrent use.
+// other at a time calls Write, Reclaim and Tidy. The rest is safe for concurrent use.
 type Disk struct {
 	mem   *Memory
 	log   Log
@@ -89,6 +89,9 @@ func (d *Disk) Size() int64 {
 	}
 	return size
 }
+
+// Tidy gives back the room of what has been deleted from the KV.
+func (d *Disk) Tidy() error { return d.kv.Tidy() }
 
 // Err returns the first failure to read a queue. The queues are then not to be
 // trusted, or saved.

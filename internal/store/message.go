@@ -116,6 +116,9 @@ func (m *Message) View(b *Body) {
 // Topic returns the topic name, borrowed.
 func (m *Message) Topic() []byte { return m.data[:m.topic] }
 
+// QoS returns the QoS at which the message was published.
+func (m *Message) QoS() byte { return m.qos }
+
 // Expired reports whether the message's lifetime has passed.
 func (m *Message) Expired(now clock.Time) bool { return expired(m.expires, now) }
 

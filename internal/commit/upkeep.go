@@ -1,0 +1,101 @@
+package commit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+const (
+	// A checkpoint follows two segments' worth of log, this many queue entries in
+	// memory, or this much time. Together they bound what a restart replays, and
+	// the memory that a backlog takes.
+	checkpointEntries = 256 << 10
+	checkpointEvery   = 5 * time.Second
+
+	// maxBacklog is how many checkpoints' worth may pile up before publishers wait.
+	maxBacklog = 3
+)
+
+// backlog returns how many checkpoints' worth of work has piled up.
+func (l *Local) backlog() int64 {
+	bytes := cmp.Or(l.opts.CheckpointBytes, 2*l.room.unit.Load())
+	return max(l.unsaved.Load()/bytes, l.disk.Resident()/checkpointEntries)
+}
+
+// Behind reports whether checkpoints are failing to keep up.
+func (l *Local) Behind() bool {
+	return l.unsaved.Load() > maxBacklog*2*maxUnit || l.disk.Resident() > maxBacklog*checkpointEntries
+}
+
+func (l *Local) hurry() {
+	select {
+	case l.due <- struct{}{}:
+	default:
+	}
+}
+
+// Checkpoint saves all that has been committed. Commits wait only while the
+// changes are gathered, not while they are written.
+func (l *Local) Checkpoint() error {
+	l.upkeep <- struct{}{}
+	defer func() { <-l.upkeep }()
+	return l.checkpoint()
+}
+
+func (l *Local) checkpoint() error {
+	l.mu.Lock()
+	if err := l.Err(); err != nil || l.end == l.disk.Saved() && !l.disk.Collecting() {
+		l.mu.Unlock()
+		return err
+	}
+	changes := l.state.Checkpoint(l.end)
+	l.unsaved.Store(0)
+	l.mu.Unlock()
+
+	if err := l.disk.Write(changes); err != nil {
+		return l.fail(fmt.Errorf("write a checkpoint: %w", err))
+	}
+	l.checkpoints.Add(1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.state.PageOut()
+	select {
+	case <-l.due: // asked for while those entries still counted
+	default:
+	}
+	return nil
+}
+
+// keepUp writes a checkpoint, and gives back the room that it frees.
+func (l *Local) keepUp() error {
+	l.upkeep <- struct{}{}
+	defer func() { <-l.upkeep }()
+	if err := l.checkpoint(); err != nil {
+		return err
+	}
+	more, err := l.disk.Reclaim(store.Reclaim{
+		Now:   l.now(),
+		Slack: l.slack(),
+		Tight: l.tight(),
+		Append: func(batch []byte) (store.Position, error) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			return l.append(batch)
+		},
+	})
+	if errors.Is(err, store.ErrPostponed) {
+		l.opts.Logger.Warn("cannot give back disk space yet", "error", err)
+		more, err = false, nil
+	}
+	if more = more || l.disk.Collecting(); err == nil && !more {
+		err = l.disk.Tidy()
+	}
+	if l.measure(); more || l.backlog() >= 1 {
+		l.hurry()
+	}
+	return err
+}
