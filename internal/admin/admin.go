@@ -1,7 +1,15 @@
-// Package admin is the broker's HTTP endpoint: health, readiness and metrics.
+// Package admin is the broker's HTTP endpoint: health, readiness and metrics for
+// anyone, and under /api/v1, for whoever has the token, the inspection of clients,
+// queues and retained messages.
+//
+// Every answer of the API is either a page of bounded size or a stream. A stream
+// lasts as long as its reader keeps reading, and one that fails never ends like
+// one that succeeded. A [Server] is safe for concurrent use.
 package admin
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"io"
 	"log/slog"
@@ -14,6 +22,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
@@ -33,23 +42,48 @@ type Status struct {
 type Broker interface {
 	// Ready reports whether it accepts clients.
 	Ready() bool
-	// Status is called only once it has been ready.
+
+	// The rest is called only once it has been ready.
+
 	Status() Status
+	// Token is what a caller of the API must present. An empty one admits nobody.
+	Token() string
+	// Browse's visit and Backup's writer wait for the network.
+	inspect.Broker
 }
+
+// Options is what an endpoint takes besides its broker. All of it is optional.
+type Options struct {
+	Version string
+	// Logger gets a line for each change, so it should not be throttled.
+	Logger *slog.Logger
+
+	stall time.Duration // replaces stallTimeout, in tests
+}
+
+const (
+	// stallTimeout is how long a reader may take nothing before it is dropped.
+	stallTimeout = 30 * time.Second
+	// maxHeaderBytes fits a query of two MQTT strings with every byte escaped.
+	maxHeaderBytes = 2*3*65535 + 16<<10
+)
 
 // Server is a running endpoint.
 type Server struct {
-	http *http.Server
-	done chan struct{}
+	http   *http.Server
+	api    *api
+	cancel context.CancelFunc // of every request
+	done   chan struct{}
 }
 
 // Serve answers requests from l in the background.
-func Serve(l net.Listener, b Broker, version string, log *slog.Logger) *Server {
+func Serve(l net.Listener, b Broker, opts Options) *Server {
+	log := cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		collector{b, version},
+		collector{b, opts.Version},
 	)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, http.StatusOK, "ok") })
@@ -61,12 +95,16 @@ func Serve(l net.Listener, b Broker, version string, log *slog.Logger) *Server {
 		}
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	api := &api{broker: b, log: log, stall: cmp.Or(opts.stall, stallTimeout), streams: make(chan struct{}, maxStreams)}
+	mux.Handle(Prefix+"/", api)
 
-	s := &Server{done: make(chan struct{}), http: &http.Server{
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Server{api: api, cancel: cancel, done: make(chan struct{}), http: &http.Server{
 		Handler:        mux,
 		ReadTimeout:    5 * time.Second,
-		WriteTimeout:   30 * time.Second,
-		MaxHeaderBytes: 16 << 10,
+		WriteTimeout:   api.stall,
+		MaxHeaderBytes: maxHeaderBytes,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
 		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}}
 	go func() {
@@ -84,8 +122,11 @@ func answer(w http.ResponseWriter, status int, text string) {
 	_, _ = io.WriteString(w, text+"\n") // a client that has left needs no answer
 }
 
-// Close stops the endpoint.
+// Close stops the endpoint, cancels the API's requests and waits for them to end,
+// so what they read may be closed next. It may be called again.
 func (s *Server) Close() {
 	s.http.Close()
+	s.cancel()
+	s.api.close()
 	<-s.done
 }

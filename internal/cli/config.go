@@ -23,7 +23,7 @@ func (f *settingFlags) register(cmd *cobra.Command) {
 	flags, defaults := cmd.Flags(), config.Default()
 	flags.StringVar(&f.dataDir, "data-dir", "", "keep sessions and messages in `DIR` (default "+defaults.DataDir+")")
 	flags.StringArrayVar(&f.listen, "listen", nil, "accept clients on `ADDR`; may be repeated (default "+defaults.Listeners[0].Address+")")
-	flags.StringVar(&f.admin, "admin-listen", "", "serve health and metrics on `ADDR`, or '' for nowhere (default "+defaults.Admin.Address+")")
+	flags.StringVar(&f.admin, "admin-listen", "", "serve health, metrics and the API on `ADDR`, or '' for nowhere (default "+defaults.Admin.Address+")")
 	flags.StringArrayVar(&f.set, "set", nil, "set any setting, as `KEY=VALUE`; may be repeated")
 	flags.SortFlags = false
 	must(cmd.MarkFlagDirname("data-dir"))

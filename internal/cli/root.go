@@ -59,6 +59,10 @@ func newRootCommand() *cobra.Command {
 		newPubCommand(),
 		newSubCommand(),
 		newBenchCommand(),
+		newStatusCommand(),
+		newClientsCommand(),
+		newQueuesCommand(),
+		newRetainedCommand(),
 		newConfigCommand(),
 		newVersionCommand(),
 	)

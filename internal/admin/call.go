@@ -1,0 +1,167 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A call is one request to the API, and the writer of its answer.
+type call struct {
+	*api
+	w      http.ResponseWriter
+	r      *http.Request
+	query  url.Values
+	begun  bool // the status has been sent
+	logged bool // its failure is in the log already
+}
+
+func newCall(a *api, w http.ResponseWriter, r *http.Request) *call {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	c := &call{api: a, w: w, r: r}
+	c.setDeadline(time.Time{}) // a purge or a backup takes as long as it takes
+	return c
+}
+
+// A parameter is a key of a route's query. One with a max is a number.
+type parameter struct {
+	name               string
+	required           bool
+	min, max, fallback int64
+}
+
+// parse accepts only what the route declares. A misspelt or mangled parameter
+// that was ignored could change what a request deletes.
+func (c *call) parse(parameters []parameter) (err error) {
+	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
+		return invalid("malformed query: %v; percent-encode each value", err)
+	}
+	var names []string
+	for _, p := range parameters {
+		names = append(names, p.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.query)) {
+		if !slices.Contains(names, name) {
+			return invalid("unknown parameter %.80q; this route takes [%s]", name, strings.Join(names, ", "))
+		}
+		if len(c.query[name]) > 1 {
+			return invalid("%s is given twice; keep one", name)
+		}
+	}
+	for _, p := range parameters {
+		if p.required && c.text(p) == "" {
+			return invalid("%s is missing; add it to the query, percent-encoded", p.name)
+		}
+		if p.max > 0 && c.query.Has(p.name) {
+			if n, err := strconv.ParseInt(c.text(p), 10, 64); err != nil || n < p.min || n > p.max {
+				return invalid("%s cannot be %.80q; use %d to %d", p.name, c.text(p), p.min, p.max)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *call) text(p parameter) string { return c.query.Get(p.name) }
+
+func (c *call) number(p parameter) int64 {
+	if n, err := strconv.ParseInt(c.text(p), 10, 64); err == nil {
+		return n
+	}
+	return p.fallback // parse has seen to it that the parameter is absent
+}
+
+// writeChunk is what a reader must take within the stall time-out.
+const writeChunk = 32 << 10
+
+// Write has no deadline for the whole of p, or of the answer, only for each chunk.
+func (c *call) Write(p []byte) (written int, err error) {
+	for chunk := range slices.Chunk(p, writeChunk) {
+		c.begun = true
+		c.extendDeadline()
+		n, err := c.w.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (c *call) extendDeadline() { c.setDeadline(time.Now().Add(c.stall)) }
+
+func (c *call) setDeadline(t time.Time) {
+	_ = http.NewResponseController(c.w).SetWriteDeadline(t) // if the socket has gone, the next write says so
+}
+
+func (c *call) reply(body any) error { return c.replyWith(http.StatusOK, body) }
+
+func (c *call) replyWith(status int, body any) error {
+	var text bytes.Buffer
+	if err := newEncoder(&text).Encode(body); err != nil {
+		return err
+	}
+	c.w.Header().Set("Content-Type", "application/json")
+	c.w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
+	c.w.WriteHeader(status)
+	_, err := c.Write(text.Bytes())
+	return err
+}
+
+func newEncoder(w io.Writer) *json.Encoder {
+	enc := json.NewEncoder(w)
+	enc.SetEscapeHTML(false)
+	return enc
+}
+
+// maxPageBytes bounds the JSON of a page's items, unless it has only one.
+const maxPageBytes = 4 << 20
+
+// A pager gathers a page. It is offered one item more than it takes, which is
+// how it knows that there is a next page.
+type pager struct {
+	call  *call
+	limit int
+	page  Page[json.RawMessage]
+	bytes int
+	more  bool
+	err   error
+}
+
+func (c *call) newPager() *pager {
+	return &pager{call: c, limit: int(c.number(limit)), page: Page[json.RawMessage]{Items: []json.RawMessage{}}}
+}
+
+// add reports whether the page had room for the item.
+func (p *pager) add(item any) bool {
+	if p.more = p.more || len(p.page.Items) == p.limit; p.more {
+		return false
+	}
+	var text bytes.Buffer
+	p.err = newEncoder(&text).Encode(item)
+	p.bytes += text.Len()
+	if p.more = p.err != nil || p.bytes > maxPageBytes && len(p.page.Items) > 0; p.more {
+		return false
+	}
+	p.page.Items = append(p.page.Items, text.Bytes())
+	return true
+}
+
+// reply sends the page. The next one is the same request with cursor set to value.
+func (p *pager) reply(cursor parameter, value string) error {
+	if p.err != nil {
+		return p.err
+	}
+	if p.more {
+		query := maps.Clone(p.call.query)
+		query.Set(cursor.name, value)
+		p.page.Next = new(p.call.r.URL.Path + "?" + query.Encode())
+	}
+	return p.call.reply(p.page)
+}

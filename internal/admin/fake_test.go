@@ -1,0 +1,193 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/session"
+)
+
+// A fakeBroker can fail and stall on cue. Every client's queue, and every filter,
+// holds the same messages. The commands' scripts test the API on a real broker.
+type fakeBroker struct {
+	ready    atomic.Bool
+	token    string
+	ids      []string // sorted
+	messages []inspect.Message
+	fault    error // ends each walk over the messages, and each change
+	backup   func(context.Context, io.Writer) error
+}
+
+func newFakeBroker() *fakeBroker {
+	b := &fakeBroker{token: "sesame", ids: []string{"a"}}
+	b.messages = []inspect.Message{{State: inspect.Waiting, Topic: []byte("t"), Payload: []byte("p")}}
+	b.backup = func(context.Context, io.Writer) error { return nil }
+	b.ready.Store(true)
+	return b
+}
+
+func (b *fakeBroker) Ready() bool                { return b.ready.Load() }
+func (b *fakeBroker) Token() string              { return b.token }
+func (b *fakeBroker) Overview() inspect.Overview { return inspect.Overview{} }
+
+func (b *fakeBroker) Status() Status {
+	return Status{Stats: session.Stats{MessagesSent: 7, Dropped: map[string]uint64{"expired": 3}}}
+}
+
+func (b *fakeBroker) Clients(after string, limit int) (page []inspect.Client) {
+	for _, id := range b.ids {
+		if id > after && len(page) < limit {
+			page = append(page, inspect.Client{Queue: inspect.Queue{ClientID: id}})
+		}
+	}
+	return page
+}
+
+func (b *fakeBroker) Client(id string) (detail inspect.ClientDetail, err error) {
+	if !slices.Contains(b.ids, id) {
+		return detail, fmt.Errorf("client %q: %w", id, inspect.ErrNotFound)
+	}
+	detail.ClientID = id
+	return detail, b.fault
+}
+
+func (b *fakeBroker) Disconnect(ctx context.Context, id string) error { return b.Delete(ctx, id) }
+
+func (b *fakeBroker) Delete(_ context.Context, id string) error {
+	_, err := b.Client(id)
+	return err
+}
+
+func (b *fakeBroker) Queues(offset, limit int) (page []inspect.Queue, total int) {
+	for _, id := range b.ids[min(offset, len(b.ids)):min(offset+limit, len(b.ids))] {
+		page = append(page, inspect.Queue{ClientID: id})
+	}
+	return page, len(b.ids)
+}
+
+func (b *fakeBroker) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	if !slices.Contains(b.ids, id) {
+		return b.Delete(ctx, id)
+	}
+	for i, m := range b.messages {
+		if m.Position = int64(i); m.Position >= from && !visit(&m) {
+			return nil
+		}
+	}
+	return b.fault
+}
+
+func (b *fakeBroker) Purge(ctx context.Context, id string) (int64, error) {
+	return int64(len(b.messages)), b.Delete(ctx, id)
+}
+
+func (b *fakeBroker) Retained(_ context.Context, _, after string, visit func(*inspect.Message) bool) error {
+	for _, m := range b.messages {
+		if string(m.Topic) > after && !visit(&m) {
+			return nil
+		}
+	}
+	return b.fault
+}
+
+func (b *fakeBroker) DeleteRetained(context.Context, string) (int64, error) {
+	return int64(len(b.messages)), b.fault
+}
+
+func (b *fakeBroker) Backup(ctx context.Context, w io.Writer, size func(int64)) error {
+	size(42)
+	return b.backup(ctx, w)
+}
+
+// An endpoint is a server under test, and its log.
+type endpoint struct {
+	*Server
+	t             *testing.T
+	address       string
+	authorization string
+
+	mu  sync.Mutex
+	log strings.Builder
+}
+
+func serve(t *testing.T, b Broker, opts Options) *endpoint {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	e := &endpoint{t: t, address: l.Addr().String(), authorization: "Bearer sesame"}
+	opts.Logger = slog.New(slog.NewTextHandler(e, nil))
+	e.Server = Serve(l, b, opts)
+	t.Cleanup(e.Close)
+	return e
+}
+
+func (e *endpoint) Write(line []byte) (int, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.log.Write(line)
+}
+
+func (e *endpoint) logged() string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.log.String()
+}
+
+func (e *endpoint) open(method, path string) *http.Response {
+	e.t.Helper()
+	request, err := http.NewRequest(method, "http://"+e.address+path, nil)
+	if err != nil {
+		e.t.Fatal(err)
+	}
+	request.Header.Set("Authorization", e.authorization)
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		e.t.Fatal(err)
+	}
+	return response
+}
+
+func (e *endpoint) do(method, path string) (status int, body string) {
+	e.t.Helper()
+	response := e.open(method, path)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err != nil {
+		e.t.Fatal(err)
+	}
+	return response.StatusCode, string(text)
+}
+
+func decode[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatalf("%v in %.200s", err, text)
+	}
+	return value
+}
+
+// pages follows a list to its end.
+func pages[T any](e *endpoint, path string) (items []T, count int) {
+	e.t.Helper()
+	for next := new(Prefix + path); next != nil; count++ {
+		status, body := e.do(http.MethodGet, *next)
+		if status != http.StatusOK || len(body) > maxPageBytes+1024 || count > 100 {
+			e.t.Fatalf("page %d: status %d, %d bytes: %.200s", count, status, len(body), body)
+		}
+		page := decode[Page[T]](e.t, body)
+		items, next = append(items, page.Items...), page.Next
+	}
+	return items, count
+}

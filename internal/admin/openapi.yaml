@@ -1,0 +1,263 @@
+# Served as /api/v1/openapi.json. Tests hold it against the routes and the types.
+openapi: 3.0.3
+info:
+  title: Holdfast
+  version: "1"
+  description: Look inside a running broker, and change it. No read consumes a message.
+  license: {name: Apache-2.0}
+servers: [{url: /api/v1}]
+security: [{token: []}]
+
+paths:
+  /status:
+    get:
+      operationId: status
+      summary: The broker at a glance
+      responses:
+        "200": {description: The state now, content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}}
+        default: &failure {$ref: "#/components/responses/Failure"}
+  /clients:
+    get:
+      operationId: listClients
+      summary: Clients that are connected or have a session, in order of id
+      parameters:
+        - &after {$ref: "#/components/parameters/after"}
+        - &limit {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/ClientPage"}}}}
+        default: *failure
+  /client:
+    get:
+      operationId: showClient
+      summary: One client, with its subscriptions
+      parameters:
+        - &client_id {$ref: "#/components/parameters/client_id"}
+      responses:
+        "200": {description: The client, content: {application/json: {schema: {$ref: "#/components/schemas/ClientDetail"}}}}
+        default: *failure
+    delete:
+      operationId: deleteClient
+      summary: End a client's connection and its session, with its queue
+      parameters: [*client_id]
+      responses: &changed
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Change"}}}}
+        default: *failure
+  /client/disconnect:
+    post:
+      operationId: disconnectClient
+      summary: End a client's connection
+      parameters: [*client_id]
+      responses: *changed
+  /queues:
+    get:
+      operationId: listQueues
+      summary: Queues, deepest first
+      parameters: [{$ref: "#/components/parameters/offset"}, *limit]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/QueuePage"}}}}
+        default: *failure
+  /queue/messages:
+    get:
+      operationId: peekQueue
+      summary: The messages of a queue, in order, with long payloads cut
+      parameters:
+        - *client_id
+        - &from {$ref: "#/components/parameters/from"}
+        - *limit
+        - &max_payload {$ref: "#/components/parameters/max_payload"}
+      responses: &messages
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/MessagePage"}}}}
+        default: *failure
+    delete:
+      operationId: purgeQueue
+      summary: Drop the messages of a queue that are not in flight
+      parameters: [*client_id]
+      responses: *changed
+  /queue/export:
+    get:
+      operationId: exportQueue
+      summary: Every message of a queue, whole
+      parameters: [*client_id, *from]
+      responses:
+        "200":
+          description: One message a line. After a failure the body lacks its last chunk.
+          content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Message"}}}
+        default: *failure
+  /retained:
+    get:
+      operationId: listRetained
+      summary: Retained messages, in order of topic, with long payloads cut
+      parameters:
+        - &filter {$ref: "#/components/parameters/filter"}
+        - *after
+        - *limit
+        - *max_payload
+      responses: *messages
+    delete:
+      operationId: deleteRetained
+      summary: Delete the retained messages that match a filter
+      parameters: [*filter]
+      responses: *changed
+  /backup:
+    get:
+      operationId: backup
+      summary: A backup of all that was acknowledged before the request
+      responses:
+        "200":
+          description: The backup. After a failure the body lacks its last chunk.
+          headers:
+            Holdfast-Estimated-Size: {description: About how many bytes will follow, schema: {type: integer, format: int64}}
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: *failure
+  /openapi.json:
+    get:
+      operationId: openAPI
+      summary: This document
+      responses:
+        "200": {description: OpenAPI 3.0, content: {application/json: {schema: {type: object, additionalProperties: {}}}}}
+        default: *failure
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: "The setting admin.token, or else the file of that name in the data directory"}
+
+  parameters:
+    client_id: {name: client_id, in: query, required: true, schema: {type: string}, description: "A client id or, for a shared group's queue, $share/NAME/FILTER"}
+    filter: {name: filter, in: query, required: true, schema: {type: string}, description: An MQTT topic filter}
+    after: {name: after, in: query, schema: {type: string}, description: Start after this client id or topic}
+    offset: {name: offset, in: query, schema: {type: integer, minimum: 0, maximum: 2147473647, default: 0}, description: Skip this many queues}
+    from: {name: from, in: query, schema: {type: integer, format: int64, minimum: 0, maximum: 9007199254740991, default: 0}, description: Start at this position}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 100}, description: The most items. A page also ends at 4 MiB.}
+    max_payload: {name: max_payload, in: query, schema: {type: integer, minimum: 0, maximum: 1048576, default: 1024}, description: The most bytes shown of each payload}
+
+  responses:
+    Failure: {description: Any status but 200, content: {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}}
+
+  schemas:
+    Failure:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: string, enum: [invalid, unauthorized, not_found, no_route, wrong_method, busy, failed, unavailable]}
+        message: &string {type: string}
+    Change:
+      type: object
+      required: [count]
+      properties:
+        count: {type: integer, format: int64, description: The clients or messages affected}
+    Overview:
+      type: object
+      required: [version, uptime_seconds, persistence, accepting_writes, connections, sessions, queued_messages,
+        retained_messages, dropped, memory, store, disk_buffer, largest_queues, warnings]
+      properties:
+        version: *string
+        uptime_seconds: &integer {type: integer, format: int64}
+        persistence: {type: string, description: 'The mode, or "off"'}
+        accepting_writes: &boolean {type: boolean}
+        connections: *integer
+        sessions: *integer
+        queued_messages: *integer
+        retained_messages: *integer
+        dropped: {type: object, additionalProperties: *integer, description: Messages by reason}
+        memory: &room {$ref: "#/components/schemas/Room"}
+        store: {nullable: true, allOf: [*room], description: Null without persistence}
+        disk_buffer: {nullable: true, allOf: [*room], description: Null when it is off}
+        largest_queues: &queues {type: array, items: {$ref: "#/components/schemas/Queue"}}
+        warnings: {type: array, items: *string}
+    Room:
+      type: object
+      required: [used_bytes, capacity_bytes, full, seconds_until_full]
+      properties:
+        used_bytes: *integer
+        capacity_bytes: *integer
+        full: {type: boolean, description: Queues with a backlog can grow no further in it}
+        seconds_until_full: {type: integer, format: int64, nullable: true, description: At the recent rate; null if it is not filling}
+    Queue:
+      type: object
+      required: [client_id, messages, bytes, oldest_age_seconds, connected]
+      properties:
+        client_id: *string
+        messages: {type: integer, format: int64, description: Waiting and in flight}
+        bytes: {type: integer, format: int64, description: "Of topics, properties and payloads"}
+        oldest_age_seconds: {type: number}
+        connected: *boolean
+    Client:
+      allOf:
+        - $ref: "#/components/schemas/Queue"
+        - type: object
+          required: [persistent, subscription_count]
+          properties:
+            persistent: *boolean
+            remote: *string
+            protocol: *string
+            subscription_count: *integer
+    ClientDetail:
+      allOf:
+        - $ref: "#/components/schemas/Client"
+        - type: object
+          required: [keep_alive_seconds, in_flight, expires_in_seconds, when_full, subscriptions]
+          properties:
+            keep_alive_seconds: *integer
+            in_flight: *integer
+            expires_in_seconds: {type: integer, format: int64, nullable: true, description: "Null while it is connected, or if the session never ends"}
+            will_topic: *string
+            when_full: *string
+            subscriptions: {type: array, items: {$ref: "#/components/schemas/Subscription"}}
+    Subscription:
+      type: object
+      required: [filter, qos, no_local, retain_as_published]
+      properties:
+        filter: *string
+        qos: &qos {type: integer, minimum: 0, maximum: 2}
+        no_local: *boolean
+        retain_as_published: *boolean
+        id: *integer
+    Message:
+      type: object
+      required: [topic, qos, retain, age_seconds, properties, payload_bytes, payload_encoding, payload_truncated, payload]
+      properties:
+        position: {type: integer, format: int64, description: "In its queue, from 0. A retained message has none."}
+        state: {type: string, enum: [waiting, in-flight, released]}
+        packet_id: *integer
+        topic: *string
+        qos: *qos
+        retain: *boolean
+        age_seconds: {type: number}
+        properties: {$ref: "#/components/schemas/Properties"}
+        payload_bytes: {type: integer, description: The length of the whole payload}
+        payload_encoding: &encoding {type: string, enum: [text, base64]}
+        payload_truncated: *boolean
+        payload: *string
+        problem: {type: string, description: Why the body is missing}
+    Properties:
+      type: object
+      properties:
+        payload_format_indicator: *integer
+        message_expiry_interval: {type: integer, format: int64, description: The seconds that it has left}
+        content_type: *string
+        response_topic: *string
+        correlation_data: *string
+        correlation_data_encoding: *encoding
+        subscription_identifiers: {type: array, items: *integer}
+        user_properties:
+          type: array
+          items: {type: object, required: [key, value], properties: {key: *string, value: *string}}
+        user_properties_truncated: {type: boolean, description: A list shows the first 64 KiB of them}
+    ClientPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Client"}}
+        next: &next {type: string, nullable: true, description: The path and query of the next page; null on the last}
+        total: &total {type: integer, description: "The length of the whole list, where it is known"}
+    QueuePage:
+      type: object
+      required: [items, next]
+      properties: {items: *queues, next: *next, total: *total}
+    MessagePage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Message"}}
+        next: *next
+        total: *total

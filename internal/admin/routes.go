@@ -1,0 +1,231 @@
+package admin
+
+import (
+	"bufio"
+	"cmp"
+	_ "embed"
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+// Client ids and filters go in the query, not the path: an id may be "..", or
+// hold "//", which browsers, proxies and routers tidy away however it is escaped.
+var (
+	clientID   = parameter{name: "client_id", required: true}
+	filter     = parameter{name: "filter", required: true}
+	after      = parameter{name: "after"}
+	offset     = parameter{name: "offset", max: math.MaxInt32 - MaxPageItems}
+	from       = parameter{name: "from", max: 1<<53 - 1}
+	limit      = parameter{name: "limit", min: 1, max: MaxPageItems, fallback: 100}
+	maxPayload = parameter{name: "max_payload", max: MaxPayloadShown, fallback: DefaultPayloadShown}
+)
+
+var routes = []struct {
+	method, path string
+	parameters   []parameter
+	serve        func(*call) error
+}{
+	{http.MethodGet, "/status", nil, (*call).status},
+	{http.MethodGet, "/clients", []parameter{after, limit}, (*call).listClients},
+	{http.MethodGet, "/client", []parameter{clientID}, (*call).showClient},
+	{http.MethodDelete, "/client", []parameter{clientID}, (*call).deleteClient},
+	{http.MethodPost, "/client/disconnect", []parameter{clientID}, (*call).disconnectClient},
+	{http.MethodGet, "/queues", []parameter{offset, limit}, (*call).listQueues},
+	{http.MethodGet, "/queue/messages", []parameter{clientID, from, limit, maxPayload}, (*call).peekQueue},
+	{http.MethodDelete, "/queue/messages", []parameter{clientID}, (*call).purgeQueue},
+	{http.MethodGet, "/queue/export", []parameter{clientID, from}, (*call).exportQueue},
+	{http.MethodGet, "/retained", []parameter{filter, after, limit, maxPayload}, (*call).listRetained},
+	{http.MethodDelete, "/retained", []parameter{filter}, (*call).deleteRetained},
+	{http.MethodGet, "/backup", nil, (*call).backup},
+	{http.MethodGet, "/openapi.json", nil, (*call).openAPI},
+}
+
+func (c *call) status() error {
+	o := c.broker.Overview()
+	o.Largest, o.Warnings = notNull(o.Largest), notNull(o.Warnings)
+	if o.Dropped == nil {
+		o.Dropped = map[string]uint64{}
+	}
+	return c.reply(o)
+}
+
+func notNull[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+func (c *call) listClients() error {
+	p := c.newPager()
+	var last string
+	for _, client := range c.broker.Clients(c.text(after), p.limit+1) {
+		if p.add(client) {
+			last = client.ClientID
+		}
+	}
+	return p.reply(after, last)
+}
+
+func (c *call) showClient() error {
+	client, err := c.broker.Client(c.text(clientID))
+	if err != nil {
+		return err
+	}
+	client.Filters = notNull(client.Filters)
+	return c.reply(client)
+}
+
+func (c *call) disconnectClient() error {
+	return c.changed("disconnect client", clientID, 1, c.broker.Disconnect(c.r.Context(), c.text(clientID)))
+}
+
+func (c *call) deleteClient() error {
+	return c.changed("delete client", clientID, 1, c.broker.Delete(c.r.Context(), c.text(clientID)))
+}
+
+func (c *call) listQueues() error {
+	p, first := c.newPager(), int(c.number(offset))
+	queues, total := c.broker.Queues(first, p.limit+1)
+	for _, q := range queues {
+		p.add(q)
+	}
+	p.page.Total = &total
+	return p.reply(offset, strconv.Itoa(first+len(p.page.Items)))
+}
+
+// preview is the cut of a message in a list.
+func (c *call) preview() cut {
+	return cut{payload: int(c.number(maxPayload)), userProperties: 64 << 10}
+}
+
+func (c *call) peekQueue() error {
+	p, preview := c.newPager(), c.preview()
+	var next int64
+	err := c.broker.Browse(c.r.Context(), c.text(clientID), c.number(from), func(m *inspect.Message) bool {
+		next = m.Position
+		return p.add(newQueuedMessage(m, preview))
+	})
+	if err != nil {
+		return err
+	}
+	return p.reply(from, strconv.FormatInt(next, 10))
+}
+
+func (c *call) purgeQueue() error {
+	n, err := c.broker.Purge(c.r.Context(), c.text(clientID))
+	return c.changed("purge queue", clientID, n, err)
+}
+
+func (c *call) exportQueue() error {
+	return c.stream("application/x-ndjson", func(w io.Writer) error {
+		var writeErr error
+		enc := newEncoder(w)
+		err := c.broker.Browse(c.r.Context(), c.text(clientID), c.number(from), func(m *inspect.Message) bool {
+			writeErr = enc.Encode(newQueuedMessage(m, cut{math.MaxInt, math.MaxInt}))
+			return writeErr == nil
+		})
+		return cmp.Or(writeErr, err)
+	})
+}
+
+func (c *call) checkFilter() error {
+	if err := topic.CheckFilter(c.text(filter), math.MaxInt); err != nil {
+		return invalid("filter %.80q: %v; write one like sensors/+/heat or sensors/#", c.text(filter), err)
+	}
+	return nil
+}
+
+func (c *call) listRetained() error {
+	if err := c.checkFilter(); err != nil {
+		return err
+	}
+	p, preview := c.newPager(), c.preview()
+	var last string
+	err := c.broker.Retained(c.r.Context(), c.text(filter), c.text(after), func(m *inspect.Message) bool {
+		item := newMessage(m, preview)
+		if !p.add(item) {
+			return false
+		}
+		last = item.Topic
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	return p.reply(after, last)
+}
+
+func (c *call) deleteRetained() error {
+	if err := c.checkFilter(); err != nil {
+		return err
+	}
+	n, err := c.broker.DeleteRetained(c.r.Context(), c.text(filter))
+	return c.changed("delete retained", filter, n, err)
+}
+
+func (c *call) backup() error {
+	return c.stream("application/octet-stream", func(w io.Writer) error {
+		return c.broker.Backup(c.r.Context(), w, func(size int64) {
+			c.w.Header().Set(SizeHeader, strconv.FormatInt(size, 10))
+		})
+	})
+}
+
+//go:embed openapi.yaml
+var openAPISource []byte
+
+func (c *call) openAPI() error {
+	var document map[string]any
+	if err := yaml.Unmarshal(openAPISource, &document); err != nil {
+		return err
+	}
+	return c.reply(document)
+}
+
+// changed writes the audit line of a change, and answers. One that failed midway
+// gets its line too, since part of it may have happened.
+func (c *call) changed(action string, subject parameter, count int64, err error) error {
+	if errors.Is(err, inspect.ErrNotFound) || errors.Is(err, inspect.ErrInvalid) {
+		return err
+	}
+	log := c.log.With("action", action, subject.name, c.text(subject), "remote", c.r.RemoteAddr)
+	if err != nil {
+		log.Warn("admin change", "error", err)
+		c.logged = true
+		return err
+	}
+	log.Info("admin change", "count", count)
+	return c.reply(Change{count})
+}
+
+// maxStreams leaves most of [MaxConnections] to probes and scrapes.
+const maxStreams = 4
+
+// stream answers with what produce writes. An error before the first chunk has
+// gone is an ordinary failure; a later one breaks the connection.
+func (c *call) stream(contentType string, produce func(io.Writer) error) error {
+	if !c.r.ProtoAtLeast(1, 1) {
+		return invalid("HTTP/1.0 cannot tell a whole stream from a broken one; use HTTP/1.1")
+	}
+	select {
+	case c.streams <- struct{}{}:
+		defer func() { <-c.streams }()
+	default:
+		return refuse(http.StatusTooManyRequests, "busy", "%d exports and backups are running; try again when one has ended", maxStreams)
+	}
+	c.w.Header().Set("Content-Type", contentType)
+	w := bufio.NewWriterSize(c, writeChunk)
+	if err := produce(w); err != nil {
+		return err
+	}
+	return w.Flush()
+}

@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+)
+
+// TokenFile is the name of the generated token's file in the data directory.
+const TokenFile = "admin.token"
+
+// LoadToken returns the token in dataDir. If there is none it first writes a
+// random one, durably and for its owner's eyes only, creating dataDir if need be.
+func LoadToken(fs vfs.FS, dataDir string) (string, error) {
+	if dataDir == "" {
+		return "", errors.New("there is nowhere to keep the admin token: set data_dir or admin.token")
+	}
+	token, err := ReadToken(fs, dataDir)
+	if errors.Is(err, os.ErrNotExist) {
+		token = rand.Text()
+		err = writeToken(fs, dataDir, token)
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot keep the admin token: %w: make the data directory writable and delete its %s, or set admin.token", err, TokenFile)
+	}
+	return token, nil
+}
+
+// ReadToken returns the token in dataDir, and changes nothing.
+func ReadToken(fs vfs.FS, dataDir string) (string, error) {
+	path := fs.PathJoin(dataDir, TokenFile)
+	f, err := fs.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, 4<<10))
+	if err != nil {
+		return "", err
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	if !config.ValidToken(token) {
+		return "", fmt.Errorf("%q does not hold a token", path)
+	}
+	return token, nil
+}
+
+// writeToken works in a private directory, because vfs creates files that all
+// may read, and whoever opened this one before its chmod could go on reading.
+func writeToken(fs vfs.FS, dataDir, token string) error {
+	if err := datadir.MakeDir(fs, dataDir); err != nil {
+		return err
+	}
+	path := fs.PathJoin(dataDir, TokenFile)
+	private := path + ".tmp"
+	if err := fs.MkdirAll(private, 0o700); err != nil {
+		return err
+	}
+	draft := fs.PathJoin(private, TokenFile)
+	if err := writePrivate(fs, draft, token+"\n"); err != nil {
+		return err
+	}
+	if err := fs.Rename(draft, path); err != nil {
+		return err
+	}
+	if err := fs.Remove(private); err != nil {
+		return err
+	}
+	return datadir.SyncDir(fs, dataDir)
+}
+
+func writePrivate(fs vfs.FS, path, text string) error {
+	f, err := fs.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	if f.Fd() != vfs.InvalidFd { // a file in memory has no mode
+		err = os.Chmod(path, 0o600)
+	}
+	if err == nil {
+		_, err = f.Write([]byte(text))
+	}
+	if err == nil {
+		err = f.Sync()
+	}
+	if closeErr := f.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}
