@@ -121,12 +121,17 @@ func TestUnwritable(t *testing.T) {
 		for _, kind := range []errorfs.OpKind{errorfs.OpMkdirAll, errorfs.OpLock, errorfs.OpCreate} {
 			mem := vfs.NewMem()
 			opens(t, mem, "data")
-			refused(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			fs := errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
 				if op.Kind == kind {
 					return &os.PathError{Op: "open", Path: op.Path, Err: errno}
 				}
 				return nil
-			})), "data", remedy)
+			}))
+			if errno == syscall.ENOSPC && kind == errorfs.OpCreate {
+				opens(t, fs, "data") // so that a full disk can be drained
+			} else {
+				refused(t, fs, "data", remedy)
+			}
 			opens(t, mem, "data")
 		}
 	}

@@ -23,6 +23,10 @@ type history struct {
 	batches []string
 	ends    []store.Position
 	synced  int // how many of batches survive a power cut
+
+	before  func() // if set, runs before each step
+	log     *Log   // as the last run left it
+	refused int    // appends that found no room
 }
 
 // run recovers the log and works it at random until the steps run out or a call
@@ -38,6 +42,9 @@ func (h *history) run(t *testing.T, fs vfs.FS, rng *rand.Rand, keep, steps int) 
 	}
 	h.batches, h.ends, h.synced = h.batches[:len(got)], h.ends[:len(got)], len(got)
 	for range steps {
+		if h.before != nil {
+			h.before()
+		}
 		switch n := rng.IntN(10); {
 		case n < 7:
 			// Few sizes, so that new frames often line up with stale ones.
@@ -45,6 +52,8 @@ func (h *history) run(t *testing.T, fs vfs.FS, rng *rand.Rand, keep, steps int) 
 			var end store.Position
 			if end, err = l.Append([]byte(b)); err == nil {
 				h.batches, h.ends = append(h.batches, b), append(h.ends, end)
+			} else if errors.Is(err, store.ErrNoSpace) {
+				h.refused, err = h.refused+1, nil
 			}
 		case n < 9:
 			if err = l.Sync(); err == nil {
@@ -53,8 +62,13 @@ func (h *history) run(t *testing.T, fs vfs.FS, rng *rand.Rand, keep, steps int) 
 		case h.synced > 0:
 			n := 1 + rng.IntN(h.synced)
 			h.from, h.batches, h.ends, h.synced = h.ends[n-1], h.batches[n:], h.ends[n:], h.synced-n
-			if err := l.Trim(h.from); err != nil {
-				return err
+			for s := l.Segments(); len(s) > 1 && s[1].Base < h.from; s = s[1:] {
+				if rng.IntN(3) == 0 {
+					continue
+				}
+				if err := l.Remove(s[0].Base); err != nil {
+					return err
+				}
 			}
 		}
 		if err != nil {
@@ -65,6 +79,7 @@ func (h *history) run(t *testing.T, fs vfs.FS, rng *rand.Rand, keep, steps int) 
 			return err
 		}
 	}
+	h.log = l
 	return nil
 }
 

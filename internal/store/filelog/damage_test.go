@@ -63,7 +63,7 @@ func TestTornTail(t *testing.T) {
 func TestPayloadCannotPoseAsMarker(t *testing.T) {
 	fs := vfs.NewMem()
 	l := mustReplay(t, fs, Options{}, 0)
-	hole := l.active().end()
+	hole := l.active().end
 	other := mustReplay(t, vfs.NewMem(), Options{}, 0)
 	mustAppend(t, l, string(frameHeader{synced: hole + 1}.appendTo(nil, other.salt, hole+frameHeaderSize)))
 	files := storetest.ReadFiles(t, fs, dir)
@@ -71,15 +71,10 @@ func TestPayloadCannotPoseAsMarker(t *testing.T) {
 	mustReplay(t, files.Mount(t, dir), Options{}, 0)
 }
 
-var (
-	damagedAt   = regexp.MustCompile(`^log file "log/(\S+)" is damaged at offset (\d+): `)
-	cutRemedy   = regexp.MustCompile(`delete the log files whose names sort after (\S+), and run: truncate -s (\d+) "log/(\S+)"$`)
-	resetRemedy = regexp.MustCompile(`delete every file in "log", and run: touch "log/(\S+)"$`)
-)
+var damagedAt = regexp.MustCompile(`^log file "log/(\S+)" is damaged at offset (\d+): `)
 
-// refuse checks that the files are refused and left alone, then follows the
-// remedy in the error and checks that the log works. It returns the error's text
-// and the batches that the remedy saved.
+// refuse checks that the files are refused, with a remedy, and left alone. It
+// returns the error's text and the batches that came before the damage.
 func refuse(t *testing.T, files storetest.Files, from store.Position) (string, []string) {
 	t.Helper()
 	fs := files.Mount(t, dir)
@@ -88,28 +83,9 @@ func refuse(t *testing.T, files storetest.Files, from store.Position) (string, [
 		t.Fatalf("the damage went unnoticed; replayed %q", readable)
 	}
 	sameFiles(t, storetest.ReadFiles(t, fs, dir), files)
-
-	mended := storetest.Files{}
-	if m := cutRemedy.FindStringSubmatch(err.Error()); m != nil {
-		for name, data := range files {
-			if name <= m[1] {
-				mended[name] = data
-			}
-		}
-		size, _ := strconv.Atoi(m[2])
-		mended[m[3]] = mended[m[3]][:size]
-	} else if m := resetRemedy.FindStringSubmatch(err.Error()); m != nil {
-		mended[m[1]] = nil
-	} else {
+	if !strings.HasSuffix(err.Error(), ": run holdfast data repair, or restore a backup") {
 		t.Fatalf("no remedy in %q", err)
 	}
-	fs = mended.Mount(t, dir)
-	l := mustReplay(t, fs, small, from, readable...)
-	if end := mustAppend(t, l, "after"); end <= from {
-		t.Fatalf("position went back from %d to %d", from, end)
-	}
-	must(t, l.Close())
-	mustReplay(t, fs, small, from, append(slices.Clone(readable), "after")...)
 	return err.Error(), readable
 }
 

@@ -37,7 +37,7 @@ func must(t testing.TB, err error) {
 
 func replay(fs vfs.FS, opts Options, from store.Position) (l *Log, got []string, err error) {
 	if l, err = Open(fs, dir, opts); err == nil {
-		_, err = l.Replay(from, func(b []byte) error { got = append(got, string(b)); return nil })
+		_, err = l.Replay(from, func(b []byte, _ store.Position) error { got = append(got, string(b)); return nil })
 	}
 	return l, got, err
 }
@@ -194,24 +194,6 @@ func TestAppendDoesNotWaitForSync(t *testing.T) {
 		mustReplay(t, storetest.PowerCut(mem, 0, 0), small, 0, want...)
 		must(t, <-synced)
 	})
-}
-
-func TestTrim(t *testing.T) {
-	fs := vfs.NewMem()
-	l := mustReplay(t, fs, small, 0)
-	var end store.Position
-	for i := range 8 {
-		end = mustAppend(t, l, batch(i))
-	}
-	expect := func(when string, want int) {
-		must(t, l.Trim(end))
-		if names := storetest.ReadFiles(t, fs, dir).Names(); len(names) != want {
-			t.Errorf("%s Trim left %q, want %d segments", when, names, want)
-		}
-	}
-	expect("before Sync", 4)
-	must(t, l.Sync())
-	expect("after Sync", 1)
 }
 
 func TestCallsOutOfOrder(t *testing.T) {

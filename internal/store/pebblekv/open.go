@@ -46,7 +46,7 @@ func Open(fs vfs.FS, dir string, log *slog.Logger) (*KV, error) {
 func open(fs vfs.FS, dir string, log *slog.Logger, memTable uint64) (*KV, error) {
 	kv := &KV{
 		dir: dir, log: cmp.Or(log, slog.New(slog.DiscardHandler)), memTable: memTable,
-		done: make(chan struct{}), snapshots: map[*pebble.Snapshot]struct{}{},
+		done: make(chan struct{}), snapshots: map[*pebble.Iterator]struct{}{},
 	}
 	kv.running, kv.stop = context.WithCancel(context.Background())
 	kv.fs = fence{fs, kv}

@@ -50,7 +50,7 @@ type KV struct {
 	done    chan struct{} // closed once db is
 
 	mu        sync.Mutex // guards the fields below
-	snapshots map[*pebble.Snapshot]struct{}
+	snapshots map[*pebble.Iterator]struct{}
 	err       error // the first failure
 }
 

@@ -63,7 +63,7 @@ func steps(t *testing.T, fs vfs.FS) (int, error) {
 		return 0, err
 	}
 	got, want := map[string]string{}, map[string]string{}
-	err = kv.Scan(nil, func(key, value []byte) error { got[string(key)] = string(value); return nil })
+	err = kv.Scan(nil, nil, func(key, value []byte) bool { got[string(key)] = string(value); return true })
 	if closeErr := kv.Close(); err != nil || closeErr != nil {
 		return 0, errors.Join(err, closeErr)
 	}

@@ -16,10 +16,10 @@ var boundsPool = sync.Pool{New: func() any { return new(bounds) }}
 
 // Scan implements [store.KV]. An empty to means no upper limit.
 func (kv *KV) Scan(from, to []byte, visit func(key, value []byte) bool) error {
-	return kv.scan(kv.db, from, to, visit)
+	return kv.scan(kv.db.NewIter, from, to, visit)
 }
 
-func (kv *KV) scan(r pebble.Reader, from, to []byte, visit func(key, value []byte) bool) error {
+func (kv *KV) scan(newIter func(*pebble.IterOptions) (*pebble.Iterator, error), from, to []byte, visit func(key, value []byte) bool) error {
 	if err := kv.enter(); err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (kv *KV) scan(r pebble.Reader, from, to []byte, visit func(key, value []byt
 	if bytes.Compare(b.lower, b.upper) >= 0 {
 		return nil
 	}
-	it, err := r.NewIter(&pebble.IterOptions{LowerBound: b.lower, UpperBound: b.upper})
+	it, err := newIter(&pebble.IterOptions{LowerBound: b.lower, UpperBound: b.upper})
 	if err != nil {
 		return kv.explain(err)
 	}
@@ -54,35 +54,45 @@ func (kv *KV) scan(r pebble.Reader, from, to []byte, visit func(key, value []byt
 	return kv.failure()
 }
 
-// Snapshot implements [store.KV]. Close releases any snapshot that is left.
+// Snapshot implements [store.KV]. It keeps the present tables on disk until it is
+// released, and must not be scanned from then on. Close releases any that is left.
 func (kv *KV) Snapshot() (store.Reader, func(), error) {
 	if err := kv.enter(); err != nil {
 		return nil, nil, err
 	}
 	defer kv.calls.Done()
-	s := snapshot{kv, kv.db.NewSnapshot()}
+	view, err := kv.db.NewIter(nil)
+	if err != nil {
+		return nil, nil, kv.explain(err)
+	}
+	s := &snapshot{kv, view}
 	kv.mu.Lock()
 	defer kv.mu.Unlock()
-	kv.snapshots[s.view] = struct{}{}
+	kv.snapshots[view] = struct{}{}
 	return s, sync.OnceFunc(s.release), nil
 }
 
+// snapshot is an iterator that is never moved, only cloned. Pebble's own kind
+// will not do: closing one waits for any write to the MANIFEST.
 type snapshot struct {
 	kv   *KV
-	view *pebble.Snapshot
+	view *pebble.Iterator
 }
 
-func (s snapshot) Scan(from, to []byte, visit func(key, value []byte) bool) error {
-	return s.kv.scan(s.view, from, to, visit)
+func (s *snapshot) Scan(from, to []byte, visit func(key, value []byte) bool) error {
+	return s.kv.scan(func(opts *pebble.IterOptions) (*pebble.Iterator, error) {
+		return s.view.Clone(pebble.CloneOptions{IterOptions: opts})
+	}, from, to, visit)
 }
 
-func (s snapshot) release() {
+func (s *snapshot) release() {
 	if s.kv.enter() != nil {
 		return // closeWhenStopped sees to it
 	}
 	defer s.kv.calls.Done()
-	s.view.Close()
 	s.kv.mu.Lock()
-	defer s.kv.mu.Unlock()
 	delete(s.kv.snapshots, s.view)
+	s.kv.mu.Unlock()
+	s.view.Close()
+	s.view = nil // Pebble reuses it
 }

@@ -23,17 +23,13 @@ func (kv *KV) Size() int64 {
 // No level holds a key twice, so in an emptied store the tombstones are at least
 // as many as the keys of the largest level. Tidy compacts everything once they
 // are half as many. It counts them only after another quarter as many deletions,
-// and otherwise does no I/O. It waits for open snapshots, which would keep the
-// deleted keys alive, by leaving the work to a later call.
+// and otherwise does no I/O.
 func (kv *KV) Tidy() error {
 	if err := kv.enter(); err != nil {
 		return err
 	}
 	defer kv.calls.Done()
-	kv.mu.Lock()
-	pinned := len(kv.snapshots) > 0
-	kv.mu.Unlock()
-	if pinned || kv.deletes < kv.bulk/4 || kv.Size() < tidySize {
+	if kv.deletes < kv.bulk/4 || kv.Size() < tidySize {
 		return nil
 	}
 	if err := kv.tidy(); err != nil && kv.running.Err() == nil {
