@@ -16,9 +16,10 @@ const (
 
 	// MaxPageItems is the largest limit of a list.
 	MaxPageItems = 10_000
-	// MaxPayloadShown is the most of a payload that a list can show, and
-	// DefaultPayloadShown what it shows unless asked.
-	MaxPayloadShown, DefaultPayloadShown = 1 << 20, 1 << 10
+	// MaxPayloadShown is the most of a payload that a list can show.
+	MaxPayloadShown = 1 << 20
+	// DefaultPayloadShown is how much of one it shows unless asked.
+	DefaultPayloadShown = 1 << 10
 )
 
 // Page is a part of a list.

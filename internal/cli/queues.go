@@ -138,7 +138,10 @@ func copyMessages(dst io.Writer, src io.Reader, meter *progress) (bodiless int64
 	for {
 		line, err := in.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
-			return bodiless, out.Flush()
+			if len(line) == 0 {
+				return bodiless, out.Flush()
+			}
+			err = errors.New("the answer ends in the middle of a message; check any proxy before the broker")
 		}
 		if err != nil {
 			return bodiless, cmp.Or(out.Flush(), err)

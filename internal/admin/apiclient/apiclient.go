@@ -155,7 +155,7 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.token)
-	response, err := c.transport.RoundTrip(request) //nolint:bodyclose // the Stream does
+	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return nil, c.unanswered(ctx, method, err)
 	}
