@@ -65,6 +65,8 @@ type Conn struct {
 	log   proposals
 	why   *packet.Error // the connection is ending; nil if the client chose to
 
+	drafted int // its part of the hub's count
+
 	// From CONNECT.
 	version     packet.Version
 	hello       *hello // until CONNACK
@@ -177,6 +179,7 @@ func (c *Conn) advance(t *Turn) {
 		}
 		again = c.submit(t)
 	}
+	c.countDraft()
 	if c.phase != closed {
 		c.pace(t)
 		if due := c.deadline(); due < c.armed {

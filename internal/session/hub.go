@@ -63,6 +63,7 @@ type Hub struct {
 
 	counts    [numCounters]atomic.Uint64
 	connected atomic.Int64
+	drafted   atomic.Int64 // bytes of records that connections have yet to propose
 
 	open     sync.WaitGroup // counts conns
 	mu       sync.Mutex

@@ -29,7 +29,23 @@ func (h *Hub) slice() int64 { return int64(h.Queues.MemoryLimit) / memorySlices 
 
 // free returns the memory left to queues, counting what is on its way to them.
 func (h *Hub) free() int64 {
-	return int64(h.Queues.MemoryLimit) - h.Memory.Used() - h.Pipeline.Pending()
+	return int64(h.Queues.MemoryLimit) - h.Memory.Used() - h.uncommitted()
+}
+
+// uncommitted returns the bytes of records on their way to the log.
+func (h *Hub) uncommitted() int64 { return h.Pipeline.Pending() + h.drafted.Load() }
+
+// countDraft tells the hub of a draft that is left waiting behind a commit. One
+// is small, but when storage is slow every publisher has one.
+func (c *Conn) countDraft() {
+	size := 0
+	if p := c.log.next; p != nil {
+		size = len(p.records)
+	}
+	if size != c.drafted {
+		c.hub.drafted.Add(int64(size - c.drafted))
+		c.drafted = size
+	}
 }
 
 func overShare(backlog, size, free int64, online bool) bool {
@@ -68,7 +84,7 @@ func (s *subscriber) full(h *Hub, size, free int64) bool {
 func (c *Conn) blocked(t *Turn, body *store.Body) bool {
 	h := c.hub
 	size, free := int64(body.Len()), h.free()
-	windowFull := h.Pipeline.Pending() > max(h.slice(), minWriteWindow)
+	windowFull := h.uncommitted() > max(h.slice(), minWriteWindow)
 	if !windowFull && free-size > int64(h.Queues.MemoryLimit)/4 {
 		return false // no queue can be full
 	}
