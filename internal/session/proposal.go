@@ -39,7 +39,7 @@ type proposals struct {
 	failed           bool
 
 	// then continues a packet that others must not overtake, once all before it
-	// is committed. Nothing is read until it has.
+	// is committed. Nothing but a ping is read until it has.
 	then func(*Turn)
 }
 
