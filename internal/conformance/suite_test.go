@@ -1,0 +1,128 @@
+package conformance
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/holdfast-mqtt/holdfast/internal/listen"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+)
+
+// setup is a way to run a broker, and to stop it for a restart.
+type setup struct {
+	name     string
+	settings []string
+	driver   string // of real sockets on real time; empty for pipes on fake time
+
+	unreliable      bool // commits are delayed and fail
+	checkpointBytes int64
+
+	stop  stop
+	twice bool // it is stopped again as soon as it has recovered
+}
+
+type stop int
+
+const (
+	sigterm  stop = iota // Broker.Close
+	kill                 // the disk is copied as it is, under the running broker
+	powerCut             // the same, less whatever was not synced
+)
+
+var (
+	superDurable = []string{"persistence.mode=super-durable"}
+
+	setups = []setup{
+		{name: "durable"},
+		{name: "super-durable", settings: superDurable},
+		{name: "memory", settings: []string{"persistence.enabled=false"}},
+		{name: "unreliable", unreliable: true},
+		{name: "epoll", driver: "epoll"},
+		{name: "goroutine", driver: "goroutine"},
+	}
+
+	restartSetups = []setup{
+		{name: "durable-sigterm"},
+		{name: "durable-kill", stop: kill},
+		{name: "durable-kill-twice", stop: kill, twice: true},
+		{name: "super-durable-power-cut", settings: superDurable, stop: powerCut},
+		{name: "checkpoints-kill", checkpointBytes: 100, stop: kill},
+		{name: "checkpoints-power-cut", settings: superDurable, checkpointBytes: 1, stop: powerCut},
+		{name: "unreliable-sigterm", unreliable: true},
+		{name: "unreliable-kill", unreliable: true, stop: kill},
+		{name: "epoll-sigterm", driver: "epoll"},
+		{name: "goroutine-kill", driver: "goroutine", stop: kill},
+	}
+)
+
+// suite says where a script runs: in each of the set-ups, for each version.
+type suite struct {
+	versions []packet.Version
+	setups   []setup
+	settings []string
+}
+
+var (
+	mqtt311    = suite{versions: []packet.Version{packet.V311}, setups: setups}
+	mqtt5      = suite{versions: []packet.Version{packet.V5}, setups: setups}
+	mqtt3      = suite{versions: []packet.Version{packet.V31, packet.V311}, setups: setups}
+	both       = suite{versions: []packet.Version{packet.V311, packet.V5}, setups: setups}
+	everyLevel = suite{versions: []packet.Version{packet.V31, packet.V311, packet.V5}, setups: setups}
+)
+
+// with adds settings, written as for --set.
+func (s suite) with(settings ...string) suite {
+	s.settings = slices.Concat(s.settings, settings)
+	return s
+}
+
+// restarting is for a script that restarts the broker. It comes first.
+func (s suite) restarting() suite {
+	s.setups = restartSetups
+	return s
+}
+
+// timed is for a script that needs fake time, or pipes of a known size.
+func (s suite) timed() suite {
+	s.setups = slices.DeleteFunc(slices.Clone(s.setups), func(s setup) bool { return s.driver != "" })
+	return s
+}
+
+// only is for a script that means something, or is affordable, in few set-ups.
+func (s suite) only(names ...string) suite {
+	all := s.setups
+	s.setups = nil
+	for _, name := range names {
+		s.setups = append(s.setups, all[slices.IndexFunc(all, func(s setup) bool { return s.name == name })])
+	}
+	return s
+}
+
+func (s suite) run(t *testing.T, script func(*world)) { s.runPrepared(t, func(*world) {}, script) }
+
+// runPrepared lets prepare change the world before its broker starts.
+func (s suite) runPrepared(t *testing.T, prepare, script func(*world)) {
+	t.Parallel()
+	for _, version := range s.versions {
+		for _, setup := range s.setups {
+			if setup.driver == "epoll" && !listen.HasEpoll {
+				continue
+			}
+			play := func(t *testing.T) {
+				w := newWorld(t, version, setup, s.settings)
+				prepare(w)
+				w.start()
+				defer w.end()
+				script(w)
+			}
+			t.Run(version.String()+"/"+setup.name, func(t *testing.T) {
+				if setup.driver == "" {
+					synctest.Test(t, play)
+				} else {
+					play(t)
+				}
+			})
+		}
+	}
+}
