@@ -114,6 +114,7 @@ func (b *Broker) start() error {
 	if b.local != nil {
 		b.local.Start()
 	}
+	b.onStop(b.hub.Wait)
 	b.onStop(pipeline.Close)
 	b.keepTime()
 	if err := b.serve(maxSockets, log); err != nil {
@@ -170,9 +171,9 @@ func (b *Broker) Ready() bool { return b.ready.Load() }
 
 // Status returns the broker's figures.
 func (b *Broker) Status() admin.Status {
-	s := admin.Status{Stats: b.hub.Stats(), AcceptingWrites: true, MemoryLimit: int64(b.cfg.Queues.MemoryLimit)}
+	s := admin.Status{Stats: b.hub.Stats(), AcceptingWrites: !b.hub.Pipeline.Stopped(), MemoryLimit: int64(b.cfg.Queues.MemoryLimit)}
 	if b.local != nil {
-		s.AcceptingWrites = b.local.Err() == nil
+		s.AcceptingWrites = s.AcceptingWrites && b.local.Err() == nil
 		s.LoggedBytes, s.Checkpoints = b.local.Logged(), b.local.Checkpoints()
 	}
 	return s

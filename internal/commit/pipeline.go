@@ -38,6 +38,7 @@ type Pipeline struct {
 	log       *slog.Logger
 	pending   atomic.Int64
 	batches   atomic.Uint64
+	stopped   atomic.Bool
 
 	// wake is nil unless the pipeline commits in the background.
 	wake, stop chan struct{}
@@ -116,6 +117,9 @@ func (p *Pipeline) Pending() int64 { return p.pending.Load() }
 // Batches returns the number of the last batch committed.
 func (p *Pipeline) Batches() uint64 { return p.batches.Load() }
 
+// Stopped reports whether a batch has failed for good.
+func (p *Pipeline) Stopped() bool { return p.stopped.Load() }
+
 // Close stops the background, and makes one attempt at what is still pending.
 func (p *Pipeline) Close() {
 	close(p.stop)
@@ -136,6 +140,8 @@ func (p *Pipeline) commit() {
 		err := p.insist(b.bytes)
 		if err == nil {
 			p.batches.Add(1)
+		} else {
+			p.stopped.Store(true)
 		}
 		p.pending.Add(-int64(len(b.bytes) - shard.BatchHeaderLen))
 		for _, who := range b.proposers {

@@ -23,6 +23,7 @@ type socket struct {
 	mu       sync.Mutex
 	watched  bool // it is in the loop's epoll set
 	blocked  bool // a write fell short
+	leaving  bool // the peer closed its side while it was paused
 	ended    bool // its input has
 	closed   bool // by the session
 	released bool
@@ -59,6 +60,8 @@ func (s *socket) control(op int) error {
 	event := unix.EpollEvent{Fd: int32(s.fd)}
 	if !s.paused.Load() {
 		event.Events |= unix.EPOLLIN
+	} else if !s.leaving {
+		event.Events |= unix.EPOLLRDHUP
 	}
 	if s.blocked {
 		event.Events |= unix.EPOLLOUT
@@ -92,6 +95,9 @@ func (s *socket) handle(t *session.Turn, events uint32, buf []byte) {
 	case s.paused.Load():
 		if broken {
 			s.end(t)
+		} else if events&unix.EPOLLRDHUP != 0 {
+			s.update(func() { s.leaving = true })
+			s.session.Leaving(t)
 		}
 	case events&unix.EPOLLIN != 0 || broken:
 		if n, errno := s.transfer(unix.SYS_RECVFROM, buf, 0); n > 0 {

@@ -9,7 +9,6 @@ import (
 	"github.com/google/btree"
 
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
@@ -18,18 +17,17 @@ import (
 const overhead = 128
 
 type item struct {
-	topic   string
-	version uint64
+	topic string
 	*shard.Retained
 }
 
-func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)) + overhead }
+func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)+len(it.Origin)) + overhead }
 
 // Retained indexes retained messages by topic. It is safe for concurrent use.
 type Retained struct {
 	mu      sync.RWMutex
 	tree    *btree.BTreeG[item]
-	version uint64
+	version uint64 // the latest
 	bytes   int64
 }
 
@@ -42,14 +40,14 @@ func NewRetained() *Retained {
 func (r *Retained) Set(name string, msg *shard.Retained) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.version++
-	it := item{name, r.version, msg}
+	it := item{name, msg}
 	var old item
 	if msg == nil {
 		old, _ = r.tree.Delete(it)
 	} else {
 		old, _ = r.tree.ReplaceOrInsert(it)
 		r.bytes += it.size()
+		r.version = max(r.version, msg.Version)
 	}
 	if old.Retained != nil {
 		r.bytes -= old.size()
@@ -65,8 +63,8 @@ func (r *Retained) Stats() (count int, bytes int64) {
 
 // Fits reports whether the total would stay within limit, or at least not grow,
 // if msg became its topic's retained message.
-func (r *Retained) Fits(msg *store.Message, limit int64) bool {
-	it := item{topic: string(msg.Topic()), Retained: &shard.Retained{Msg: msg}}
+func (r *Retained) Fits(msg *shard.Retained, limit int64) bool {
+	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	growth := it.size()
@@ -124,7 +122,7 @@ func (v View) Advance(c *Cursor, visit func(*shard.Retained) bool) {
 				c.Next, c.Done = next, next == ""
 				return false
 			}
-			if it.version <= c.upTo && !visit(it.Retained) {
+			if it.Version <= c.upTo && !visit(it.Retained) {
 				left = 0
 			}
 			if left == 0 {

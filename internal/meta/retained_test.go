@@ -10,8 +10,11 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
+var version uint64
+
 func message(name string, size int) *shard.Retained {
-	return &shard.Retained{Msg: store.Copy(&store.Body{Topic: []byte(name), Payload: make([]byte, size)})}
+	version++
+	return &shard.Retained{Version: version, Msg: store.Copy(&store.Body{Topic: []byte(name), Payload: make([]byte, size)})}
 }
 
 func TestCursorVisitsEachMatchOnce(t *testing.T) {
@@ -48,10 +51,10 @@ func TestAFullStoreStillTakesReplacements(t *testing.T) {
 	r := NewRetained()
 	r.Set("a", message("a", 100))
 	_, limit := r.Stats()
-	if !r.Fits(message("a", 100).Msg, limit) || !r.Fits(message("a", 50).Msg, 0) {
+	if !r.Fits(message("a", 100), limit) || !r.Fits(message("a", 50), 0) {
 		t.Error("a replacement that is no larger does not fit")
 	}
-	if r.Fits(message("a", 101).Msg, limit) || r.Fits(message("b", 1).Msg, limit) {
+	if r.Fits(message("a", 101), limit) || r.Fits(message("b", 1), limit) {
 		t.Error("growth past the limit fits")
 	}
 	r.Set("a", nil)

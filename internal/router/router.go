@@ -134,16 +134,19 @@ func (m *Matches[S]) merge() {
 	slices.SortFunc(m.Routes, func(a, b Route[S]) int { return cmp.Compare(a.ID, b.ID) })
 	m.ids = m.ids[:0]
 	merged := m.Routes[:0]
+	start := -1 // where the identifiers of the last of merged are gathered
 	for _, route := range m.Routes {
 		if len(merged) == 0 || merged[len(merged)-1].ID != route.ID {
-			merged = append(merged, route)
+			merged, start = append(merged, route), -1
 			continue
 		}
 		into := &merged[len(merged)-1]
 		into.Options = packet.Options(max(into.Options.QoS(), route.Options.QoS())) |
 			(into.Options|route.Options)&packet.RetainAsPublished
-		start := len(m.ids)
-		m.ids = append(append(m.ids, into.SubIDs...), route.SubIDs...)
+		if start < 0 {
+			start, m.ids = len(m.ids), append(m.ids, into.SubIDs...)
+		}
+		m.ids = append(m.ids, route.SubIDs...)
 		into.SubIDs = m.ids[start:]
 	}
 	m.Routes = merged

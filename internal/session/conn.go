@@ -130,6 +130,15 @@ func (c *Conn) Hangup(t *Turn) {
 	c.advance(t)
 }
 
+// Leaving says that the peer has closed its side, behind bytes that are unread
+// because the connection is paused. If those wait for a full queue, it ends now.
+func (c *Conn) Leaving(t *Turn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.in.leaving = true
+	c.advance(t)
+}
+
 // Writable says that the transport can take more.
 func (c *Conn) Writable(t *Turn) {
 	c.out.unblock(t)
@@ -167,7 +176,7 @@ func (c *Conn) advance(t *Turn) {
 		}
 		c.routeHeld(t)
 		c.consumeKept(t)
-		if c.in.ended && c.drained() {
+		if c.in.ended && c.drained() || c.in.leaving && c.in.stalled && c.held.blockedAt != 0 {
 			c.close(t, errHangup)
 		}
 		switch c.phase {
@@ -177,7 +186,7 @@ func (c *Conn) advance(t *Turn) {
 		case closing:
 			c.depart(t)
 		}
-		again = c.submit(t)
+		again = c.submit(t) || c.held.unseen() && !c.log.full()
 	}
 	c.countDraft()
 	if c.phase != closed {
@@ -196,13 +205,14 @@ func (c *Conn) deadline() clock.Time {
 }
 
 func (c *Conn) silenceDeadline() clock.Time {
+	excused := clock.Time(c.hub.excusedUntil.Load())
 	switch {
 	case c.phase == greeting:
-		return c.heard.Add(c.hub.Limits.ConnectTimeout)
+		return max(c.heard.Add(c.hub.Limits.ConnectTimeout), excused)
 	case c.phase != serving, c.keepAlive == 0, c.in.paused && !c.in.clogged:
 		return clock.Never
 	}
-	return c.heard + clock.Time(c.keepAlive)*1500 // [MQTT-3.1.2-22]
+	return max(c.heard+clock.Time(c.keepAlive)*1500, excused) // [MQTT-3.1.2-22]
 }
 
 var (

@@ -12,6 +12,8 @@ type outgoing struct {
 	body  store.Body
 	msg   *store.Message // nil until copied
 	owned bool           // msg was made here, and has a reference to give up
+	// expendable says that the outbox which copies it may drop such messages.
+	expendable bool
 }
 
 // set points m at a message that the caller holds.
@@ -24,6 +26,9 @@ func (m *outgoing) set(msg *store.Message) {
 func (m *outgoing) hold(mem *store.Memory) *store.Message {
 	if m.msg == nil {
 		m.msg, m.owned = mem.New(&m.body, 1), true
+		if m.expendable {
+			mem.MarkExpendable(m.msg)
+		}
 	}
 	mem.Hold(m.msg)
 	return m.msg

@@ -10,7 +10,7 @@ import (
 
 const (
 	// maxHeld is how many bytes of publishes a connection may hold before it is
-	// no longer read, and minHeld the same while the node's budget is tight.
+	// no longer read, and minHeld the same once the node holds half its limit.
 	maxHeld = 1 << 20
 	minHeld = 16 << 10
 )
@@ -25,7 +25,12 @@ const (
 type heldPublishes struct {
 	list  deque.Deque[heldPublish]
 	bytes int64
-	qos2  int // how many of them count against the broker's Receive Maximum
+	qos2  map[uint16]int // by packet id, how often each has been repeated
+
+	// The first few have been found room, and are routed whatever happens next,
+	// once the proposal that retains them is committed.
+	admitted int
+	after    uint64
 
 	blockedAt clock.Time  // when the first began to wait for room, or zero
 	blocker   *subscriber // whose queue is full; nil if it is the write window
@@ -35,13 +40,15 @@ type heldPublishes struct {
 type heldPublish struct {
 	msg     *store.Message
 	id      uint16
-	after   uint64        // the proposal that retains it
 	refusal *packet.Error // it is to be answered with this instead
 }
 
 func (h *heldPublishes) overBudget(hub *Hub) bool {
-	return h.bytes > maxHeld || h.bytes > minHeld && hub.input.tight()
+	return h.bytes > maxHeld || h.bytes > minHeld && hub.held.Load() > hub.input.limit/2
 }
+
+// unseen reports whether the first has yet to be admitted or blocked.
+func (h *heldPublishes) unseen() bool { return h.list.Len() > 0 && h.admitted == 0 && h.blockedAt == 0 }
 
 func (h *heldPublishes) deadline() clock.Time {
 	if h.blockedAt == 0 {
@@ -50,66 +57,115 @@ func (h *heldPublishes) deadline() clock.Time {
 	return h.retry
 }
 
-var errRetainedFull = packet.Errorf(packet.QuotaExceeded, "retained messages have reached limits.max_retained_bytes")
+var (
+	errRetainedFull = packet.Errorf(packet.QuotaExceeded, "retained messages have reached limits.max_retained_bytes")
+	errNoRoomToWait = packet.Errorf(packet.QuotaExceeded, "a queue is full, and waiting publishes have reached limits.max_partial_bytes")
+)
 
-func (h *Hub) mayRetain(body *store.Body, msg *store.Message) bool {
-	return len(body.Payload) == 0 || h.retained.Fits(msg, int64(h.Limits.MaxRetainedBytes))
+func (h *Hub) mayRetain(body *store.Body, r *shard.Retained) bool {
+	return len(body.Payload) == 0 || h.retained.Fits(r, int64(h.Limits.MaxRetainedBytes))
 }
 
-func (c *Conn) hold(t *Turn, body *store.Body, id uint16) error {
+func (c *Conn) hold(body *store.Body, id uint16) {
 	p := heldPublish{msg: store.Copy(body), id: id}
-	switch {
-	case reserved(body.Topic):
+	if reserved(body.Topic) {
 		p.refusal = errReserved
-	case !body.Retain || c.repeated(body.QoS, id):
-	case !c.hub.mayRetain(body, p.msg):
-		p.refusal = errRetainedFull
-	default:
-		retain := shard.Retain{Origin: c.client.id, Body: *body}
-		draft := c.log.draft()
-		draft.records = retain.Append(draft.records)
-		p.after = c.log.draftNumber()
 	}
-	if p.refusal != nil {
-		t.counts[droppedRefused]++
-		c.hub.Logger.Warn("publish refused", "client_id", c.client.id, "reason", p.refusal.Reason)
-		if body.QoS == 0 {
-			return nil
+	if body.QoS == 2 {
+		if c.held.qos2 == nil {
+			c.held.qos2 = map[uint16]int{}
 		}
-		if c.version != packet.V5 { // its only acknowledgement would say success
-			return p.refusal
-		}
+		c.held.qos2[id] = 0
 	}
 	c.held.list.PushBack(p)
 	c.held.bytes += p.msg.Size()
-	c.held.qos2 += int(body.QoS / 2)
-	c.hub.input.used.Add(p.msg.Size())
-	return nil
+	c.hub.held.Add(p.msg.Size())
 }
 
 // routeHeld routes the held publishes, in order, as far as they can go.
 func (c *Conn) routeHeld(t *Turn) {
-	for c.held.list.Len() > 0 && !c.log.full() {
-		p := c.held.list.At(0)
-		if p.after > c.log.done {
+	h := &c.held
+	for h.list.Len() > 0 && !c.log.full() {
+		if h.admitted == 0 && !c.admitHeld(t) {
+			// Small ones are bounded by the number of connections.
+			if held := c.hub.held.Load(); h.bytes > 2*minHeld && held > max(c.hub.input.limit, h.bytes) {
+				c.close(t, errNoRoomToWait)
+			}
+			if c.phase == closing {
+				c.abandonHeld(t)
+			}
 			return
 		}
+		if h.after > c.log.done {
+			return
+		}
+		p := *h.list.At(0)
 		var body store.Body
 		p.msg.View(&body)
-		switch {
-		case p.refusal != nil:
-			draft := c.log.draft()
-			draft.replies = append(draft.replies, c.explain(c.problem(p.refusal.Reason), func(props packet.Props) packet.Packet {
-				return &packet.Ack{Type: receiptFor(body.QoS), ID: p.id, Code: p.refusal.Code, Props: props}
-			})...)
-		case c.route(t, &body, p.id):
-		case c.phase == closing:
-			c.abandonHeld(t)
-			return
-		default:
-			return
+		repeats := h.qos2[p.id]
+		if c.popHeld(); p.refusal != nil {
+			c.refuse(t, body.QoS, p.id, p.refusal)
+			continue
 		}
-		c.popHeld()
+		t.match(&body, c.self.id)
+		c.route(t, &body, p.id)
+		for ; body.QoS == 2 && repeats > 0; repeats-- {
+			c.ack(packet.PUBREC, p.id, packet.Success)
+		}
+	}
+}
+
+// admitHeld finds room for the first held publishes, and records those that are
+// retained. It reports false if the very first has to wait.
+func (c *Conn) admitHeld(t *Turn) bool {
+	h := &c.held
+	var size int64
+	for i := 0; i < h.list.Len() && (i == 0 || h.after > c.log.done) && !c.log.full(); i++ {
+		p := h.list.At(i)
+		var body store.Body
+		p.msg.View(&body)
+		if body.Retain && p.refusal == nil && !c.hub.mayRetain(&body, &shard.Retained{Origin: c.client.id, Msg: p.msg}) {
+			p.refusal = errRetainedFull
+		}
+		if p.refusal != nil {
+			h.admitted++
+			break // it may end the connection
+		}
+		size += p.msg.Size()
+		t.match(&body, c.self.id)
+		if blocker, blocked := t.blocker(body.QoS, size); blocked {
+			if i == 0 {
+				c.waitFor(t, blocker)
+			}
+			break
+		}
+		if h.admitted++; body.Retain {
+			retain := shard.Retain{Origin: c.client.id, Body: body}
+			draft := c.log.draft()
+			draft.records = retain.Append(draft.records)
+			h.after = c.log.draftNumber()
+		}
+	}
+	if h.admitted > 0 {
+		h.blockedAt, h.blocker = 0, nil
+	}
+	return h.admitted > 0
+}
+
+// refuse answers a publish that the broker will not take.
+func (c *Conn) refuse(t *Turn, qos byte, id uint16, why *packet.Error) {
+	t.counts[droppedRefused]++
+	c.hub.Logger.Warn("publish refused", "client_id", c.client.id, "reason", why.Reason)
+	switch {
+	case qos == 0:
+	case c.version != packet.V5: // its only acknowledgement would say success
+		c.close(t, why)
+		c.abandonHeld(t)
+	default:
+		draft := c.log.draft()
+		draft.replies = append(draft.replies, c.explain(c.problem(why.Reason), func(props packet.Props) packet.Packet {
+			return &packet.Ack{Type: receiptFor(qos), ID: id, Code: why.Code, Props: props}
+		})...)
 	}
 }
 
@@ -120,12 +176,16 @@ func (c *Conn) abandonHeld(t *Turn) {
 		t.counts[droppedUnrouted]++
 		c.popHeld()
 	}
+	c.held = heldPublishes{}
 }
 
 func (c *Conn) popHeld() {
-	msg := c.held.list.PopFront().msg
-	c.held.bytes -= msg.Size()
-	c.held.qos2 -= int(msg.QoS() / 2)
-	c.hub.input.used.Add(-msg.Size())
-	c.held.blockedAt, c.held.blocker = 0, nil
+	h := &c.held
+	p := h.list.PopFront()
+	if p.msg.QoS() == 2 {
+		delete(h.qos2, p.id)
+	}
+	h.admitted--
+	h.bytes -= p.msg.Size()
+	c.hub.held.Add(-p.msg.Size())
 }

@@ -1,7 +1,7 @@
 // Package session holds the MQTT conversation: it turns the bytes of a
 // connection into records and deliveries, and their outcome into replies.
 //
-// It opens no socket and starts no goroutine. A driver feeds events to a [Conn]
+// It opens no socket and reads no clock. A driver feeds events to a [Conn]
 // inside a [Turn]; ending the turn commits what was proposed, runs whatever that
 // made ready, and writes to each [Transport] once. Any number of goroutines may
 // take turns at once.
@@ -19,6 +19,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
@@ -61,9 +62,13 @@ type Hub struct {
 	beat     heartbeat
 	turns    sync.Pool
 
-	counts    [numCounters]atomic.Uint64
-	connected atomic.Int64
-	drafted   atomic.Int64 // bytes of records that connections have yet to propose
+	counts       [numCounters]atomic.Uint64
+	connected    atomic.Int64
+	held         atomic.Int64 // bytes of publishes that connections hold
+	excusedUntil atomic.Int64 // no connection is ended for silence before this time
+	lastTick     clock.Time
+	spare        sync.WaitGroup // counts the turns that Do left to finish
+	drafted      atomic.Int64   // bytes of records that connections have yet to propose
 
 	open     sync.WaitGroup // counts conns
 	mu       sync.Mutex
@@ -91,8 +96,17 @@ func NewHub(opts Options) *Hub {
 	return h
 }
 
-// Tick fires the timers that are due. It should be called every [clock.Tick].
+// stall is the gap between ticks which shows that the broker itself stood still.
+const stall = time.Second
+
+// Tick fires the timers that are due. One goroutine calls it, every [clock.Tick].
 func (h *Hub) Tick(t *Turn) {
+	// What clients sent meanwhile has yet to be read. Flushing makes a disk that
+	// holds up the drivers hold up the ticks too.
+	if h.lastTick != 0 && t.now > h.lastTick.Add(stall) {
+		h.excusedUntil.Store(int64(t.now.Add(stall)))
+	}
+	h.lastTick, t.proposed = t.now, h.Pipeline.Pending() > 0
 	for _, k := range h.wheel.Advance(t.now, nil) {
 		k.fired.Store(true)
 		t.schedule(k)

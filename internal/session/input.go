@@ -30,7 +30,7 @@ const (
 	slowestRetry = 250 * time.Millisecond
 )
 
-// budget is the node's room for bytes that have been read and not yet routed.
+// budget is the node's room for packets that are half read.
 type budget struct {
 	limit   int64
 	used    atomic.Int64
@@ -85,8 +85,6 @@ func (b *budget) reserve(size int, now clock.Time) bool {
 	}
 }
 
-func (b *budget) tight() bool { return b.used.Load() > b.limit/2 }
-
 // retryAt returns when to look again for something wanted since a given time.
 func retryAt(now, since clock.Time) clock.Time {
 	return min(now+(now-since)/4, now.Add(slowestRetry))
@@ -98,6 +96,7 @@ type input struct {
 	stalled bool // buf starts with a packet that has to wait
 	clogged bool // because the peer is not reading its replies
 	paused  bool
+	leaving bool
 	ended   bool
 
 	reserved   int        // budget held for the half-read packet in buf

@@ -3,7 +3,6 @@ package session
 import (
 	"bytes"
 	"sync"
-	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
@@ -23,8 +22,6 @@ type outbox struct {
 	window     int
 	maxAliases int
 
-	backlog atomic.Int64 // bytes in queue
-
 	mu sync.Mutex
 	wire
 	listed  bool // in some turn's list of outboxes to write
@@ -35,8 +32,9 @@ type outbox struct {
 
 	// queue holds the deliveries that are not stored and cannot be sent yet.
 	// Once sent they are forgotten, since they are never sent again.
-	queue deque.Deque[store.Entry]
-	next  shard.Serial
+	queue      deque.Deque[store.Entry]
+	next       shard.Serial
+	lastSubIDs packet.Props // shared by consecutive entries that are alike
 
 	// The deliveries that await a reply. Stored ones have odd packet ids.
 	unacked [2]deque.Deque[unacked]
@@ -96,15 +94,21 @@ func (o *outbox) reply(t *Turn, packets []byte) {
 // droppable and the subscriber is far behind, counts it.
 func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
 	o.mu.Lock()
+	now := !o.stopped && o.queue.Len() == 0 && (how.qos == 0 || o.hasQuota()) && o.makeRoom(t)
+	keeps := !now || len(m.body.Payload) >= largePayload && m.msg == nil
 	switch {
 	case o.stopped:
 		t.counts[droppedSessionEnded]++
-	case o.queue.Len() == 0 && (how.qos == 0 || o.hasQuota()) && o.makeRoom(t):
-		o.sendOnce(t, m, how)
-	case droppable && t.hub.tooFarBehind(o.backlog.Load(), int64(m.body.Len())):
+	case droppable && keeps && t.hub.tooFarBehind(o.backlog.Load(), int64(m.body.Len())):
 		t.counts[droppedBehind]++
+	case now:
+		m.expendable = droppable
+		o.sendOnce(t, m, how)
 	default:
-		e := store.Entry{Msg: m.hold(t.hub.Memory), SubIDs: bytes.Clone(how.subIDs), QoS: how.qos, Retain: how.retain}
+		if m.expendable = droppable; !bytes.Equal(how.subIDs, o.lastSubIDs) {
+			o.lastSubIDs = bytes.Clone(how.subIDs)
+		}
+		e := store.Entry{Msg: m.hold(t.hub.Memory), SubIDs: o.lastSubIDs, QoS: how.qos, Retain: how.retain}
 		o.backlog.Add(e.Size())
 		o.queue.PushBack(e)
 	}
@@ -208,11 +212,17 @@ func (o *outbox) stop(t *Turn) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.stopped = true
+	t.counts[droppedSessionEnded] += uint64(o.queue.Len())
 	for o.queue.Len() > 0 {
-		t.hub.Memory.Release(o.queue.PopFront().Msg)
-		t.counts[droppedSessionEnded]++
+		e := o.queue.PopFront()
+		o.backlog.Add(-e.Size())
+		t.hub.Memory.Release(e.Msg)
 	}
-	o.backlog.Store(0)
+	for i := range o.unacked[0].Len() {
+		if o.unacked[0].At(i).expects != packet.PUBCOMP {
+			t.counts[droppedSessionEnded]++
+		}
+	}
 }
 
 func (o *outbox) close(t *Turn, last []byte) {

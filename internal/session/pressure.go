@@ -63,8 +63,9 @@ func (s *subscriber) full(h *Hub, size, free int64) bool {
 	switch {
 	case s.group != nil:
 		backlog = s.group.state.Backlog()
-		for c := range s.group.connections {
-			backlog, online = backlog+c.lent(), true
+		for range s.group.connections {
+			online = true
+			break
 		}
 	case s.session != nil:
 		backlog = s.session.Backlog()
@@ -79,29 +80,31 @@ func (s *subscriber) full(h *Hub, size, free int64) bool {
 	return overShare(backlog, size, free, online)
 }
 
-// blocked reports whether a QoS 1 or 2 message must wait for one of the
-// subscribers that it matched, and if so, sees to it that the wait ends.
-func (c *Conn) blocked(t *Turn, body *store.Body) bool {
-	h := c.hub
-	size, free := int64(body.Len()), h.free()
-	windowFull := h.uncommitted() > max(h.slice(), minWriteWindow)
+// blocker reports whether size more bytes at a QoS must wait for one of the turn's
+// matches, and for which. It is nil if they wait for the write window.
+func (t *Turn) blocker(qos byte, size int64) (_ *subscriber, blocked bool) {
+	if qos == 0 {
+		return nil, false
+	}
+	h := t.hub
+	free, windowFull := h.free(), h.uncommitted() > max(h.slice(), minWriteWindow)
 	if !windowFull && free-size > int64(h.Queues.MemoryLimit)/4 {
-		return false // no queue can be full
+		return nil, false // no queue can be full
 	}
 	for _, route := range t.matches.Routes {
 		switch s := route.Subscriber; {
 		case route.Options.QoS() == 0:
 		case windowFull && s.stored():
-			c.waitFor(t, nil)
-			return true
+			return nil, true
 		case s.full(h, size, free):
-			c.waitFor(t, s)
-			return true
+			return s, true
 		}
 	}
-	return false
+	return nil, false
 }
 
+// waitFor notes that the first held publish is blocked, and sees to it that the
+// wait ends.
 func (c *Conn) waitFor(t *Turn, s *subscriber) {
 	if c.held.blockedAt == 0 {
 		c.held.blockedAt = t.now
@@ -141,15 +144,13 @@ func (c *Conn) holdsBack(t *Turn) {
 	}
 }
 
-// backlog returns the bytes queued for the connection, and lent those of them
-// that are in its stored session. Any goroutine may call them.
-func (c *Conn) backlog() int64 { return c.out.backlog.Load() + c.lent() }
-
-func (c *Conn) lent() int64 {
+// backlog returns the bytes queued for the connection. Any goroutine may call it.
+func (c *Conn) backlog() int64 {
+	backlog := c.out.backlog.Load()
 	if s := c.bound.Load(); s != nil {
-		return s.Backlog()
+		backlog += s.Backlog()
 	}
-	return 0
+	return backlog
 }
 
 func (c *Conn) tookSomething() {
@@ -189,7 +190,10 @@ func (t *Turn) skipOverflowing(body *store.Body) {
 	})
 }
 
-// tooFarBehind reports whether QoS 0 is dropped for a subscriber with a backlog.
+// tooFarBehind reports whether QoS 0 is dropped rather than kept for a subscriber.
+// All such messages share a quarter of the memory, so that what may be dropped
+// never takes the room of what may not.
 func (h *Hub) tooFarBehind(backlog, size int64) bool {
-	return backlog > h.slice() || overShare(backlog, size, h.free(), true)
+	free := min(h.free(), int64(h.Queues.MemoryLimit)/4-h.Memory.Expendable())
+	return backlog > h.slice() || overShare(backlog, size, free, true)
 }

@@ -31,26 +31,56 @@ func (c *Conn) onPublish(t *Turn, h packet.Header, data []byte) error {
 		}
 		return packet.Errorf(packet.TopicNameInvalid, "%v", err)
 	}
-	if c.awaitingHere+c.held.qos2 >= c.hub.Limits.ReceiveMaximum && c.exceedsReceiveMaximum(&p) {
-		return packet.Errorf(packet.ReceiveMaximumExceeded, "more than %d messages are unacknowledged", c.hub.Limits.ReceiveMaximum)
-	}
 	t.counts[messagesReceived]++
-	if body.Retain || c.held.list.Len() > 0 || reserved(body.Topic) || !c.route(t, &body, p.ID) {
-		return c.hold(t, &body, p.ID)
+	if p.QoS == 2 && c.repeat(p.ID) {
+		return nil
 	}
+	// Only QoS 2 counts against the quota. QoS 1 needs nothing more from the
+	// client, so one that runs ahead is simply read no faster than it is answered.
+	if quota := c.hub.Limits.ReceiveMaximum; c.awaitingHere+len(c.held.qos2) >= quota && p.QoS > 0 && c.version == packet.V5 {
+		return packet.Errorf(packet.ReceiveMaximumExceeded, "more than %d messages are unacknowledged", quota)
+	}
+	if !body.Retain && c.held.list.Len() == 0 && !reserved(body.Topic) {
+		t.match(&body, c.self.id)
+		if _, blocked := t.blocker(body.QoS, int64(body.Len())); !blocked {
+			c.route(t, &body, p.ID)
+			return nil
+		}
+	}
+	c.hold(&body, p.ID)
 	return nil
 }
 
-// exceedsReceiveMaximum is asked once the client's QoS 2 messages fill its quota.
-// QoS 1 is not counted: its acknowledgement needs nothing more from the client,
-// so one that runs ahead is simply read no faster than it is answered.
-func (c *Conn) exceedsReceiveMaximum(p *packet.Publish) bool {
-	return c.version == packet.V5 && p.QoS > 0 && !c.repeated(p.QoS, p.ID)
+// repeat answers a QoS 2 PUBLISH that has been read before, and reports whether
+// it was one [MQTT-4.3.3-10]. That is settled as it is read: a PUBREL behind it
+// may free the id before the publishes ahead of it are routed.
+func (c *Conn) repeat(id uint16) bool {
+	if _, routed := c.awaiting[id]; routed {
+		c.ack(packet.PUBREC, id, packet.Success)
+		return true
+	}
+	repeats, held := c.held.qos2[id]
+	if held {
+		c.held.qos2[id] = min(repeats+1, maxRepeats)
+	}
+	return held
 }
+
+const (
+	// maxRepeats is the most repeats of a held publish that get their own PUBREC.
+	maxRepeats = 16
+
+	// maxProps is the most that a message's properties may take. Unlike its
+	// payload, they are buffered for each subscriber.
+	maxProps = 256 << 10
+)
 
 // readProps sorts the properties of a message published at a given time into
 // its body, which borrows from the turn. alias is -1 if it has none.
 func (t *Turn) readProps(body *store.Body, props packet.Props, at clock.Time) (alias int, err error) {
+	if len(props) > maxProps {
+		return 0, packet.Errorf(packet.QuotaExceeded, "properties of %d bytes are over the limit of %d", len(props), maxProps)
+	}
 	alias, t.inProps = -1, t.inProps[:0]
 	for p := range props.All() {
 		switch p.ID {
@@ -105,23 +135,14 @@ func reserved(name []byte) bool {
 	return topic.Match("$SYS/#", s) && !topic.Match("$SYS/broker/connection/+/state", s)
 }
 
-// route hands a message to its subscribers and drafts its acknowledgement. If
-// one of their queues is full it does nothing, and reports false.
-func (c *Conn) route(t *Turn, body *store.Body, id uint16) bool {
-	if c.repeated(body.QoS, id) { // [MQTT-4.3.3-10]
-		c.ack(packet.PUBREC, id, packet.Success)
-		return true
-	}
-	t.match(body, c.self.id)
-	if body.QoS > 0 && c.blocked(t, body) {
-		return false
-	}
+// route hands a message to the turn's matches and drafts its acknowledgement.
+func (c *Conn) route(t *Turn, body *store.Body, id uint16) {
 	if t.spread(body) {
 		p := c.log.draft()
 		p.records = t.publish.Append(p.records)
 	}
 	if body.QoS == 0 {
-		return true
+		return
 	}
 	code := packet.Success
 	if len(t.matches.Routes) == 0 {
@@ -132,20 +153,10 @@ func (c *Conn) route(t *Turn, body *store.Body, id uint16) bool {
 		c.await(id, true)
 		c.recordInbound(id, true)
 	}
-	return true
 }
 
 // receiptFor returns the packet that answers a PUBLISH of QoS 1 or 2.
 func receiptFor(qos byte) packet.Type { return packet.PUBACK + packet.Type(qos-1) }
-
-// repeated reports whether a PUBLISH is one that has been routed already.
-func (c *Conn) repeated(qos byte, id uint16) bool {
-	if qos != 2 {
-		return false
-	}
-	_, ok := c.awaiting[id]
-	return ok
-}
 
 func (c *Conn) await(id uint16, here bool) {
 	if c.awaiting == nil {

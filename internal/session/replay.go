@@ -18,16 +18,26 @@ const (
 	// is queued for this many messages sent.
 	liveShare = 4
 	// replayFilters is the most filters that one stretch covers.
-	replayFilters = 64
+	replayFilters = 8
 )
 
-func (c *Conn) startReplay(filter string) {
-	c.stopReplay(filter)
-	c.replays = append(c.replays, c.hub.retained.Cursor(filter, ""))
+// startReplays owes the client the retained messages of some filters, afresh.
+func (c *Conn) startReplays(filters []string) {
+	c.stopReplays(filters)
+	for _, filter := range filters {
+		c.replays = append(c.replays, c.hub.retained.Cursor(filter, ""))
+	}
 }
 
-func (c *Conn) stopReplay(filter string) {
-	c.replays = slices.DeleteFunc(c.replays, func(cursor meta.Cursor) bool { return cursor.Filter == filter })
+func (c *Conn) stopReplays(filters []string) {
+	if len(c.replays) == 0 {
+		return
+	}
+	sorted := slices.Sorted(slices.Values(filters))
+	c.replays = slices.DeleteFunc(c.replays, func(cursor meta.Cursor) bool {
+		_, found := slices.BinarySearch(sorted, cursor.Filter)
+		return found
+	})
 }
 
 // replay queues the next stretch of the retained messages that the client is owed.
@@ -79,6 +89,9 @@ func (c *Conn) queueRetained(t *Turn, r *shard.Retained, sub *shard.Subscription
 	how := termsOf(&body, sub.Options, sub.SubIDs)
 	how.retain = true // 3.1.1 [MQTT-3.3.1-8]
 	if how.qos > 0 && c.durable() {
+		if r.Version > sub.Since {
+			return 0 // it was queued as it was published, while the client was away
+		}
 		t.publish.Body = body
 		t.publish.Targets = append(t.publish.Targets[:0], shard.Target{Queue: c.self.id, QoS: how.qos, Retain: true, SubIDs: how.subIDs})
 		record(c, &t.publish)

@@ -80,7 +80,7 @@ func (h *Hub) Stats() Stats {
 		Routes:            h.router.Len(),
 		Queued:            h.State.Queued(),
 		QueueBytes:        h.Memory.Used(),
-		PartialBytes:      h.input.used.Load(),
+		PartialBytes:      h.input.used.Load() + h.held.Load(),
 	}
 	s.Retained, s.RetainedBytes = h.retained.Stats()
 	for c, reason := range dropReasons {

@@ -43,7 +43,7 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 	if c.stored != nil {
 		count += c.stored.SubscriptionCount()
 	}
-	added := map[string]bool{}
+	added, granted := 0, map[string]int{} // the index of each filter's grant
 	for _, s := range p.Subscriptions {
 		tooDeep, err := c.checkFilter(s.Filter)
 		if err != nil {
@@ -57,7 +57,8 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 			s.Options |= packet.NoLocal | packet.RetainAsPublished
 		}
 		_, exists := c.subscription(s.Filter)
-		exists = exists || added[s.Filter]
+		at, again := granted[s.Filter]
+		exists = exists || again
 		_, unshared, _ := topic.SplitShared(s.Filter)
 
 		code := packet.Code(s.Options.QoS())
@@ -66,14 +67,18 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 			code, reason = packet.TopicFilterInvalid, topic.ErrDepth.Error()
 		case slices.Contains(denied, s.Filter), slices.Contains(denied, unshared):
 			code, reason = packet.UnspecifiedError, "the filter is in auth.deny_subscribe"
-		case !exists && count+len(added) >= c.hub.Limits.MaxSubscriptions:
+		case !exists && count+added >= c.hub.Limits.MaxSubscriptions:
 			code, reason = packet.QuotaExceeded, "the session has reached limits.max_subscriptions"
 		default:
 			// [MQTT-3.3.1-9] [MQTT-3.3.1-10] [MQTT-3.3.1-11]
 			skip := shared || s.Options.Has(packet.RetainedNever) || s.Options.Has(packet.RetainedIfNew) && exists
-			grants = append(grants, grant{s, !skip})
+			if again {
+				grants[at] = grant{s, !skip || grants[at].replay}
+			} else {
+				granted[s.Filter], grants = len(grants), append(grants, grant{s, !skip})
+			}
 			if !exists {
-				added[s.Filter] = true
+				added++
 			}
 		}
 		codes = append(codes, code)
@@ -102,7 +107,11 @@ func (c *Conn) onSubscribe(p *packet.Subscribe) error {
 	if c.stored != nil {
 		session = c.stored.ID()
 	}
+	var replays []string
 	for _, g := range grants {
+		if g.replay {
+			replays = append(replays, g.Filter)
+		}
 		r := shard.Subscribe{Filter: g.Filter, Options: g.Options, SubIDs: subIDs, Replay: g.replay}
 		if isShared(g.Filter) {
 			r.Group = c.hub.State.NewID(g.Filter)
@@ -124,11 +133,7 @@ func (c *Conn) onSubscribe(p *packet.Subscribe) error {
 		if c.stored == nil && session != 0 {
 			c.bindStored()
 		}
-		for _, g := range grants {
-			if g.replay {
-				c.startReplay(g.Filter)
-			}
-		}
+		c.startReplays(replays)
 	})
 	return nil
 }
@@ -158,11 +163,11 @@ func (c *Conn) onUnsubscribe(p *packet.Unsubscribe) error {
 	if err != nil {
 		return err
 	}
+	c.stopReplays(p.Filters)
 	for i, filter := range p.Filters {
 		if codes[i] != packet.Success {
 			continue
 		}
-		c.stopReplay(filter)
 		if _, clean := c.subs[filter]; clean {
 			delete(c.subs, filter)
 			c.hub.router.Remove(filter, uint64(c.self.id))

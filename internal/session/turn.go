@@ -76,18 +76,29 @@ type Turn struct {
 // NewTurn returns a turn for a goroutine that will take many.
 func (h *Hub) NewTurn() *Turn { return &Turn{hub: h} }
 
-// Do calls event, which may be nil, in a turn of its own, and sees it through.
+// Do calls event, which may be nil, in a turn of its own. If that leaves more to
+// do, another goroutine sees it through, so that a long job cannot keep the caller
+// from committing, ticking or accepting.
 func (h *Hub) Do(event func(*Turn)) {
 	t := h.turns.Get().(*Turn)
 	t.Begin()
 	if event != nil {
 		event(t)
 	}
-	for t.End() {
-		t.Begin()
+	if !t.End() {
+		h.turns.Put(t)
+		return
 	}
-	h.turns.Put(t)
+	h.spare.Go(func() {
+		for more := true; more; more = t.End() {
+			t.Begin()
+		}
+		h.turns.Put(t)
+	})
 }
+
+// Wait returns when the work that Do left is done. Do must not be called again.
+func (h *Hub) Wait() { h.spare.Wait() }
 
 // Begin starts a turn. All that happens in it happens at one time.
 func (t *Turn) Begin() { t.now = t.hub.Clock.Now() }

@@ -54,7 +54,7 @@ func (cl *client) publishWill(t *Turn, session *shard.Session, will *shard.Will)
 		body.Expires += t.now
 	}
 	if body.Retain && !cl.willRetained {
-		if cl.hub.mayRetain(&body, will.Msg) {
+		if cl.hub.mayRetain(&body, &shard.Retained{Origin: cl.id, Msg: will.Msg}) {
 			cl.willRetained = true
 			return (&shard.Retain{Origin: cl.id, Body: body}).Append(nil)
 		}

@@ -30,6 +30,7 @@ type wire struct {
 	large     *largeWrite // goes out before buf
 	blocked   bool        // until the transport is writable again
 	clogged   atomic.Bool
+	backlog   atomic.Int64 // bytes of the large message, and of the outbox's queue
 }
 
 type largeWrite struct {
@@ -51,6 +52,13 @@ func (w *wire) follow(msg *store.Message) {
 	msg.View(&body)
 	w.large = &largeWrite{parts: [2][]byte{w.buf.bytes, body.Payload}, msg: msg}
 	w.buf = nil
+	w.backlog.Add(msg.Size())
+}
+
+func (w *wire) dropLarge(t *Turn) {
+	w.backlog.Add(-w.large.msg.Size())
+	t.hub.Memory.Release(w.large.msg)
+	w.large = nil
 }
 
 // hasRoom reports whether a delivery may be buffered.
@@ -73,8 +81,7 @@ func (w *wire) flush(t *Turn) {
 			large.parts[i] = part[w.send(t, part):]
 		}
 		if !w.blocked {
-			t.hub.Memory.Release(large.msg)
-			w.large = nil
+			w.dropLarge(t)
 		}
 	}
 	left := 0
@@ -107,8 +114,8 @@ func (w *wire) send(t *Turn, p []byte) int {
 func (w *wire) shut(t *Turn) {
 	w.flush(t)
 	if w.large != nil {
-		t.hub.Memory.Release(w.large.msg)
+		w.dropLarge(t)
 	}
-	w.buf, w.large, w.blocked = nil, nil, true
+	w.buf, w.blocked = nil, true
 	w.transport.Close()
 }

@@ -72,7 +72,8 @@ func (s *State) applyRecord(d *store.Decoder) {
 	case typeReplayed:
 		s.replayed(Replayed{ID(d.Uint()), d.Bool(), d.Text(), d.Text()})
 	case typeRetain:
-		s.retain(&Retained{Origin: d.Text(), Msg: decodeMessage(d)})
+		s.version++
+		s.retain(&Retained{Version: s.version, Origin: d.Text(), Msg: decodeMessage(d)})
 	case typeSetWill:
 		s.setWill(d.Text(), &Will{Delay: uint32(d.Uint()), Due: clock.Never, Msg: decodeMessage(d)})
 	case typeScheduleWill:

@@ -11,16 +11,16 @@ import (
 
 // The state's keys in the KV, beside those of package store.
 //
-//	'h'            | format | log position | last batch | last id | clock record |
+//	'h'            | format | log position | last batch | last id | last version | clock record |
 //	'g' id:8       | name | queue |
 //	's' id:8       | client id | durable | attached | expiry | detached at | limit |
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
 //	'u' id:8       | subscription … |
-//	'r' topic      | origin | body |
+//	'r' topic      | version | origin | body |
 //	'w' client id  | delay | due | body |
 //
 //	delivery     = | serial | released | group | entry |
-//	subscription = | filter | options | identifiers | replaying | next | group |
+//	subscription = | filter | options | identifiers | replaying | next | since | group |
 const (
 	keyHead          = 'h'
 	keyGroup         = 'g'
@@ -64,7 +64,7 @@ func (s *State) ForgetChanges() { s.dirty.reset() }
 // last batch applied, from which recovery will replay the log.
 func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	c := s.mem.Checkpoint()
-	head := store.AppendUint(nil, format, uint64(pos), s.batch, s.lastID.Load())
+	head := store.AppendUint(nil, format, uint64(pos), s.batch, s.lastID.Load(), s.version)
 	c.Set([]byte{keyHead}, s.time.appendFields(head), nil)
 	for _, q := range s.dirty.queues {
 		if base := q.base(); base.saved || !base.ended {
@@ -74,7 +74,7 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	}
 	for topic := range s.dirty.retained {
 		if r := s.byName(topic).retained[topic]; r != nil {
-			c.Set(namedKey(keyRetained, topic), store.AppendBytes(nil, r.Origin), r.Msg)
+			c.Set(namedKey(keyRetained, topic), store.AppendBytes(store.AppendUint(nil, r.Version), r.Origin), r.Msg)
 		} else {
 			c.Delete(namedKey(keyRetained, topic))
 		}
@@ -122,7 +122,7 @@ func (s *Session) save(c *store.Checkpoint) {
 		for _, filter := range slices.Sorted(maps.Keys(s.subs)) {
 			sub := s.subs[filter]
 			b = store.AppendBytes(store.AppendUint(store.AppendBytes(b, filter), uint64(sub.Options)), sub.SubIDs)
-			b = store.AppendUint(store.AppendBytes(store.AppendUint(b, store.Bit(sub.Replaying)), sub.Next), uint64(sub.group))
+			b = store.AppendUint(store.AppendBytes(store.AppendUint(b, store.Bit(sub.Replaying)), sub.Next), sub.Since, uint64(sub.group))
 		}
 		s.set(c, keySubscriptions, b)
 	}
@@ -137,7 +137,7 @@ func (s *State) Load(kv store.KV) (store.Position, error) {
 		formatErr = checkFormat(d.Uint())
 		pos, s.batch = store.Position(d.Uint()), d.Uint()
 		s.lastID.Store(d.Uint())
-		s.time = decodeClock(d)
+		s.version, s.time = d.Uint(), decodeClock(d)
 	})
 	if formatErr != nil {
 		return 0, formatErr
@@ -161,7 +161,7 @@ func (s *State) Load(kv store.KV) (store.Position, error) {
 		}
 	}
 	if err := store.Scan(kv, keyRetained, func(_ []byte, d *store.Decoder) {
-		s.retain(&Retained{Origin: d.Text(), Msg: decodeMessage(d)})
+		s.retain(&Retained{Version: d.Uint(), Origin: d.Text(), Msg: decodeMessage(d)})
 	}); err != nil {
 		return 0, err
 	}
@@ -208,7 +208,7 @@ func (s *State) loadSubscriptions(_ *store.Loader, id ID, d *store.Decoder) {
 	session := s.session(id)
 	for session != nil && d.More() {
 		filter := d.Text()
-		sub := Subscription{packet.Options(d.Uint()), packet.Props(d.Text()), d.Bool(), d.Text(), ID(d.Uint())}
+		sub := Subscription{packet.Options(d.Uint()), packet.Props(d.Text()), d.Bool(), d.Text(), d.Uint(), ID(d.Uint())}
 		if sub.group != 0 {
 			s.join(session, sub.group, filter, sub)
 		}

@@ -13,7 +13,7 @@ import (
 type Group struct {
 	queue
 	name    string
-	members []Member // by session id; replaced, never changed
+	members []Member // by session id; appended to or replaced, never changed
 }
 
 // Member is a session's place in a group.
@@ -43,7 +43,7 @@ func (s *Session) Room() int {
 }
 
 func (s *Session) room() int {
-	if !s.attached || s.window.Len() >= Lap {
+	if !s.attached || s.window.Len() >= Lap || s.borrowed > 0 && s.Backlog() >= 4<<20 {
 		return 0
 	}
 	return max(s.limit-s.window.Len(), 1-s.borrowed, 0)
@@ -90,8 +90,12 @@ func (s *State) join(session *Session, id ID, name string, sub Subscription) *Gr
 		g = s.addGroup(id, name)
 	}
 	member := Member{session, sub.Options, sub.SubIDs}
-	members := slices.Clone(g.members)
-	if i, ok := g.member(session.id); ok {
+	members := g.members
+	i, ok := g.member(session.id)
+	if i < len(members) {
+		members = slices.Clone(members)
+	}
+	if ok {
 		members[i] = member
 	} else {
 		members = slices.Insert(members, i, member)
@@ -137,7 +141,7 @@ func (s *State) take(r Take) {
 		return
 	}
 	m := g.members[i]
-	for range min(r.Count, g.waiting.Len(), m.Session.room()) {
+	for n := 0; n < r.Count && g.waiting.Len() > 0 && m.Session.room() > 0; n++ {
 		g.mu.Lock()
 		e := g.waiting.Pop()
 		g.mu.Unlock()

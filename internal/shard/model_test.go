@@ -101,7 +101,7 @@ func describe(s *State) string {
 			waiting(&g.queue)
 		}
 		for _, topic := range slices.Sorted(maps.Keys(sh.retained)) {
-			line("retained from %s: %s", sh.retained[topic].Origin, describeMessage(sh.retained[topic].Msg))
+			line("retained %d from %s: %s", sh.retained[topic].Version, sh.retained[topic].Origin, describeMessage(sh.retained[topic].Msg))
 		}
 		for _, name := range slices.Sorted(maps.Keys(sh.wills)) {
 			w := sh.wills[name]

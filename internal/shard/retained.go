@@ -6,6 +6,8 @@ import "github.com/holdfast-mqtt/holdfast/internal/store"
 type Retained struct {
 	Origin string // the publisher's client id, for No Local
 	Msg    *store.Message
+	// Version grows with each message that is retained, on any topic.
+	Version uint64
 }
 
 func (s *State) retain(r *Retained) {

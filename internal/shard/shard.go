@@ -86,6 +86,7 @@ type State struct {
 
 	// The rest belongs to the applying goroutine.
 	batch   uint64 // the number of the last batch applied
+	version uint64 // of the last retained message
 	time    Clock
 	dirty   dirt
 	publish Publish // reused, for its targets

@@ -11,9 +11,11 @@ type Subscription struct {
 	Options packet.Options
 	SubIDs  packet.Props // its Subscription Identifier property, if any
 
-	// Replaying says that the retained messages from topic Next on are still owed.
+	// Replaying says that the retained messages from topic Next on are still owed,
+	// up to version Since. Later ones reach the session as they are published.
 	Replaying bool
 	Next      string
+	Since     uint64
 
 	group ID
 }
@@ -48,7 +50,7 @@ func (s *State) subscribe(r Subscribe) {
 	sub := session.subs[r.Filter]
 	sub.Options, sub.SubIDs = r.Options, r.SubIDs
 	if r.Replay {
-		sub.Replaying, sub.Next = true, ""
+		sub.Replaying, sub.Next, sub.Since = true, "", s.version
 	}
 	if r.Group != 0 {
 		sub.group = s.join(session, r.Group, r.Filter, sub).id

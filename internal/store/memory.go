@@ -10,8 +10,8 @@ import (
 // queued message, recycles it after the last, and knows what all of them take.
 // It is safe for concurrent use, and the zero Memory is ready.
 type Memory struct {
-	used  atomic.Int64
-	pools [classes]sync.Pool
+	used, expendable atomic.Int64
+	pools            [classes]sync.Pool
 
 	mu     sync.Mutex
 	lastID uint64
@@ -36,6 +36,15 @@ func classOf(size int) int {
 
 // Used returns the bytes that queued messages take.
 func (mem *Memory) Used() int64 { return mem.used.Load() }
+
+// Expendable returns the part of Used that is in messages marked so.
+func (mem *Memory) Expendable() int64 { return mem.expendable.Load() }
+
+// MarkExpendable notes that a new message is one that could have been dropped.
+func (mem *Memory) MarkExpendable(m *Message) {
+	m.expendable = true
+	mem.expendable.Add(m.Size())
+}
 
 // New copies a body into a message that has refs references.
 func (mem *Memory) New(b *Body, refs int) *Message {
@@ -76,6 +85,10 @@ func (mem *Memory) Release(m *Message) {
 		panic("store: message released more often than held")
 	}
 	mem.used.Add(-m.Size() - refOverhead)
+	if m.expendable {
+		m.expendable = false
+		mem.expendable.Add(-m.Size())
+	}
 	if m.id != 0 {
 		// Not recycled: a checkpoint may still be writing it.
 		mem.mu.Lock()

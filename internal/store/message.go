@@ -43,15 +43,16 @@ func (b *Body) Decode(d *Decoder) {
 
 // Message is an immutable copy of a body, shared by all that hold it.
 type Message struct {
-	data    []byte // topic, properties, payload
-	expires clock.Time
-	id      uint64 // its key in the KV; zero until a checkpoint saves it
-	refs    atomic.Int32
-	props   uint32
-	topic   uint16
-	qos     byte
-	retain  bool
-	counted bool // it belongs to a Memory
+	data       []byte // topic, properties, payload
+	expires    clock.Time
+	id         uint64 // its key in the KV; zero until a checkpoint saves it
+	refs       atomic.Int32
+	props      uint32
+	topic      uint16
+	qos        byte
+	retain     bool
+	counted    bool // it belongs to a Memory
+	expendable bool
 }
 
 // messageOverhead is the size of a Message.
