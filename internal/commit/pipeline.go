@@ -38,6 +38,7 @@ type Pipeline struct {
 	log       *slog.Logger
 	pending   atomic.Int64
 	batches   atomic.Uint64
+	stopped   atomic.Bool
 
 	abandoned atomic.Bool
 
@@ -106,10 +107,11 @@ func (p *Pipeline) Propose(records []byte, who Proposer) {
 
 // Flush commits what has been proposed, or has the background do so. The caller
 // must hold no lock that applying a record or a Proposer could need.
-func (p *Pipeline) Flush() {
-	if !p.inline || !p.attempt() {
+func (p *Pipeline) Flush() (done bool) {
+	if done = p.inline && p.attempt(); !done {
 		p.signal()
 	}
+	return done
 }
 
 func (p *Pipeline) signal() {
@@ -125,6 +127,9 @@ func (p *Pipeline) Pending() int64 { return p.pending.Load() }
 
 // Batches returns the number of the last batch committed.
 func (p *Pipeline) Batches() uint64 { return p.batches.Load() }
+
+// Stopped reports whether a batch has failed for good.
+func (p *Pipeline) Stopped() bool { return p.stopped.Load() }
 
 // Abandon stops retrying: the next batch whose outcome is unknown fails with
 // [shard.ErrStopped], and so does every one after it.
@@ -167,6 +172,9 @@ func (p *Pipeline) attempt() (known bool) {
 	default:
 		p.log.Warn("commit failed and will be retried", "error", err)
 		return false
+	}
+	if err != nil {
+		p.stopped.Store(true)
 	}
 	p.pending.Add(-int64(len(b.bytes) - shard.BatchHeaderLen))
 	for _, who := range b.proposers {

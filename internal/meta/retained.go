@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
@@ -18,19 +18,20 @@ import (
 const overhead = 128
 
 type item struct {
-	topic   string
-	version uint64
+	topic string
 	*shard.Retained
 }
 
-func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)) + overhead }
+func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)+len(it.Origin)) + overhead }
 
 // Retained indexes retained messages by topic. It is safe for concurrent use.
 type Retained struct {
 	mu      sync.RWMutex
 	tree    *btree.BTreeG[item]
-	version uint64
+	version uint64 // the latest
 	bytes   int64
+
+	sweep string // where Expired goes on
 }
 
 // NewRetained returns an empty index.
@@ -42,14 +43,14 @@ func NewRetained() *Retained {
 func (r *Retained) Set(name string, msg *shard.Retained) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.version++
-	it := item{name, r.version, msg}
+	it := item{name, msg}
 	var old item
 	if msg == nil {
 		old, _ = r.tree.Delete(it)
 	} else {
 		old, _ = r.tree.ReplaceOrInsert(it)
 		r.bytes += it.size()
+		r.version = max(r.version, msg.Version)
 	}
 	if old.Retained != nil {
 		r.bytes -= old.size()
@@ -65,8 +66,8 @@ func (r *Retained) Stats() (count int, bytes int64) {
 
 // Fits reports whether the total would stay within limit, or at least not grow,
 // if msg became its topic's retained message.
-func (r *Retained) Fits(msg *store.Message, limit int64) bool {
-	it := item{topic: string(msg.Topic()), Retained: &shard.Retained{Msg: msg}}
+func (r *Retained) Fits(msg *shard.Retained, limit int64) bool {
+	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	growth := it.size()
@@ -77,6 +78,23 @@ func (r *Retained) Fits(msg *store.Message, limit int64) bool {
 		growth -= old.size()
 	}
 	return growth <= 0 || r.bytes+growth <= limit
+}
+
+// Expired looks at the next few retained messages, going round and round, and
+// calls found for each that has expired. It has one caller at a time.
+func (r *Retained) Expired(now clock.Time, found func(*shard.Retained)) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	from, left := r.sweep, stride
+	r.sweep = ""
+	r.tree.AscendGreaterOrEqual(item{topic: from}, func(it item) bool {
+		if left--; left < 0 {
+			r.sweep = it.topic
+		} else if it.Msg.Expired(now) {
+			found(it.Retained)
+		}
+		return left >= 0
+	})
 }
 
 // Cursor is a subscriber's place among the retained messages that match its
@@ -124,7 +142,7 @@ func (v View) Advance(c *Cursor, visit func(*shard.Retained) bool) {
 				c.Next, c.Done = next, next == ""
 				return false
 			}
-			if it.version <= c.upTo && !visit(it.Retained) {
+			if it.Version <= c.upTo && !visit(it.Retained) {
 				left = 0
 			}
 			if left == 0 {

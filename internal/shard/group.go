@@ -11,7 +11,7 @@ import (
 // lasts as long as it has a member.
 type Group struct {
 	Queue
-	members []Member // by session id; replaced, never changed
+	members []Member // by session id; appended to or replaced, never changed
 }
 
 // Member is a session's place in a group.
@@ -84,8 +84,12 @@ func (s *State) join(session *Session, id ID, name string, sub Subscription) *Gr
 		g = s.addGroup(id, name)
 	}
 	member := Member{session, sub.Options, sub.SubIDs}
-	members := slices.Clone(g.members)
-	if i, ok := g.member(session.id); ok {
+	members := g.members
+	i, ok := g.member(session.id)
+	if i < len(members) {
+		members = slices.Clone(members)
+	}
+	if ok {
 		members[i] = member
 	} else {
 		members = slices.Insert(members, i, member)

@@ -166,7 +166,7 @@ func (s *State) trim(id ID, why Loss, goes func(*Queue) bool) {
 func (s *State) evict(r Evict) {
 	s.trim(r.Queue, Evicted, func(q *Queue) bool {
 		depth := q.waiting.Depth().Plus(q.flight)
-		return depth.Messages > r.Keep.Messages || depth.Bytes > r.Keep.Bytes
+		return q.count() > 1 && depth.Exceeds(r.Keep)
 	})
 }
 

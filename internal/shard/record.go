@@ -247,7 +247,7 @@ func (r Take) Append(dst []byte) []byte {
 }
 
 // Evict drops the oldest messages that wait, up to 4,096, until the queue is no
-// deeper than Keep.
+// deeper than Keep or only the newest waits.
 type Evict struct {
 	Queue ID
 	Keep  store.Depth

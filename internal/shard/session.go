@@ -42,14 +42,22 @@ type Session struct {
 func (s *Session) Durable() bool { return s.durable }
 
 // Status returns whether a connection is attached, the expiry interval, and for
-// a detached session the time at which it ends.
-func (s *Session) Status() (attached bool, expiry uint32, ends clock.Time) {
+// a detached session the time from which that runs.
+func (s *Session) Status() (attached bool, expiry uint32, detachedAt clock.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.attached || s.expiry == NeverExpires {
-		return s.attached, s.expiry, clock.Never
+	return s.attached, s.expiry, s.detachedAt
+}
+
+// InFlight returns the number of deliveries in the window, and the stamp of the
+// first if there is one.
+func (s *Session) InFlight() (n int, first store.Stamp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if n = s.window.Len(); n > 0 {
+		first = s.window.At(0).Stamp()
 	}
-	return false, s.expiry, s.detachedAt.AddSeconds(s.expiry)
+	return n, first
 }
 
 // Inbound returns the packet ids of the QoS 2 messages that await PUBREL.

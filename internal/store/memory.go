@@ -21,8 +21,8 @@ type Memory struct {
 	// Logger hears of a buffer that cannot be read.
 	Logger *slog.Logger
 
-	used  atomic.Int64
-	pools [classes]sync.Pool
+	used, expendable atomic.Int64
+	pools            [classes]sync.Pool
 }
 
 // refOverhead is what a reference takes: an [Entry], and slack in its ring.

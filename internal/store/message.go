@@ -78,15 +78,16 @@ func (b *Body) openBlob(blob []byte) bool {
 
 // Message is an immutable copy of a body, shared by all that hold it.
 type Message struct {
-	data    []byte // topic, properties, payload
-	at      clock.Time
-	expires clock.Time
-	refs    atomic.Int32
-	props   uint32
-	topic   uint16
-	qos     byte
-	retain  bool
-	counted bool // it belongs to a Memory
+	data       []byte // topic, properties, payload
+	at         clock.Time
+	expires    clock.Time
+	refs       atomic.Int32
+	props      uint32
+	topic      uint16
+	qos        byte
+	retain     bool
+	counted    bool // it belongs to a Memory
+	expendable bool
 }
 
 // messageOverhead is the size of a Message.

@@ -46,6 +46,9 @@ func (d Depth) Plus(other Depth) Depth {
 	return Depth{d.Messages + other.Messages, d.Bytes + other.Bytes}
 }
 
+// Exceeds reports whether d is past a limit, in messages or in bytes.
+func (d Depth) Exceeds(limit Depth) bool { return d.Messages > limit.Messages || d.Bytes > limit.Bytes }
+
 // InMemory and OnDisk return about how much room the messages would take there.
 func (d Depth) InMemory() int64 { return d.Bytes + d.Messages*(messageOverhead+refOverhead+32) }
 
