@@ -32,10 +32,12 @@ const MaxConnections = 16
 // Status is what the endpoint reports.
 type Status struct {
 	session.Stats
-	AcceptingWrites bool
-	MemoryLimit     int64
-	LoggedBytes     uint64
-	Checkpoints     uint64
+	AcceptingWrites             bool
+	MemoryLimit                 int64
+	StoreBytes, StoreCapacity   int64
+	BufferBytes, BufferCapacity int64
+	LoggedBytes                 uint64
+	Checkpoints                 uint64
 }
 
 // Broker is the subject of the endpoint. It is called concurrently.

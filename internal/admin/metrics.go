@@ -31,7 +31,7 @@ var (
 	dropped   = describe("messages_dropped_total", "Messages that were not delivered to a subscriber, or not taken.", "reason")
 
 	metrics = []metric{
-		gauge("accepting_writes", "1 while storage takes writes, and 0 once it has failed.", func(s *Status) int {
+		gauge("accepting_writes", "1 while storage takes writes, and 0 while it is full or once it has failed.", func(s *Status) int {
 			if s.AcceptingWrites {
 				return 1
 			}
@@ -43,6 +43,10 @@ var (
 		gauge("queued_messages", "Deliveries that wait or are in flight for stored sessions and groups.", func(s *Status) int64 { return s.Queued }),
 		gauge("queue_memory_bytes", "Memory that queued messages take.", func(s *Status) int64 { return s.QueueBytes }),
 		gauge("queue_memory_limit_bytes", "The setting queues.memory_limit.", func(s *Status) int64 { return s.MemoryLimit }),
+		gauge("store_bytes", "Disk space that the store takes.", func(s *Status) int64 { return s.StoreBytes }),
+		gauge("store_capacity_bytes", "Disk space that the store may take.", func(s *Status) int64 { return s.StoreCapacity }),
+		gauge("disk_buffer_bytes", "Disk space that the disk buffer takes.", func(s *Status) int64 { return s.BufferBytes }),
+		gauge("disk_buffer_capacity_bytes", "The setting disk_buffer.max_size.", func(s *Status) int64 { return s.BufferCapacity }),
 		gauge("retained_messages", "Topics that have a retained message.", func(s *Status) int { return s.Retained }),
 		gauge("retained_bytes", "Memory that retained messages take.", func(s *Status) int64 { return s.RetainedBytes }),
 		gauge("partial_bytes", "Room taken by half-read packets and by publishes that wait.", func(s *Status) int64 { return s.PartialBytes }),

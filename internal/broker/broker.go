@@ -14,7 +14,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
@@ -22,6 +21,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/space"
 	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
@@ -48,12 +48,22 @@ type Options struct {
 type Broker struct {
 	cfg   config.Config
 	opts  Options
+	log   *slog.Logger // throttled
+	began time.Time
 	ready atomic.Bool
 
-	listeners []net.Listener
-	adminAddr net.Addr
-	local     *commit.Local // nil without persistence
-	hub       *session.Hub
+	listeners  []net.Listener
+	adminAddr  net.Addr
+	closeAdmin func() // nil if it is off
+	token      string
+	mem        *store.Memory
+	hub        *session.Hub
+	outlook    *outlook
+
+	// These are nil without persistence.
+	disk   *store.Disk
+	local  *commit.Local
+	volume *space.Guard
 
 	// stops undo the steps of starting, and run in reverse.
 	stops   []func() error
@@ -72,7 +82,7 @@ func Start(cfg config.Config, opts Options) (*Broker, error) {
 	if opts.Wall == nil {
 		opts.Wall = time.Now
 	}
-	b := &Broker{cfg: cfg, opts: opts}
+	b := &Broker{cfg: cfg, opts: opts, log: throttle.Logger(opts.Logger), began: time.Now()}
 	if err := b.start(); err != nil {
 		_ = b.stop() // the first error is the one that explains
 		return nil, err
@@ -85,45 +95,46 @@ func (b *Broker) onStop(stop func()) {
 }
 
 func (b *Broker) start() error {
-	began := time.Now()
 	// Ports first: a mistake there should not cost a recovery to learn of.
 	if err := b.bind(); err != nil {
 		return err
 	}
-	mem := new(store.Memory)
-	state := shard.New(mem)
-	committer, err := b.openStorage(state)
+	state, committer, err := b.openStorage()
 	if err != nil {
 		return err
 	}
+	inline := b.local == nil || b.cfg.Persistence.Mode != config.ModeSuperDurable
 	if b.opts.WrapCommitter != nil {
-		committer = b.opts.WrapCommitter(committer)
+		committer, inline = b.opts.WrapCommitter(committer), false
 	}
 
-	log := throttle.Logger(b.opts.Logger)
-	limits, maxSockets := fitToFiles(b.cfg.Limits, listen.MaxFiles(), log)
+	limits, maxSockets := fitToFiles(b.cfg.Limits, listen.MaxFiles(), b.log)
 	last, _ := state.LastClock()
-	pipeline := commit.NewPipeline(committer, state.LastBatch(), log)
-	b.hub = session.NewHub(session.Options{
-		Auth: b.cfg.Auth, Queues: b.cfg.Queues, Limits: limits,
-		State: state, Memory: mem, Pipeline: pipeline, Clock: clock.Resume(last, b.opts.Wall), Logger: log,
-	})
-	if b.opts.WrapCommitter != nil || b.local != nil && b.cfg.Persistence.Mode == config.ModeSuperDurable {
-		pipeline.Background(func() { b.hub.Do(nil) })
+	now := clock.Resume(last, b.opts.Wall)
+	pipeline := commit.NewPipeline(committer, state.LastBatch(), inline, b.log)
+	hubOpts := session.Options{
+		Auth: b.cfg.Auth, Queues: b.cfg.Queues, Sessions: b.cfg.Sessions, Limits: limits,
+		State: state, Memory: b.mem, Pipeline: pipeline, Clock: now, Logger: b.log,
 	}
 	if b.local != nil {
-		b.local.Start()
+		hubOpts.Disk, hubOpts.Storage = b.disk, b.local
 	}
+	b.hub, b.outlook = session.NewHub(hubOpts), b.newOutlook()
+	if b.local != nil {
+		b.local.Start(now.Now)
+	}
+	pipeline.Start(func() { b.hub.Do(nil) })
 	b.onStop(b.hub.Wait)
 	b.onStop(pipeline.Close)
-	b.keepTime()
-	if err := b.serve(maxSockets, log); err != nil {
+	b.repeat(clock.Tick, func() { b.hub.Do(b.hub.Tick) })
+	b.repeat(outlookEvery, b.lookAhead)
+	if err := b.serve(maxSockets); err != nil {
 		return err
 	}
 
 	stats := b.hub.Stats()
 	b.opts.Logger.Info("ready", "version", b.opts.Version, "persistence", b.persistence(), "sessions", stats.Sessions,
-		"queued", stats.Queued, "retained", stats.Retained, "duration_ms", time.Since(began).Milliseconds())
+		"queued", stats.Queued, "retained", stats.Retained, "duration_ms", time.Since(b.began).Milliseconds())
 	return nil
 }
 
@@ -134,18 +145,18 @@ func (b *Broker) persistence() string {
 	return b.cfg.Persistence.Mode
 }
 
-// keepTime drives the hub's timers.
-func (b *Broker) keepTime() {
-	b.hub.Do(b.hub.Tick)
+// repeat runs a job now, and then at intervals until the broker stops.
+func (b *Broker) repeat(every time.Duration, job func()) {
+	job()
 	stop := make(chan struct{})
 	var done sync.WaitGroup
 	done.Go(func() {
-		ticker := time.NewTicker(clock.Tick)
+		ticker := time.NewTicker(every)
 		defer ticker.Stop()
 		for {
 			select {
 			case <-ticker.C:
-				b.hub.Do(b.hub.Tick)
+				job()
 			case <-stop:
 				return
 			}
@@ -168,16 +179,6 @@ func (b *Broker) AdminAddr() net.Addr { return b.adminAddr }
 
 // Ready reports whether the broker accepts clients.
 func (b *Broker) Ready() bool { return b.ready.Load() }
-
-// Status returns the broker's figures.
-func (b *Broker) Status() admin.Status {
-	s := admin.Status{Stats: b.hub.Stats(), AcceptingWrites: !b.hub.Pipeline.Stopped(), MemoryLimit: int64(b.cfg.Queues.MemoryLimit)}
-	if b.local != nil {
-		s.AcceptingWrites = s.AcceptingWrites && b.local.Err() == nil
-		s.LoggedBytes, s.Checkpoints = b.local.Logged(), b.local.Checkpoints()
-	}
-	return s
-}
 
 // Close says goodbye to the clients, stores what they leave, and writes a last
 // checkpoint. It fails if storage has, now or earlier.

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"log/slog"
+	"sync"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
@@ -35,14 +37,18 @@ func (b *Broker) bind() error {
 		return err
 	}
 	b.adminAddr = l.Addr()
-	b.onStop(admin.Serve(l, b, b.opts.Version, b.opts.Logger).Close)
+	b.closeAdmin = sync.OnceFunc(admin.Serve(l, b, admin.Options{Version: b.opts.Version, Logger: b.opts.Logger}).Close)
+	b.onStop(b.closeAdmin)
 	return nil
 }
 
+// stopPatience is how long a stop goes on retrying commits, as on a full disk.
+const stopPatience = 5 * time.Second
+
 // serve starts accepting clients.
-func (b *Broker) serve(maxSockets int, log *slog.Logger) error {
+func (b *Broker) serve(maxSockets int) error {
 	epoll := listen.HasEpoll && b.cfg.Network.Driver != config.DriverGoroutine
-	server, err := listen.NewServer(b.hub, listen.Options{Epoll: epoll, MaxSockets: maxSockets, Logger: log})
+	server, err := listen.NewServer(b.hub, listen.Options{Epoll: epoll, MaxSockets: maxSockets, Logger: b.log})
 	if err != nil {
 		return err
 	}
@@ -50,8 +56,13 @@ func (b *Broker) serve(maxSockets int, log *slog.Logger) error {
 		server.StopAccepting()
 		var wait func()
 		b.hub.Do(func(t *session.Turn) { wait = b.hub.Shutdown(t) })
+		patience := time.AfterFunc(stopPatience, b.hub.Pipeline.Abandon)
+		defer patience.Stop()
 		wait()
 		server.Close()
+		if b.closeAdmin != nil {
+			b.closeAdmin() // its requests use the hub and the store
+		}
 	})
 	b.ready.Store(true)
 	for _, l := range b.listeners {
@@ -67,7 +78,7 @@ func (b *Broker) serve(maxSockets int, log *slog.Logger) error {
 const (
 	// reservedFiles are the descriptors that clients never get, so that storage
 	// and the HTTP endpoint cannot run out.
-	reservedFiles = 96 + admin.MaxConnections
+	reservedFiles = 160 + admin.MaxConnections
 
 	// spareSockets are for connections that have yet to send CONNECT, or are
 	// being refused, while the broker is at limits.max_connections.

@@ -3,26 +3,57 @@ package broker
 import (
 	"fmt"
 
+	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
 	"github.com/holdfast-mqtt/holdfast/internal/store/pebblekv"
+	"github.com/holdfast-mqtt/holdfast/internal/store/space"
+	"github.com/holdfast-mqtt/holdfast/internal/store/spill"
 )
 
-// openStorage recovers the state, and returns the committer that keeps it.
-func (b *Broker) openStorage(state *shard.State) (shard.Committer, error) {
-	if !b.cfg.Persistence.Enabled {
+// openStorage recovers the state, and returns it with the committer that keeps it.
+func (b *Broker) openStorage() (*shard.State, shard.Committer, error) {
+	cfg := &b.cfg
+	b.mem = &store.Memory{Limit: int64(cfg.Queues.MemoryLimit), Logger: b.log}
+	b.token = cfg.Admin.Token
+	needsToken := b.token == "" && cfg.Admin.Address != ""
+
+	var dir *datadir.Dir
+	var err error
+	if cfg.Persistence.Enabled || needsToken {
+		if dir, err = datadir.Open(b.opts.FS, cfg.DataDir); err != nil {
+			return nil, nil, err
+		}
+		b.stops = append(b.stops, dir.Close)
+	}
+	if needsToken {
+		if b.token, err = admin.LoadToken(b.opts.FS, cfg.DataDir); err != nil {
+			return nil, nil, err
+		}
+	}
+	if cfg.DiskBuffer.MaxSize > 0 {
+		if b.mem.Buffer, err = spill.Open(b.opts.FS, cfg.BufferDir(), int64(cfg.DiskBuffer.MaxSize)); err != nil {
+			return nil, nil, err
+		}
+		b.stops = append(b.stops, b.mem.Buffer.Close)
+	}
+	if !cfg.Persistence.Enabled {
 		b.opts.Logger.Warn("persistence is off, so a restart forgets every session and message")
-		return commit.Memory{State: state}, nil
+		state := shard.New(b.mem, nil)
+		return state, commit.Memory{State: state}, nil
 	}
-	dir, err := datadir.Open(b.opts.FS, b.cfg.DataDir)
-	if err != nil {
-		return nil, err
-	}
-	b.stops = append(b.stops, dir.Close)
-	kv, err := pebblekv.Open(b.opts.FS, dir.KVDir(), b.opts.Logger)
+	state, err := b.recover(dir)
+	return state, b.local, err
+}
+
+func (b *Broker) recover(dir *datadir.Dir) (*shard.State, error) {
+	settings := &b.cfg.Persistence
+	b.volume = space.New(b.opts.FS, b.cfg.DataDir, b.log)
+	kv, err := pebblekv.Open(b.volume.Patient(), dir.KVDir(), b.opts.Logger)
 	if err != nil {
 		return nil, err
 	}
@@ -32,14 +63,27 @@ func (b *Broker) openStorage(state *shard.State) (shard.Committer, error) {
 		return nil, err
 	}
 	b.stops = append(b.stops, log.Close)
-	b.local, err = commit.Recover(state, log, kv, commit.Options{
-		SyncEach:        b.cfg.Persistence.Mode == config.ModeSuperDurable,
-		CheckpointBytes: b.opts.CheckpointBytes,
-		Logger:          b.opts.Logger,
-	})
+
+	opts := commit.Options{
+		SyncEach: settings.Mode == config.ModeSuperDurable,
+		MaxSize:  int64(settings.MaxSize), MinFree: int64(settings.MinFree), Volume: b.volume,
+		CheckpointBytes: b.opts.CheckpointBytes, Logger: b.log,
+	}
+	if b.opts.SegmentSize == 0 {
+		opts.SetSegmentSize = log.SetSegmentSize
+	}
+	var state *shard.State
+	if b.disk, err = store.OpenDisk(b.mem, log, kv, settings.Index == config.IndexMemory); err == nil {
+		state = shard.New(b.mem, b.disk)
+		err = state.Load(kv)
+	}
+	if err == nil {
+		b.local, err = commit.Recover(state, b.disk, log, opts)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot recover %s: %w", b.cfg.DataDir, err)
 	}
 	b.stops = append(b.stops, b.local.Close)
-	return b.local, nil
+	b.onStop(b.volume.Stop)
+	return state, nil
 }

@@ -128,7 +128,9 @@ func (l *loop) run() {
 			if n == 0 && !more {
 				return false
 			}
-			more = l.pass(t, n)
+			if more = l.pass(t, n); t.HandedOff() {
+				runtime.Gosched()
+			}
 		}
 	})
 }

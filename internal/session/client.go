@@ -1,8 +1,10 @@
 package session
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
@@ -24,6 +26,7 @@ type client struct {
 	mu           sync.Mutex
 	holder       *Conn
 	waiting      []*Conn
+	orders       []order
 	contested    clock.Time // when the first of those began to wait
 	leftAt       clock.Time // when the last holder's connection ended
 	willRetained bool
@@ -57,6 +60,20 @@ func (h *Hub) lockClient(id string) *client {
 		}
 		cl.mu.Unlock()
 	}
+}
+
+// holder returns the connection that has a client id, or nil.
+func (h *Hub) holder(id string) *Conn {
+	part := &h.clients[shard.Of(id)]
+	part.mu.Lock()
+	cl := part.clients[id]
+	part.mu.Unlock()
+	if cl == nil {
+		return nil
+	}
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.holder
 }
 
 func (cl *client) leaveRegistry() {
@@ -107,6 +124,7 @@ func (cl *client) run(t *Turn) {
 			return
 		}
 	}
+	cl.obey(t)
 	if cl.holder == nil && len(cl.waiting) > 0 {
 		cl.holder, due = cl.waiting[0], clock.Never
 		if cl.waiting = cl.waiting[1:]; len(cl.waiting) == 0 {
@@ -122,6 +140,23 @@ func (cl *client) run(t *Turn) {
 	if cl.holder == nil && due == clock.Never && !cl.failed.Load() {
 		cl.leaveRegistry()
 	}
+}
+
+// obey ends the holder's connection if an operator has asked, and answers once it
+// and the chores that follow are done.
+func (cl *client) obey(t *Turn) {
+	if len(cl.orders) > 0 && cl.holder != nil {
+		cl.holder.kick(t, errOperator)
+		return
+	}
+	var err error
+	if cl.failed.Load() {
+		err = shard.ErrStopped
+	}
+	for _, o := range cl.orders {
+		o.done <- err
+	}
+	cl.orders = nil
 }
 
 var errTakenOver = packet.Errorf(packet.SessionTakenOver, "another connection has this client id")
@@ -144,11 +179,12 @@ func (cl *client) chore(t *Turn) (records []byte, due clock.Time) {
 	due = clock.Never
 	ended := session == nil
 	if session != nil {
-		attached, expiry, ends := session.Status()
+		attached, expiry, detachedAt := session.Status()
 		if attached { // the broker stopped first
 			return shard.Detach{Session: session.ID(), At: cl.leftAt, Expiry: expiry, Unsent: shard.AllSent}.Append(nil), 0
 		}
-		due, ended = ends, expiry == 0 || t.now > ends
+		due = cl.hub.sessionEnd(expiry, detachedAt)
+		ended = expiry == 0 || t.now > due || slices.ContainsFunc(cl.orders, func(o order) bool { return o.endSession })
 	}
 	if will != nil {
 		switch {
@@ -163,4 +199,20 @@ func (cl *client) chore(t *Turn) (records []byte, due clock.Time) {
 		return shard.End{Session: session.ID()}.Append(nil), 0
 	}
 	return nil, due
+}
+
+// capExpiry applies sessions.max_expiry to a session expiry interval.
+func (h *Hub) capExpiry(expiry uint32) uint32 {
+	if longest := h.Sessions.MaxExpiry / time.Second; longest > 0 && longest < shard.NeverExpires {
+		return min(expiry, uint32(longest))
+	}
+	return expiry
+}
+
+// sessionEnd returns when a detached session ends. The cap may be newer than it is.
+func (h *Hub) sessionEnd(expiry uint32, detachedAt clock.Time) clock.Time {
+	if expiry = h.capExpiry(expiry); expiry == shard.NeverExpires {
+		return clock.Never
+	}
+	return detachedAt.AddSeconds(expiry)
 }

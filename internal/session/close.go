@@ -17,7 +17,7 @@ func (c *Conn) onDisconnect(t *Turn, p *packet.Disconnect) error {
 	if c.expiry == 0 && expiry != 0 { // 3.14.2.2.2
 		return packet.Errorf(packet.ProtocolError, "DISCONNECT cannot give an expiry to a session that had none")
 	}
-	c.expiry = expiry
+	c.expiry = c.hub.capExpiry(expiry)
 	if p.Code == packet.Success && c.hasWill { // [MQTT-3.14.4-3]
 		c.hasWill = false
 		record(c, shard.ClearWill{ClientID: c.client.id})
@@ -57,12 +57,14 @@ func (c *Conn) close(t *Turn, why *packet.Error) {
 		c.self.conn.Store(nil)
 	}
 	if c.stored != nil {
-		subscriberOf(c.stored).conn.Store(nil)
+		subscriberOf(&c.stored.Queue).conn.Store(nil)
 	}
 	for filter := range c.subs {
 		c.hub.router.Remove(filter, uint64(c.self.id))
 	}
-	c.out.stop(t)
+	c.out.stop()
+	c.endFetch()
+	c.fetchAt = clock.Never
 }
 
 // depart records the end of the connection, behind all else that it proposed.
@@ -151,7 +153,7 @@ func (c *Conn) logEnd() {
 	switch c.why {
 	case nil, errHangup, errShutdown:
 		level = slog.LevelDebug
-	case errTakenOver, errKeepAlive:
+	case errTakenOver, errKeepAlive, errOperator:
 		level, message = slog.LevelInfo, "client lost"
 	}
 	if !c.acked {

@@ -84,6 +84,9 @@ type Conn struct {
 	stored *shard.Session // nil for a clean session that is in no group
 	unsent shard.Serial   // the first stored delivery that it has not sent
 
+	fetching *fetch
+	fetchAt  clock.Time // when to try again, if memory was short
+
 	subs    map[string]shard.Subscription // those that are not stored
 	aliases map[uint16][]byte
 
@@ -97,7 +100,7 @@ type Conn struct {
 }
 
 func newConn(h *Hub, transport Transport, remote string, now clock.Time) *Conn {
-	c := &Conn{hub: h, remote: remote, heard: now, armed: clock.Never}
+	c := &Conn{hub: h, remote: remote, heard: now, armed: clock.Never, fetchAt: clock.Never}
 	c.out.transport, c.out.maxPacket = transport, packet.MaxSize
 	c.task.init(c)
 	return c
@@ -201,7 +204,7 @@ func (c *Conn) advance(t *Turn) {
 // deadline returns when the connection must next look at the time. The timer is
 // set only when that moves closer, so traffic does not touch the wheel.
 func (c *Conn) deadline() clock.Time {
-	return min(c.silenceDeadline(), c.in.deadline(c.hub), c.held.deadline())
+	return min(c.silenceDeadline(), c.in.deadline(c.hub), c.held.deadline(), c.fetchAt)
 }
 
 func (c *Conn) silenceDeadline() clock.Time {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -79,6 +80,14 @@ func (c *Conn) negotiate(p *packet.Connect) error {
 		c.keepAlive = longest
 		props = props.AddInt(packet.ServerKeepAlive, uint32(longest))
 	}
+	if capped := c.hub.capExpiry(c.expiry); capped != c.expiry {
+		c.expiry = capped
+		props = props.AddInt(packet.SessionExpiry, capped)
+	}
+	// What is in flight is never dropped, so it must leave room for what is newer.
+	if policy := c.hub.Queues.PolicyFor(p.ClientID); policy.WhenFull == config.DropOldest && policy.MaxMessages > 0 {
+		c.out.window = min(c.out.window, max(policy.MaxMessages/2, 1))
+	}
 	c.hello.connack.Props = props
 	if size := len(c.hello.connack.Append(nil, p.Version)); size > c.out.maxPacket { // [MQTT-3.1.2-24]
 		return packet.Errorf(packet.ImplementationSpecificError, "Maximum Packet Size must admit a CONNACK of %d bytes", size)
@@ -134,12 +143,16 @@ func (c *Conn) welcome(t *Turn) {
 		"version", c.version, "session_present", c.hello.connack.SessionPresent)
 	c.hello = nil
 
-	if c.bindStored(); c.stored == nil {
-		c.self = &subscriber{id: c.hub.State.NewID(c.client.id), name: c.client.id}
+	session, _ := c.hub.State.Client(c.client.id)
+	if session == nil {
+		c.self = c.hub.newSubscriber(c.hub.State.NewID(c.client.id), c.client.id, nil)
+		c.out.owner = c.self
 		c.self.conn.Store(c)
 		return
 	}
-	c.self = subscriberOf(c.stored)
+	c.self = subscriberOf(&session.Queue)
+	c.out.owner = c.self
+	c.bindStored()
 	for _, id := range c.stored.Inbound() {
 		c.await(id, false)
 	}
@@ -156,7 +169,7 @@ func (c *Conn) welcome(t *Turn) {
 func (c *Conn) bindStored() {
 	if c.stored, _ = c.hub.State.Client(c.client.id); c.stored != nil {
 		c.bound.Store(c.stored)
-		subscriberOf(c.stored).conn.Store(c)
+		subscriberOf(&c.stored.Queue).conn.Store(c)
 		c.fresh.Store(true)
 		c.stored.WakeGroups()
 	}

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -11,13 +12,22 @@ func (c *Conn) deliver(t *Turn) {
 	o := &c.out
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	c.fetchAt = clock.Never
 	// While fresh stays set, the state does not wake the connection; the
-	// acknowledgement or the room that it lacks will.
+	// acknowledgement, the room or the body that it lacks will.
 	for c.fresh.Load() && o.makeRoom(t) {
 		c.fresh.Store(false)
+		result := sent
 		done := c.stored.Deliveries(c.unsent, func(d *shard.Delivery, again bool) bool {
-			return o.hasRoom() && c.sendStored(t, d, again)
+			if !o.hasRoom() {
+				return false
+			}
+			result = c.sendStored(t, d, again)
+			return result == sent
 		})
+		if result == lacksBody {
+			c.startFetch(t)
+		}
 		if !done {
 			if c.fresh.Store(true); o.hasRoom() {
 				break
@@ -46,25 +56,52 @@ func (c *Conn) resendReleases(t *Turn) {
 	})
 }
 
-// sendStored sends one delivery of the stored session, unless it lacks quota.
-func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) bool {
+// sendResult says whether a stored delivery has been dealt with.
+type sendResult int
+
+const (
+	sent sendResult = iota // or dropped
+	lacksQuota
+	lacksBody
+	abandoned // the connection is ending
+)
+
+// sendStored sends one delivery of the stored session.
+func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 	o, id := &c.out, d.Serial.PacketID()
+	inFlight := false
 	switch {
 	case d.Released: // resendReleases has seen to it [MQTT-4.3.3-6]
+		inFlight = true
+	case !again && d.Stamp().Stale(t.now, o.owner.tooOld(t.now)): // [MQTT-3.3.2-5] [MQTT-4.3.3-7]
+		t.drop(droppedExpired, o.owner.name)
 	case d.QoS > 0 && !o.hasQuota():
-		return false
+		return lacksQuota
 	default:
+		msg := d.Msg
+		if msg == nil {
+			var ready bool
+			var err error
+			if msg, ready, err = c.body(d); !ready {
+				return lacksBody
+			} else if err != nil && !c.unreadable(t, d, err) {
+				return abandoned
+			} else if err != nil {
+				break
+			}
+			defer c.hub.Memory.Release(msg)
+		}
 		var m outgoing
-		m.set(d.Msg)
-		if o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again && d.QoS > 0) && d.QoS > 0 {
+		m.set(msg)
+		if inFlight = o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again && d.QoS > 0) && d.QoS > 0; inFlight {
 			o.unacked[1].PushBack(unacked{d.Serial, id, receiptFor(d.QoS)})
-		} else {
-			c.complete(d.Serial)
-			c.tookSomething()
 		}
 	}
-	c.unsent = d.Serial + 1
-	return true
+	if c.unsent = d.Serial + 1; !inFlight {
+		c.complete(d.Serial)
+		c.tookSomething()
+	}
+	return sent
 }
 
 // onReceipt handles a PUBACK, PUBREC or PUBCOMP.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -53,16 +54,16 @@ func (t *Turn) match(body *store.Body, publisher shard.ID) {
 	t.hub.router.Match(body.Topic, uint64(publisher), &t.matches)
 }
 
-// spread sends a message to the matches that need no record. If there are
-// others it reports true, and t.publish is the record for them.
+// spread sends a message to the matches that need no record. If there are others
+// it reports true, and appendPublish gives the records for them.
 func (t *Turn) spread(body *store.Body) (stored bool) {
-	t.publish.Targets = t.publish.Targets[:0]
+	t.publish.Targets, t.evictions = t.publish.Targets[:0], t.evictions[:0]
 	m := outgoing{body: *body}
 	for i := range t.matches.Routes {
 		route := &t.matches.Routes[i]
 		s, how := route.Subscriber, termsOf(body, route.Options, route.SubIDs)
-		if how.qos > 0 && s.stored() {
-			t.publish.Targets = append(t.publish.Targets, shard.Target{Queue: s.id, QoS: how.qos, Retain: how.retain, SubIDs: how.subIDs})
+		if s.queue != nil && (how.qos > 0 || s.policy.KeepQoS0) {
+			t.enqueue(s, body, how)
 			continue
 		}
 		c := s.conn.Load()
@@ -72,10 +73,21 @@ func (t *Turn) spread(body *store.Body) (stored bool) {
 				how = termsOf(body, member.Options, member.SubIDs)
 			}
 		}
-		if c != nil {
-			c.out.offer(t, &m, how, how.qos == 0)
-		} else {
-			t.counts[droppedOffline]++
+		if c == nil {
+			t.drop(droppedOffline, s.name)
+			continue
+		}
+		var keep store.Depth
+		if s.queue == nil && (s.drops || how.qos == 0) && c.out.messages.Load() > 0 {
+			var ok bool
+			if keep, ok = t.makeRoom(s, body, how); !ok {
+				continue
+			}
+		}
+		// With a disk buffer, QoS 0 has the same room as the rest.
+		c.out.offer(t, &m, how, how.qos == 0 && (t.hub.Memory.Buffer == nil || s.queue != nil))
+		if keep.Messages > 0 {
+			s.Lost(shard.Evicted, c.out.evict(keep))
 		}
 	}
 	if m.owned {
@@ -86,4 +98,49 @@ func (t *Turn) spread(body *store.Body) (stored bool) {
 	}
 	t.publish.Body = *body
 	return true
+}
+
+// makeRoom applies a queue's policy to a message whose publisher is not to wait
+// for it. It reports whether the queue takes it, and unless keep is zero, the
+// depth to which the oldest must then be dropped.
+func (t *Turn) makeRoom(s *subscriber, body *store.Body, how terms) (keep store.Depth, ok bool) {
+	switch {
+	case how.qos == 0 && s.queue != nil && t.hub.windowFull():
+		t.drop(droppedBehind, s.name)
+	case !s.full(one(body)):
+		return keep, true
+	case s.policy.WhenFull == config.DropOldest && !s.exhausted():
+		keep = s.limit()
+		if depth := s.depth(); !depth.Plus(one(body)).Exceeds(keep) {
+			keep = store.Depth{Messages: keep.Messages, Bytes: depth.Bytes} // it is room that it lacks
+		}
+		return keep, true
+	case s.drops:
+		t.drop(droppedNewest, s.name)
+	default:
+		t.drop(droppedBehind, s.name)
+	}
+	return keep, false
+}
+
+func (t *Turn) enqueue(s *subscriber, body *store.Body, how terms) {
+	if s.drops || how.qos == 0 {
+		keep, ok := t.makeRoom(s, body, how)
+		if !ok {
+			return
+		}
+		if keep.Messages > 0 {
+			t.evictions = shard.Evict{Queue: s.id, Keep: keep}.Append(t.evictions)
+		}
+	}
+	t.target(s, body, how)
+}
+
+func (t *Turn) target(s *subscriber, body *store.Body, how terms) {
+	s.expect(1, int64(body.Len()))
+	t.publish.Targets = append(t.publish.Targets, shard.Target{Queue: s.id, QoS: how.qos, Retain: how.retain, SubIDs: how.subIDs})
+}
+
+func (t *Turn) appendPublish(records []byte) []byte {
+	return append(t.publish.Append(records), t.evictions...)
 }

@@ -10,12 +10,11 @@ import (
 // group deals the messages of a shared subscription to the members that are
 // connected and have room, in turn.
 type group struct {
-	hub        *Hub
-	state      *shard.Group
-	subscriber subscriber
-	task       task
-	busy       atomic.Bool   // a deal is being committed
-	turn       atomic.Uint64 // counts off the members
+	hub   *Hub
+	state *shard.Group
+	task  task
+	busy  atomic.Bool   // a deal is being committed
+	turn  atomic.Uint64 // counts off the members
 
 	mu      sync.Mutex // held while dealing
 	records []byte
@@ -23,19 +22,15 @@ type group struct {
 
 func newGroup(h *Hub, state *shard.Group) *group {
 	g := &group{hub: h, state: state}
-	g.subscriber.id, g.subscriber.name, g.subscriber.group = state.ID(), state.Name(), g
 	g.task.init(g)
 	return g
 }
-
-// Wake implements [shard.Watcher].
-func (g *group) Wake() { g.hub.wake(&g.task) }
 
 // Committed implements [commit.Proposer]. After a failure the group stays busy.
 func (g *group) Committed(err error) {
 	if err == nil {
 		g.busy.Store(false)
-		g.Wake()
+		g.hub.wake(&g.task)
 	}
 }
 
@@ -71,7 +66,7 @@ func (g *group) next(members []shard.Member) (*shard.Member, *Conn) {
 
 func memberAt(members []shard.Member, turn uint64) (*shard.Member, *Conn) {
 	m := &members[turn%uint64(len(members))]
-	return m, subscriberOf(m.Session).conn.Load()
+	return m, subscriberOf(&m.Session.Queue).conn.Load()
 }
 
 // pick chooses the connected member for a message that is not queued, passing
@@ -86,7 +81,7 @@ func (g *group) pick() (member *shard.Member, conn *Conn) {
 		}
 		member, conn = m, c
 		g.turn.Store(turn)
-		if c.out.backlog.Load() == 0 {
+		if c.out.depth().Messages == 0 {
 			break
 		}
 	}

@@ -59,6 +59,7 @@ func (h *heldPublishes) deadline() clock.Time {
 
 var (
 	errRetainedFull = packet.Errorf(packet.QuotaExceeded, "retained messages have reached limits.max_retained_bytes")
+	errQueueFull    = packet.Errorf(packet.QuotaExceeded, "a subscriber's queue is full")
 	errNoRoomToWait = packet.Errorf(packet.QuotaExceeded, "a queue is full, and waiting publishes have reached limits.max_partial_bytes")
 )
 
@@ -119,7 +120,7 @@ func (c *Conn) routeHeld(t *Turn) {
 // retained. It reports false if the very first has to wait.
 func (c *Conn) admitHeld(t *Turn) bool {
 	h := &c.held
-	var size int64
+	var run store.Depth
 	for i := 0; i < h.list.Len() && (i == 0 || h.after > c.log.done) && !c.log.full(); i++ {
 		p := h.list.At(i)
 		var body store.Body
@@ -127,17 +128,25 @@ func (c *Conn) admitHeld(t *Turn) bool {
 		if body.Retain && p.refusal == nil && !c.hub.mayRetain(&body, &shard.Retained{Origin: c.client.id, Msg: p.msg}) {
 			p.refusal = errRetainedFull
 		}
+		if p.refusal == nil {
+			run = run.Plus(one(&body))
+			t.match(&body, c.self.id)
+			verdict, full := t.admit(body.QoS, run)
+			if verdict != admitted && i > 0 {
+				break // it is judged again when it is first
+			}
+			if verdict == mustWait {
+				c.waitFor(t, full)
+				break
+			}
+			if verdict == rejected {
+				p.refusal = errQueueFull
+				c.hub.drops.note(droppedRejected, full.name)
+			}
+		}
 		if p.refusal != nil {
 			h.admitted++
 			break // it may end the connection
-		}
-		size += p.msg.Size()
-		t.match(&body, c.self.id)
-		if blocker, blocked := t.blocker(body.QoS, size); blocked {
-			if i == 0 {
-				c.waitFor(t, blocker)
-			}
-			break
 		}
 		if h.admitted++; body.Retain {
 			retain := shard.Retain{Origin: c.client.id, Body: body}
@@ -154,8 +163,12 @@ func (c *Conn) admitHeld(t *Turn) bool {
 
 // refuse answers a publish that the broker will not take.
 func (c *Conn) refuse(t *Turn, qos byte, id uint16, why *packet.Error) {
-	t.counts[droppedRefused]++
-	c.hub.Logger.Warn("publish refused", "client_id", c.client.id, "reason", why.Reason)
+	if why == errQueueFull {
+		t.counts[droppedRejected]++
+	} else {
+		t.drop(droppedRefused, c.client.id)
+		c.hub.Logger.Warn("publish refused", "client_id", c.client.id, "reason", why.Reason)
+	}
 	switch {
 	case qos == 0:
 	case c.version != packet.V5: // its only acknowledgement would say success
@@ -173,7 +186,7 @@ func (c *Conn) refuse(t *Turn, qos byte, id uint16, why *packet.Error) {
 // it was acknowledged, and none may overtake the first, which it will send again.
 func (c *Conn) abandonHeld(t *Turn) {
 	for c.held.list.Len() > 0 {
-		t.counts[droppedUnrouted]++
+		t.drop(droppedUnrouted, c.client.id)
 		c.popHeld()
 	}
 	c.held = heldPublishes{}

@@ -90,12 +90,12 @@ type rig struct {
 }
 
 func newRig(s shape) *rig {
-	cfg, mem, log := config.Default(), new(store.Memory), slog.New(slog.DiscardHandler)
-	state := shard.New(mem)
+	cfg, mem, log := config.Default(), &store.Memory{Limit: 1 << 28}, slog.New(slog.DiscardHandler)
+	state := shard.New(mem, nil)
 	r := &rig{committer: countingCommitter{Committer: commit.Memory{State: state}}}
 	hub := NewHub(Options{
 		Queues: cfg.Queues, Limits: cfg.Limits, State: state, Memory: mem, Logger: log,
-		Pipeline: commit.NewPipeline(&r.committer, 0, log), Clock: clock.Resume(clock.Reading{}, time.Now),
+		Pipeline: commit.NewPipeline(&r.committer, 0, true, log), Clock: clock.Resume(clock.Reading{}, time.Now),
 	})
 	r.turn = hub.NewTurn()
 	for i := range 1 + s.subscribers {

@@ -39,12 +39,15 @@ type Clock interface {
 
 // Options is what a [Hub] is built from.
 type Options struct {
-	Auth   config.Auth
-	Queues config.Queues
-	Limits config.Limits
+	Auth     config.Auth
+	Queues   config.Queues
+	Sessions config.Sessions
+	Limits   config.Limits
 
 	State    *shard.State // recovered, and not yet followed
 	Memory   *store.Memory
+	Disk     *store.Disk // nil without persistence, as is Storage
+	Storage  Storage
 	Pipeline *commit.Pipeline
 	Clock    Clock
 	Logger   *slog.Logger
@@ -60,6 +63,9 @@ type Hub struct {
 	wheel    clock.Wheel[*task]
 	ready    readyList
 	beat     heartbeat
+	sweeper  sweeper
+	drops    dropLog
+	fetches  chan struct{} // holds a token for each that is reading
 	turns    sync.Pool
 
 	counts       [numCounters]atomic.Uint64
@@ -67,7 +73,7 @@ type Hub struct {
 	held         atomic.Int64 // bytes of publishes that connections hold
 	excusedUntil atomic.Int64 // no connection is ended for silence before this time
 	lastTick     clock.Time
-	spare        sync.WaitGroup // counts the turns that Do left to finish
+	spare        sync.WaitGroup // counts fetches, and the turns that Do left to finish
 	drafted      atomic.Int64   // bytes of records that connections have yet to propose
 
 	open     sync.WaitGroup // counts conns
@@ -79,7 +85,7 @@ type Hub struct {
 // NewHub returns a hub that carries on from the recovered state. The first
 // [Hub.Tick] settles what the last run left open.
 func NewHub(opts Options) *Hub {
-	h := &Hub{Options: opts, retained: meta.NewRetained(), conns: map[*Conn]struct{}{}}
+	h := &Hub{Options: opts, retained: meta.NewRetained(), conns: map[*Conn]struct{}{}, fetches: make(chan struct{}, maxFetches)}
 	h.input.limit = int64(opts.Limits.MaxPartialBytes)
 	h.beat.every = slowestBeat
 	h.turns.New = func() any { return h.NewTurn() }
@@ -112,6 +118,8 @@ func (h *Hub) Tick(t *Turn) {
 		t.schedule(k)
 	}
 	h.beat.tick(t)
+	h.sweeper.tick(t)
+	h.drops.tick(t)
 }
 
 // Accept starts the conversation on a new connection. remote names the peer in

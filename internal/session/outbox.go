@@ -1,9 +1,9 @@
 package session
 
 import (
-	"bytes"
 	"sync"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -21,6 +21,7 @@ type outbox struct {
 	maxPacket  int
 	window     int
 	maxAliases int
+	owner      *subscriber
 
 	mu sync.Mutex
 	wire
@@ -30,11 +31,8 @@ type outbox struct {
 	aliases map[string]uint16
 	sent    uint64 // messages
 
-	// queue holds the deliveries that are not stored and cannot be sent yet.
-	// Once sent they are forgotten, since they are never sent again.
-	queue      deque.Deque[store.Entry]
-	next       shard.Serial
-	lastSubIDs packet.Props // shared by consecutive entries that are alike
+	backlog
+	next shard.Serial // for the next delivery that is not stored
 
 	// The deliveries that await a reply. Stored ones have odd packet ids.
 	unacked [2]deque.Deque[unacked]
@@ -90,44 +88,6 @@ func (o *outbox) reply(t *Turn, packets []byte) {
 	o.touch(t)
 }
 
-// offer sends a message that is not stored, or else queues it, or, if it is
-// droppable and the subscriber is far behind, counts it.
-func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
-	o.mu.Lock()
-	now := !o.stopped && o.queue.Len() == 0 && (how.qos == 0 || o.hasQuota()) && o.makeRoom(t)
-	keeps := !now || len(m.body.Payload) >= largePayload && m.msg == nil
-	switch {
-	case o.stopped:
-		t.counts[droppedSessionEnded]++
-	case droppable && keeps && t.hub.tooFarBehind(o.backlog.Load(), int64(m.body.Len())):
-		t.counts[droppedBehind]++
-	case now:
-		m.expendable = droppable
-		o.sendOnce(t, m, how)
-	default:
-		if m.expendable = droppable; !bytes.Equal(how.subIDs, o.lastSubIDs) {
-			o.lastSubIDs = bytes.Clone(how.subIDs)
-		}
-		e := store.Entry{Msg: m.hold(t.hub.Memory), SubIDs: o.lastSubIDs, QoS: how.qos, Retain: how.retain}
-		o.backlog.Add(e.Size())
-		o.queue.PushBack(e)
-	}
-	o.mu.Unlock()
-}
-
-// drain sends from the queue. It leaves entries only while it lacks quota or
-// room, and the connection runs again when it gains either.
-func (o *outbox) drain(t *Turn) {
-	for o.queue.Len() > 0 && (o.queue.At(0).QoS == 0 || o.hasQuota()) && o.makeRoom(t) {
-		e := o.queue.PopFront()
-		o.backlog.Add(-e.Size())
-		var m outgoing
-		m.set(e.Msg)
-		o.sendOnce(t, &m, terms{e.QoS, e.Retain, e.SubIDs})
-		t.hub.Memory.Release(e.Msg)
-	}
-}
-
 func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms) {
 	if how.qos == 0 {
 		o.send(t, m, how, 0, false)
@@ -141,21 +101,15 @@ func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms) {
 	}
 }
 
-// send encodes a PUBLISH, unless the message has expired [MQTT-3.3.2-5] or is too
-// large for the client [MQTT-3.1.2-25]. One that may have been sent before does
-// not expire [MQTT-4.3.3-7].
+// send encodes a PUBLISH, unless it is too large for the client [MQTT-3.1.2-25].
 func (o *outbox) send(t *Turn, m *outgoing, how terms, id uint16, dup bool) bool {
 	body := &m.body
-	if body.Expired(t.now) && !dup {
-		t.counts[droppedExpired]++
-		return false
-	}
 	p := packet.Publish{Dup: dup, QoS: how.qos, Retain: how.retain, ID: id, Topic: body.Topic, Payload: body.Payload}
 	if o.version == packet.V5 {
 		o.addProps(t, &p, body, how.subIDs)
 	}
 	if p.Size(o.version) > o.maxPacket {
-		t.counts[droppedTooLarge]++
+		t.drop(droppedTooLarge, o.owner.name)
 		return false
 	}
 	b := o.buffer()
@@ -171,11 +125,17 @@ func (o *outbox) send(t *Turn, m *outgoing, how terms, id uint16, dup bool) bool
 	return true
 }
 
-func (o *outbox) addProps(t *Turn, p *packet.Publish, body *store.Body, subIDs packet.Props) {
-	props := append(append(t.outProps[:0], body.Props...), subIDs...)
+// appendProps adds the properties with which a message goes to a subscriber.
+func appendProps(props packet.Props, body *store.Body, subIDs packet.Props, now clock.Time) packet.Props {
+	props = append(append(props, body.Props...), subIDs...)
 	if body.Expires != 0 { // [MQTT-3.3.2-6]
-		props = props.AddInt(packet.MessageExpiry, uint32(min(max(body.Expires-t.now+500, 0)/1000, shard.NeverExpires)))
+		props = props.AddInt(packet.MessageExpiry, uint32(min(max(body.Expires-now+500, 0)/1000, shard.NeverExpires)))
 	}
+	return props
+}
+
+func (o *outbox) addProps(t *Turn, p *packet.Publish, body *store.Body, subIDs packet.Props) {
+	props := appendProps(t.outProps[:0], body, subIDs, t.now)
 	p.Props = props
 
 	// Aliases go to the first topics that come, and stay with them.
@@ -205,24 +165,6 @@ func (o *outbox) setAlias(name string, alias uint16) {
 		o.aliases = map[string]uint16{}
 	}
 	o.aliases[name] = alias
-}
-
-// stop drops the queue, whose session has ended, and takes no more.
-func (o *outbox) stop(t *Turn) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.stopped = true
-	t.counts[droppedSessionEnded] += uint64(o.queue.Len())
-	for o.queue.Len() > 0 {
-		e := o.queue.PopFront()
-		o.backlog.Add(-e.Size())
-		t.hub.Memory.Release(e.Msg)
-	}
-	for i := range o.unacked[0].Len() {
-		if o.unacked[0].At(i).expects != packet.PUBCOMP {
-			t.counts[droppedSessionEnded]++
-		}
-	}
 }
 
 func (o *outbox) close(t *Turn, last []byte) {

@@ -4,103 +4,49 @@ import (
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/router"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// Queues share queues.memory_limit as the ports of a switch share its buffer:
-// each may hold a multiple of what is still free. One that grows alone gets most
-// of the memory, and whatever it leaves is room for those that keep up.
+// verdict is what the queues that a publish is bound for say to it.
+type verdict int
+
 const (
-	shareOfFree = 8
-
-	// A sixteenth of the limit is closed to sessions that are offline, is the
-	// most that QoS 0 may queue for one subscriber, and is the write window.
-	memorySlices = 16
-
-	// keepingUp is the backlog that a connected subscriber may always have.
-	keepingUp = 16 << 10
-
-	minWriteWindow = 512 << 10
+	admitted verdict = iota
+	mustWait
+	rejected
 )
 
-func (h *Hub) slice() int64 { return int64(h.Queues.MemoryLimit) / memorySlices }
+func one(body *store.Body) store.Depth { return store.Depth{Messages: 1, Bytes: int64(body.Len())} }
 
-// free returns the memory left to queues, counting what is on its way to them.
-func (h *Hub) free() int64 {
-	return int64(h.Queues.MemoryLimit) - h.Memory.Used() - h.uncommitted()
-}
-
-// uncommitted returns the bytes of records on their way to the log.
-func (h *Hub) uncommitted() int64 { return h.Pipeline.Pending() + h.drafted.Load() }
-
-// countDraft tells the hub of a draft that is left waiting behind a commit. One
-// is small, but when storage is slow every publisher has one.
-func (c *Conn) countDraft() {
-	size := 0
-	if p := c.log.next; p != nil {
-		size = len(p.records)
-	}
-	if size != c.drafted {
-		c.hub.drafted.Add(int64(size - c.drafted))
-		c.drafted = size
-	}
-}
-
-func overShare(backlog, size, free int64, online bool) bool {
-	if !online {
-		return backlog+size > shareOfFree*(free-size) && (backlog > 0 || free <= 0)
-	}
-	return backlog+size > keepingUp && overShare(backlog, size, free, false)
-}
-
-// full reports whether the subscriber's queue has no room for size more bytes.
-func (s *subscriber) full(h *Hub, size, free int64) bool {
-	var backlog int64
-	c := s.conn.Load()
-	online := c != nil
-	switch {
-	case s.group != nil:
-		backlog = s.group.state.Backlog()
-		for range s.group.connections {
-			online = true
-			break
-		}
-	case s.session != nil:
-		backlog = s.session.Backlog()
-	case online:
-		backlog = c.out.backlog.Load()
-	default:
-		return false // it has ended
-	}
-	if !online {
-		free -= h.slice()
-	}
-	return overShare(backlog, size, free, online)
-}
-
-// blocker reports whether size more bytes at a QoS must wait for one of the turn's
-// matches, and for which. It is nil if they wait for the write window.
-func (t *Turn) blocker(qos byte, size int64) (_ *subscriber, blocked bool) {
+// admit asks the turn's matches for room. It returns with its verdict the
+// subscriber whose queue is full, or nil if the wait is for storage to catch up.
+// A queue that drops, and QoS 0, never turn a publisher away.
+func (t *Turn) admit(qos byte, more store.Depth) (v verdict, full *subscriber) {
 	if qos == 0 {
-		return nil, false
+		return admitted, nil
 	}
-	h := t.hub
-	free, windowFull := h.free(), h.uncommitted() > max(h.slice(), minWriteWindow)
-	if !windowFull && free-size > int64(h.Queues.MemoryLimit)/4 {
-		return nil, false // no queue can be full
-	}
-	for _, route := range t.matches.Routes {
-		switch s := route.Subscriber; {
-		case route.Options.QoS() == 0:
-		case windowFull && s.stored():
-			return nil, true
-		case s.full(h, size, free):
-			return s, true
+	stored := false
+	for i := range t.matches.Routes {
+		route := &t.matches.Routes[i]
+		s := route.Subscriber
+		if route.Options.QoS() == 0 {
+			continue
 		}
+		if stored = stored || s.queue != nil; s.drops || !s.full(more) {
+			continue
+		}
+		if s.policy.WhenFull == config.Reject {
+			return rejected, s
+		}
+		v, full = mustWait, s
 	}
-	return nil, false
+	if v == admitted && stored && t.hub.windowFull() {
+		v = mustWait
+	}
+	return v, full
 }
 
 // waitFor notes that the first held publish is blocked, and sees to it that the
@@ -110,7 +56,7 @@ func (c *Conn) waitFor(t *Turn, s *subscriber) {
 		c.held.blockedAt = t.now
 		t.counts[publisherWaits]++
 		if s != nil {
-			c.hub.Logger.Warn("publisher waits for a full queue; drain it or raise queues.memory_limit",
+			c.hub.Logger.Warn("publisher waits for a full queue; drain or purge it, or give it more room",
 				"client_id", c.client.id, "queue", s.name)
 		}
 	}
@@ -144,13 +90,14 @@ func (c *Conn) holdsBack(t *Turn) {
 	}
 }
 
-// backlog returns the bytes queued for the connection. Any goroutine may call it.
+// backlog returns the memory that what is queued for the connection would take.
+// Any goroutine may call it.
 func (c *Conn) backlog() int64 {
-	backlog := c.out.backlog.Load()
+	depth := c.out.depth()
 	if s := c.bound.Load(); s != nil {
-		backlog += s.Backlog()
+		depth = depth.Plus(s.Depth())
 	}
-	return backlog
+	return depth.InMemory()
 }
 
 func (c *Conn) tookSomething() {
@@ -172,28 +119,16 @@ func (c *Conn) checkSelfBlock(t *Turn) {
 	}
 }
 
-// skipOverflowing leaves full queues out of a will's matches once memory is over
-// its limit. A will has no publisher to slow, so it uses the room that the
-// shares leave; but clients can leave wills without end.
+// skipOverflowing leaves full queues out of a will's matches where there is no room
+// at all. A will has no publisher to slow or refuse, so it goes past limits, into
+// the room that the shares leave; but clients can leave wills without end.
 func (t *Turn) skipOverflowing(body *store.Body) {
-	free := t.hub.free()
-	if free > 0 || body.QoS == 0 {
-		return
-	}
 	t.matches.Routes = slices.DeleteFunc(t.matches.Routes, func(route router.Route[*subscriber]) bool {
-		skip := route.Options.QoS() > 0 && route.Subscriber.full(t.hub, int64(body.Len()), free)
+		s := route.Subscriber
+		skip := min(body.QoS, route.Options.QoS()) > 0 && s.exhausted() && s.full(one(body))
 		if skip {
-			t.counts[droppedWill]++
-			t.hub.Logger.Warn("will dropped, as queues are over queues.memory_limit", "queue", route.Subscriber.name)
+			t.drop(droppedWill, s.name)
 		}
 		return skip
 	})
-}
-
-// tooFarBehind reports whether QoS 0 is dropped rather than kept for a subscriber.
-// All such messages share a quarter of the memory, so that what may be dropped
-// never takes the room of what may not.
-func (h *Hub) tooFarBehind(backlog, size int64) bool {
-	free := min(h.free(), int64(h.Queues.MemoryLimit)/4-h.Memory.Expendable())
-	return backlog > h.slice() || overShare(backlog, size, free, true)
 }

@@ -15,7 +15,7 @@ func (c *Conn) onPublish(t *Turn, h packet.Header, data []byte) error {
 	if err := p.Decode(h, data, c.version); err != nil {
 		return err
 	}
-	body := store.Body{Topic: p.Topic, Payload: p.Payload, QoS: p.QoS, Retain: p.Retain}
+	body := store.Body{Topic: p.Topic, Payload: p.Payload, At: t.now, QoS: p.QoS, Retain: p.Retain}
 	if len(p.Props) > 0 {
 		alias, err := t.readProps(&body, p.Props, t.now)
 		if err == nil && alias >= 0 {
@@ -42,7 +42,7 @@ func (c *Conn) onPublish(t *Turn, h packet.Header, data []byte) error {
 	}
 	if !body.Retain && c.held.list.Len() == 0 && !reserved(body.Topic) {
 		t.match(&body, c.self.id)
-		if _, blocked := t.blocker(body.QoS, int64(body.Len())); !blocked {
+		if verdict, _ := t.admit(body.QoS, one(&body)); verdict == admitted {
 			c.route(t, &body, p.ID)
 			return nil
 		}
@@ -139,7 +139,7 @@ func reserved(name []byte) bool {
 func (c *Conn) route(t *Turn, body *store.Body, id uint16) {
 	if t.spread(body) {
 		p := c.log.draft()
-		p.records = t.publish.Append(p.records)
+		p.records = t.appendPublish(p.records)
 	}
 	if body.QoS == 0 {
 		return

@@ -87,13 +87,14 @@ func (c *Conn) queueRetained(t *Turn, r *shard.Retained, sub *shard.Subscription
 		return 0
 	}
 	how := termsOf(&body, sub.Options, sub.SubIDs)
+	body.At = t.now   // its age in the queue starts here
 	how.retain = true // 3.1.1 [MQTT-3.3.1-8]
 	if how.qos > 0 && c.durable() {
 		if r.Version > sub.Since {
 			return 0 // it was queued as it was published, while the client was away
 		}
-		t.publish.Body = body
-		t.publish.Targets = append(t.publish.Targets[:0], shard.Target{Queue: c.self.id, QoS: how.qos, Retain: true, SubIDs: how.subIDs})
+		t.publish.Body, t.publish.Targets = body, t.publish.Targets[:0]
+		t.target(c.self, &body, how)
 		record(c, &t.publish)
 	} else {
 		c.out.offer(t, &outgoing{body: body, msg: r.Msg}, how, false)

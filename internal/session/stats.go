@@ -19,8 +19,14 @@ const (
 	droppedRefused
 	droppedUnrouted
 	droppedWill
+	droppedNewest
+	droppedOldest
+	droppedRejected
+	droppedPurged
+	droppedDamaged
 
 	numCounters
+	firstDrop = droppedBehind
 )
 
 var dropReasons = map[counter]string{
@@ -32,6 +38,11 @@ var dropReasons = map[counter]string{
 	droppedRefused:      "refused",
 	droppedUnrouted:     "publisher_left",
 	droppedWill:         "will_queue_full",
+	droppedNewest:       "drop_newest",
+	droppedOldest:       "drop_oldest",
+	droppedRejected:     "rejected",
+	droppedPurged:       "purged",
+	droppedDamaged:      "damaged",
 }
 
 func (t *Turn) publishCounts() {

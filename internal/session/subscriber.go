@@ -1,35 +1,121 @@
 package session
 
 import (
+	"math"
 	"sync/atomic"
 
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/router"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
 // subscriber is where a route leads: a stored session, a group, or, if it is
 // neither, a clean session that lives in its connection's outbox.
 type subscriber struct {
+	hub     *Hub
 	id      shard.ID
-	name    string // the client id, or the group's filter
+	name    string       // the client id, or the group's filter
+	queue   *shard.Queue // of the session or the group
 	session *shard.Session
 	group   *group
 	conn    atomic.Pointer[Conn] // nil while offline, and for a group
+
+	policy  config.Policy
+	limited bool // the policy limits its depth
+	drops   bool // the policy drops when it is full
+
+	// What has been routed to a limited queue and not yet applied.
+	incomingMessages, incomingBytes atomic.Int64
+
+	purged atomic.Int64
 }
 
-// Wake implements [shard.Watcher] for a stored session.
-func (s *subscriber) Wake() {
-	if c := s.conn.Load(); c != nil && !c.fresh.Load() {
-		c.fresh.Store(true)
-		c.hub.wake(&c.task)
+func (h *Hub) newSubscriber(id shard.ID, name string, queue *shard.Queue) *subscriber {
+	p := h.Queues.PolicyFor(name)
+	return &subscriber{
+		hub: h, id: id, name: name, queue: queue, policy: p,
+		limited: p.MaxMessages > 0 || p.MaxBytes > 0,
+		drops:   p.WhenFull == config.DropOldest || p.WhenFull == config.DropNewest,
 	}
 }
 
-func subscriberOf(s *shard.Session) *subscriber { return s.Watcher().(*subscriber) }
+func subscriberOf(q *shard.Queue) *subscriber { return q.Watcher().(*subscriber) }
 
-func (s *subscriber) stored() bool { return s.session != nil || s.group != nil }
+// Wake implements [shard.Watcher].
+func (s *subscriber) Wake() {
+	if s.group != nil {
+		s.hub.wake(&s.group.task)
+	} else if c := s.conn.Load(); c != nil && !c.fresh.Load() {
+		c.fresh.Store(true)
+		s.hub.wake(&c.task)
+	}
+}
+
+// Arrived implements [shard.Watcher].
+func (s *subscriber) Arrived(length uint32) { s.expect(-1, -int64(length)) }
+
+func (s *subscriber) expect(messages, bytes int64) {
+	if s.limited {
+		s.incomingMessages.Add(messages)
+		s.incomingBytes.Add(bytes)
+	}
+}
+
+var lossCounters = [...]counter{
+	shard.Ended: droppedSessionEnded, shard.Expired: droppedExpired, shard.Evicted: droppedOldest, shard.Purged: droppedPurged,
+}
+
+// Lost implements [shard.Watcher].
+func (s *subscriber) Lost(why shard.Loss, n int) {
+	if why == shard.Purged {
+		s.purged.Add(int64(n))
+	}
+	if n > 0 {
+		s.hub.counts[lossCounters[why]].Add(uint64(n))
+		s.hub.drops.note(lossCounters[why], s.name)
+	}
+}
+
+func (s *subscriber) online() bool {
+	if s.group != nil {
+		for range s.group.connections {
+			return true
+		}
+	}
+	return s.conn.Load() != nil
+}
+
+// depth returns what the subscriber's queue holds, or will once what has been
+// routed to it is applied.
+func (s *subscriber) depth() store.Depth {
+	switch c := s.conn.Load(); {
+	case s.queue != nil && s.limited:
+		return s.queue.Depth().Plus(store.Depth{Messages: s.incomingMessages.Load(), Bytes: s.incomingBytes.Load()})
+	case s.queue != nil:
+		return s.queue.Depth()
+	case c == nil:
+		return store.Depth{}
+	case s.limited:
+		return c.out.fullDepth()
+	default:
+		return c.out.depth()
+	}
+}
+
+// limit returns the deepest that the policy lets the queue be.
+func (s *subscriber) limit() store.Depth {
+	limit := store.Depth{Messages: math.MaxInt64, Bytes: math.MaxInt64}
+	if s.policy.MaxMessages > 0 {
+		limit.Messages = int64(s.policy.MaxMessages)
+	}
+	if s.policy.MaxBytes > 0 {
+		limit.Bytes = int64(s.policy.MaxBytes)
+	}
+	return limit
+}
 
 func (s *subscriber) route(options packet.Options, ids packet.Props) router.Route[*subscriber] {
 	return router.Route[*subscriber]{Subscriber: s, ID: uint64(s.id), Options: options, SubIDs: ids}
@@ -39,12 +125,14 @@ func (s *subscriber) route(options packet.Options, ids packet.Props) router.Rout
 // follow what is applied, not what is proposed, so they cannot disagree with it.
 type feed struct{ hub *Hub }
 
-func (f feed) Opened(s *shard.Session) shard.Watcher {
-	return &subscriber{id: s.ID(), name: s.ClientID(), session: s}
+func (f feed) Opened(session *shard.Session) shard.Watcher {
+	s := f.hub.newSubscriber(session.ID(), session.Name(), &session.Queue)
+	s.session = session
+	return s
 }
 
 func (f feed) Subscribed(s *shard.Session, filter string, sub shard.Subscription) {
-	f.hub.router.Add(filter, subscriberOf(s).route(sub.Options, sub.SubIDs))
+	f.hub.router.Add(filter, subscriberOf(&s.Queue).route(sub.Options, sub.SubIDs))
 }
 
 func (f feed) Unsubscribed(s *shard.Session, filter string) {
@@ -52,10 +140,11 @@ func (f feed) Unsubscribed(s *shard.Session, filter string) {
 }
 
 func (f feed) Grouped(state *shard.Group) shard.Watcher {
-	g := newGroup(f.hub, state)
+	s := f.hub.newSubscriber(state.ID(), state.Name(), &state.Queue)
+	s.group = newGroup(f.hub, state)
 	_, filter, _ := topic.SplitShared(state.Name())
-	f.hub.router.Add(filter, g.subscriber.route(2, nil)) // each member lowers the QoS for itself
-	return g
+	f.hub.router.Add(filter, s.route(2|packet.RetainAsPublished, nil)) // each member lowers these for itself
+	return s
 }
 
 func (f feed) Ungrouped(state *shard.Group) {
@@ -65,4 +154,4 @@ func (f feed) Ungrouped(state *shard.Group) {
 
 func (f feed) Retained(name string, r *shard.Retained) { f.hub.retained.Set(name, r) }
 
-func (f feed) Discarded(n int) { f.hub.counts[droppedSessionEnded].Add(uint64(n)) }
+func (f feed) Discarded() { f.hub.counts[droppedSessionEnded].Add(1) }

@@ -63,6 +63,7 @@ type Turn struct {
 	now clock.Time
 
 	proposed       bool
+	handedOff      bool
 	tasks, running []*task
 	dirty          []*outbox
 	counts         [numCounters]uint64
@@ -70,6 +71,7 @@ type Turn struct {
 	// Scratch space, so that a message needs none of its own.
 	matches           router.Matches[*subscriber]
 	publish           shard.Publish
+	evictions         []byte // the records that follow it
 	inProps, outProps packet.Props
 }
 
@@ -113,7 +115,9 @@ func (t *Turn) End() (more bool) {
 	for round := 0; ; round++ {
 		if t.proposed {
 			t.proposed = false
-			t.hub.Pipeline.Flush()
+			if !t.hub.Pipeline.Flush() {
+				t.handedOff = true
+			}
 		}
 		t.tasks = t.hub.ready.moveTo(t.tasks)
 		if len(t.tasks) == 0 || round == maxRounds {
@@ -133,6 +137,14 @@ func (t *Turn) End() (more bool) {
 	t.dirty = t.dirty[:0]
 	t.publishCounts()
 	return len(t.tasks) > 0
+}
+
+// HandedOff reports whether work has been left to another goroutine since it was
+// last asked. A driver that never sleeps should then yield to it.
+func (t *Turn) HandedOff() bool {
+	handedOff := t.handedOff
+	t.handedOff = false
+	return handedOff
 }
 
 // Full reports whether the turn has gathered enough that it should end before

@@ -53,12 +53,13 @@ func (cl *client) publishWill(t *Turn, session *shard.Session, will *shard.Will)
 	if will.Msg.View(&body); body.Expires != 0 {
 		body.Expires += t.now
 	}
+	body.At = t.now
 	if body.Retain && !cl.willRetained {
 		if cl.hub.mayRetain(&body, &shard.Retained{Origin: cl.id, Msg: will.Msg}) {
 			cl.willRetained = true
 			return (&shard.Retain{Origin: cl.id, Body: body}).Append(nil)
 		}
-		t.counts[droppedRefused]++
+		t.drop(droppedRefused, cl.id)
 		cl.hub.Logger.Warn("will not retained", "client_id", cl.id, "reason", errRetainedFull.Reason)
 	}
 	cl.willRetained = false
@@ -71,7 +72,7 @@ func (cl *client) publishWill(t *Turn, session *shard.Session, will *shard.Will)
 	t.skipOverflowing(&body)
 	records := shard.ClearWill{ClientID: cl.id}.Append(nil)
 	if t.spread(&body) {
-		records = t.publish.Append(records)
+		records = t.appendPublish(records)
 	}
 	return records
 }

@@ -30,7 +30,7 @@ type wire struct {
 	large     *largeWrite // goes out before buf
 	blocked   bool        // until the transport is writable again
 	clogged   atomic.Bool
-	backlog   atomic.Int64 // bytes of the large message, and of the outbox's queue
+	pinned    atomic.Int64 // bytes of the large message
 }
 
 type largeWrite struct {
@@ -52,11 +52,11 @@ func (w *wire) follow(msg *store.Message) {
 	msg.View(&body)
 	w.large = &largeWrite{parts: [2][]byte{w.buf.bytes, body.Payload}, msg: msg}
 	w.buf = nil
-	w.backlog.Add(msg.Size())
+	w.pinned.Store(msg.Size())
 }
 
 func (w *wire) dropLarge(t *Turn) {
-	w.backlog.Add(-w.large.msg.Size())
+	w.pinned.Store(0)
 	t.hub.Memory.Release(w.large.msg)
 	w.large = nil
 }

@@ -98,7 +98,7 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 	case typePurge:
 		s.purge(ID(d.Uint()))
 	case typeUnretain:
-		s.unretain(Unretain{d.Text(), clock.Time(d.Uint())})
+		s.unretain(Unretain{d.Text(), d.Uint()})
 	default:
 		d.Fail()
 	}

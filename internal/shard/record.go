@@ -278,16 +278,15 @@ type Purge struct {
 // Append encodes the record.
 func (r Purge) Append(dst []byte) []byte { return store.AppendUint(dst, typePurge, uint64(r.Queue)) }
 
-// Unretain clears a topic's retained message, unless another has replaced the one
-// that was published at At.
+// Unretain clears a topic's retained message, unless another has replaced it.
 type Unretain struct {
-	Topic string
-	At    clock.Time
+	Topic   string
+	Version uint64
 }
 
 // Append encodes the record.
 func (r Unretain) Append(dst []byte) []byte {
-	return store.AppendUint(store.AppendBytes(append(dst, typeUnretain), r.Topic), uint64(r.At))
+	return store.AppendUint(store.AppendBytes(append(dst, typeUnretain), r.Topic), r.Version)
 }
 
 // Retain sets a topic's retained message, or clears it if the payload is empty.

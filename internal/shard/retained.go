@@ -21,11 +21,8 @@ func (s *State) retain(r *Retained) {
 }
 
 func (s *State) unretain(r Unretain) {
-	if old := s.byName(r.Topic).retained[r.Topic]; old != nil {
-		var body store.Body
-		if old.Msg.View(&body); body.At == r.At {
-			s.setRetained(r.Topic, nil)
-		}
+	if old := s.byName(r.Topic).retained[r.Topic]; old != nil && old.Version == r.Version {
+		s.setRetained(r.Topic, nil)
 	}
 }
 

@@ -47,6 +47,15 @@ func (mem *Memory) Used() int64 { return mem.used.Load() }
 // Free returns the bytes that are left, which can be less than none.
 func (mem *Memory) Free() int64 { return mem.Limit - mem.Used() }
 
+// Expendable returns the part of Used that is in messages marked so.
+func (mem *Memory) Expendable() int64 { return mem.expendable.Load() }
+
+// MarkExpendable notes that a new message is one that could have been dropped.
+func (mem *Memory) MarkExpendable(m *Message) {
+	m.expendable = true
+	mem.expendable.Add(m.Size())
+}
+
 // New copies a body into a message that has refs references.
 func (mem *Memory) New(b *Body, refs int) *Message {
 	var m *Message
@@ -87,6 +96,10 @@ func (mem *Memory) Release(m *Message) {
 		panic("store: message released more often than held")
 	}
 	mem.used.Add(-m.Size() - refOverhead)
+	if m.expendable {
+		m.expendable = false
+		mem.expendable.Add(-m.Size())
+	}
 	if class := classOf(cap(m.data)); class < classes {
 		mem.pools[class].Put(m)
 	}

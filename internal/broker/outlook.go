@@ -1,0 +1,149 @@
+package broker
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+const (
+	outlookEvery = time.Second
+	// trendSamples is how many of those a rate of filling is taken over.
+	trendSamples = 60
+
+	// The operator is warned of a place that is this far to full, or has reached
+	// earlyShare and will be full within soon; and again after warnAgain.
+	warnShare  = 0.7
+	earlyShare = 0.1
+	soon       = 10 * time.Minute
+	warnAgain  = time.Minute
+
+	namedQueues = 5
+)
+
+// place is somewhere that queues are kept, and how fast it has been filling.
+type place struct {
+	name, remedy string
+	// measure returns what it holds, and the most that it can, and that one queue
+	// with a backlog can make it hold.
+	measure func() (used, capacity, fullAt int64)
+
+	history []int64 // of used, the latest last
+	level   int     // of the last warning: 0 none, 1 filling, 2 full
+	warned  time.Time
+}
+
+// outlook watches the places fill, and warns before they are full.
+type outlook struct {
+	mu                    sync.Mutex
+	memory, store, buffer *place // the last two may be nil
+}
+
+// shareOf returns how much of a room one queue may take.
+func shareOf(room int64) int64 { return room / (store.ShareOfFree + 1) * store.ShareOfFree }
+
+func (b *Broker) newOutlook() *outlook {
+	o := &outlook{memory: &place{
+		name: "queue memory", remedy: "raise queues.memory_limit, or set disk_buffer.max_size",
+		measure: func() (int64, int64, int64) { return b.mem.Used(), b.mem.Limit, shareOf(b.mem.Limit / 16 * 15) },
+	}}
+	if buffer := b.mem.Buffer; buffer != nil {
+		o.memory.remedy = "" // the buffer takes over
+		o.buffer = &place{
+			name: "the disk buffer", remedy: "raise disk_buffer.max_size",
+			measure: func() (int64, int64, int64) { return buffer.Used(), buffer.Capacity(), shareOf(buffer.Capacity()) },
+		}
+	}
+	if b.local != nil {
+		o.store = &place{
+			name: "the store", remedy: "free disk space, or change persistence.max_size or persistence.min_free",
+			measure: func() (int64, int64, int64) {
+				used, capacity := b.local.Usage()
+				_, reserve := b.local.Room()
+				return used, capacity, shareOf(capacity - reserve)
+			},
+		}
+	}
+	return o
+}
+
+func (o *outlook) places(yield func(*place) bool) {
+	for _, p := range []*place{o.store, o.buffer, o.memory} {
+		if p != nil && !yield(p) {
+			return
+		}
+	}
+}
+
+// room returns the state of a place, and how much it deserves a warning.
+func (p *place) room() (r inspect.Room, level int) {
+	used, capacity, fullAt := p.measure()
+	// A queue stops a little short of its share, as the next message must fit.
+	r = inspect.Room{Used: used, Capacity: capacity, Full: used >= fullAt-fullAt/32}
+	if n := int64(len(p.history)); n > 0 && !r.Full && used > p.history[0] {
+		rate := float64(used-p.history[0]) / (float64(n) * outlookEvery.Seconds())
+		r.SecondsLeft = new(int64(float64(fullAt-used) / rate))
+	}
+	switch share := float64(used) / float64(max(fullAt, 1)); {
+	case p.remedy == "":
+	case r.Full:
+		level = 2
+	case share >= warnShare, share >= earlyShare && r.SecondsLeft != nil && float64(*r.SecondsLeft) < soon.Seconds():
+		level = 1
+	}
+	return r, level
+}
+
+func describeQueues(queues []inspect.Queue) string {
+	var names []string
+	for _, q := range queues {
+		names = append(names, fmt.Sprintf("%s (%d messages, %d bytes)", strconv.Quote(q.ClientID), q.Messages, q.Bytes))
+	}
+	return cmp.Or(strings.Join(names, ", "), "none")
+}
+
+func timeLeft(r inspect.Room) string {
+	if r.SecondsLeft == nil {
+		return "not filling now"
+	}
+	return (time.Duration(*r.SecondsLeft) * time.Second).String()
+}
+
+func (p *place) warning(r inspect.Room, largest []inspect.Queue) string {
+	state := "is full, so queues with a backlog cannot grow"
+	if !r.Full {
+		state = fmt.Sprintf("is %d%% used (time left: %s)", 100*r.Used/max(r.Capacity, 1), timeLeft(r))
+	}
+	return fmt.Sprintf("%s %s; the largest queues are %s; drain or purge them, or %s", p.name, state, describeQueues(largest), p.remedy)
+}
+
+// lookAhead samples each place, and logs what has changed for the worse or better.
+func (b *Broker) lookAhead() {
+	b.outlook.mu.Lock()
+	defer b.outlook.mu.Unlock()
+	for p := range b.outlook.places {
+		r, level := p.room()
+		if p.history = append(p.history, r.Used); len(p.history) > trendSamples {
+			p.history = p.history[1:]
+		}
+		switch due := time.Since(p.warned) >= warnAgain; {
+		case level == 0 && p.level > 0 && due:
+			b.log.Info("queues have room again", "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity)
+			p.level = 0
+		case level > p.level || level > 0 && due:
+			message, left := "room for queues is running out", timeLeft(r)
+			if r.Full {
+				message, left = "room for queues has run out", "none"
+			}
+			b.log.Warn(message, "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity, "time_left", left,
+				"largest_queues", describeQueues(b.hub.LargestQueues(namedQueues)), "remedy", "drain or purge them, or "+p.remedy)
+			p.level, p.warned = level, time.Now()
+		}
+	}
+}

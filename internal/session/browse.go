@@ -1,0 +1,136 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
+)
+
+// Browse implements part of [inspect.Broker].
+func (h *Hub) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	s, err := h.findQueue(id)
+	if err != nil {
+		return err
+	}
+	var window []shard.Delivery
+	var next func(*store.Cursor, []store.Entry) ([]store.Entry, error)
+	switch c := s.conn.Load(); {
+	case s.session != nil:
+		window = s.session.Window(h.Memory)
+		fallthrough
+	case s.queue != nil:
+		next = s.queue.Browse
+	case c != nil:
+		next = c.out.browse // what it has sent, it no longer has
+	default:
+		return nil
+	}
+
+	// The cursor is placed now, before anything is read that takes time.
+	cursor := store.Cursor{Skip: max(from-int64(len(window)), 0)}
+	entries, err := next(&cursor, nil)
+	var all []store.Entry
+	for i, d := range window {
+		if int64(i) < from {
+			h.Memory.Release(d.Msg)
+		} else {
+			all = append(all, d.Entry)
+		}
+	}
+	for entries, position := append(all, entries...), from; ; {
+		more := h.visitEntries(entries, func(m *inspect.Message) bool {
+			if m.Position, m.State = position, inspect.Waiting; position < int64(len(window)) {
+				d := &window[position]
+				if m.PacketID, m.State = d.Serial.PacketID(), inspect.InFlight; d.Released {
+					m.State = inspect.Released
+				}
+			}
+			position++
+			return visit(m)
+		})
+		if !more || cursor.Done || err != nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		entries, err = next(&cursor, entries[:0])
+	}
+}
+
+// visitEntries shows entries until visit returns false, and releases them all.
+func (h *Hub) visitEntries(entries []store.Entry, visit func(*inspect.Message) bool) (more bool) {
+	for more = true; len(entries) > 0; {
+		n := 1
+		for size := entries[0].Len; n < len(entries) && size < fetchBytes; n++ {
+			size += entries[n].Len
+		}
+		problems := map[int]string{}
+		if more && h.Disk != nil && entries[0].ID != 0 {
+			h.Disk.Fetch(entries[:n], func(i int, err error) { problems[i] = err.Error() })
+		}
+		now := h.Clock.Now()
+		for i, e := range entries[:n] {
+			if more {
+				m := inspect.Message{AgeSeconds: age(now, e.At), Problem: problems[i]}
+				if e.Msg != nil {
+					m = describeMessage(e.Msg, e.SubIDs, now)
+				} else if m.Problem == "" {
+					m.Problem = store.ErrDamaged.Error()
+				}
+				m.QoS, m.Retain = e.QoS, e.Retain
+				more = visit(&m)
+			}
+			h.Memory.Release(e.Msg)
+		}
+		entries = entries[n:]
+	}
+	return more
+}
+
+func describeMessage(msg *store.Message, subIDs packet.Props, now clock.Time) inspect.Message {
+	var body store.Body
+	msg.View(&body)
+	return inspect.Message{
+		Topic: body.Topic, QoS: body.QoS, Retain: body.Retain, Payload: body.Payload,
+		Props: appendProps(nil, &body, subIDs, now), AgeSeconds: age(now, body.At),
+	}
+}
+
+// scanRetained calls visit with a few at a time of the retained messages that match
+// a filter, from a topic on, until it returns false.
+func (h *Hub) scanRetained(ctx context.Context, filter, from string, visit func([]*shard.Retained) bool) error {
+	if err := topic.CheckFilter(filter, h.Limits.MaxTopicDepth); err != nil || isShared(filter) {
+		return fmt.Errorf("filter %q is %w: %w", filter, inspect.ErrInvalid, cmp.Or(err, errors.New("retained messages are not shared")))
+	}
+	var found []*shard.Retained
+	for cursor := h.retained.Cursor(filter, from); !cursor.Done && ctx.Err() == nil; found = found[:0] {
+		h.retained.Read(func(view meta.View) {
+			view.Advance(&cursor, func(r *shard.Retained) bool {
+				found = append(found, r)
+				return true
+			})
+		})
+		now := h.Clock.Now()
+		if found = slices.DeleteFunc(found, func(r *shard.Retained) bool { return r.Msg.Expired(now) }); !visit(found) {
+			break
+		}
+	}
+	return ctx.Err()
+}
+
+// Retained implements part of [inspect.Broker].
+func (h *Hub) Retained(ctx context.Context, filter, after string, visit func(*inspect.Message) bool) error {
+	return h.scanRetained(ctx, filter, after+"\x00", func(found []*shard.Retained) bool {
+		return !slices.ContainsFunc(found, func(r *shard.Retained) bool {
+			return !visit(new(describeMessage(r.Msg, nil, h.Clock.Now())))
+		})
+	})
+}

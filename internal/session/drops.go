@@ -1,0 +1,61 @@
+package session
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+)
+
+// dropLogEvery is the least time between two log lines about one kind of drop.
+const dropLogEvery = 10 * time.Second
+
+// dropLog turns the counts of dropped messages into log lines, each of which
+// names one of the queues that lost them.
+type dropLog struct {
+	example [numCounters]atomic.Pointer[string]
+
+	// The ticking goroutine's.
+	logged [numCounters]uint64
+	quiet  [numCounters]clock.Time // until when
+}
+
+func (l *dropLog) note(reason counter, name string) {
+	if l.example[reason].Load() == nil {
+		example := name
+		l.example[reason].Store(&example)
+	}
+}
+
+// drop counts a message that will not reach a queue, or leave a publisher.
+func (t *Turn) drop(reason counter, name string) {
+	t.counts[reason]++
+	t.hub.drops.note(reason, name)
+}
+
+func (l *dropLog) tick(t *Turn) {
+	for reason := firstDrop; reason < numCounters; reason++ {
+		count := t.hub.counts[reason].Load()
+		if count == l.logged[reason] || t.now < l.quiet[reason] {
+			continue
+		}
+		attrs := []any{"reason", dropReasons[reason], "count", count - l.logged[reason]}
+		if example := l.example[reason].Swap(nil); example != nil {
+			attrs = append(attrs, "such_as", *example)
+		}
+		t.hub.Logger.Log(context.Background(), dropLevel(reason), "messages dropped", attrs...)
+		l.logged[reason], l.quiet[reason] = count, t.now.Add(dropLogEvery)
+	}
+}
+
+// dropLevel tells the drops that MQTT or the operator asked for from the rest.
+func dropLevel(reason counter) slog.Level {
+	switch reason {
+	case droppedOffline, droppedExpired, droppedSessionEnded, droppedPurged:
+		return slog.LevelInfo
+	default:
+		return slog.LevelWarn
+	}
+}

@@ -1,0 +1,131 @@
+package session
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+const (
+	// fetchBytes is how much a connection reads back from the log at once, unless
+	// memory is short. One message may take it past that.
+	fetchBytes = 256 << 10
+
+	// maxFetches is how many connections read at once.
+	maxFetches = 8
+)
+
+// fetch reads the bodies of some deliveries back from the log, on a goroutine of
+// its own, so that a slow disk holds up only the subscriber that is behind.
+type fetch struct {
+	serials []shard.Serial
+	entries []store.Entry
+	errs    map[int]error
+	next    int // those before it have been taken
+
+	// finished is set by the reader and by the connection, as each is done with
+	// it. Whichever comes second releases what is left.
+	finished atomic.Bool
+}
+
+// body returns the message of a delivery that has none, with a reference for the
+// caller. If ready is false it has to be fetched first.
+func (c *Conn) body(d *shard.Delivery) (msg *store.Message, ready bool, err error) {
+	if d.ID == 0 {
+		return nil, true, store.ErrDamaged // by the disk buffer, which has said so
+	}
+	f := c.fetching
+	if f == nil || !f.finished.Load() {
+		return nil, false, nil
+	}
+	for ; f.next < len(f.serials) && f.serials[f.next] <= d.Serial; f.next++ {
+		c.hub.Memory.Release(msg)
+		msg, ready, err = f.entries[f.next].Msg, f.serials[f.next] == d.Serial, f.errs[f.next]
+	}
+	if f.next == len(f.serials) {
+		c.fetching = nil
+	} else if !ready {
+		c.endFetch()
+	}
+	if !ready {
+		c.hub.Memory.Release(msg)
+		return nil, false, nil
+	}
+	return msg, true, err
+}
+
+// startFetch reads the next bodies that the connection lacks.
+func (c *Conn) startFetch(t *Turn) {
+	if c.fetching != nil {
+		return
+	}
+	h, f := c.hub, new(fetch)
+	free := h.Memory.Free()
+	room := int64(fetchBytes)
+	if free < h.Memory.Limit/2 {
+		room = keepingUp
+	}
+	c.stored.Deliveries(c.unsent, func(d *shard.Delivery, _ bool) bool {
+		if d.Msg == nil && !d.Released {
+			f.serials, f.entries = append(f.serials, d.Serial), append(f.entries, d.Entry)
+			room -= int64(d.Len)
+		}
+		return room > 0
+	})
+	if free <= 0 && room < -keepingUp {
+		c.fetchAt = t.now.Add(slowestRetry)
+		return
+	}
+	c.fetching, t.handedOff = f, true
+	h.spare.Go(func() {
+		h.fetches <- struct{}{}
+		h.Disk.Fetch(f.entries, func(i int, err error) {
+			if f.errs == nil {
+				f.errs = map[int]error{}
+			}
+			f.errs[i] = err
+		})
+		<-h.fetches
+		if f.finished.Swap(true) {
+			f.release(h)
+			return
+		}
+		h.Do(func(t *Turn) { t.schedule(&c.task) })
+	})
+}
+
+func (c *Conn) endFetch() {
+	if f := c.fetching; f != nil && f.finished.Swap(true) {
+		f.release(c.hub)
+	}
+	c.fetching = nil
+}
+
+func (f *fetch) release(h *Hub) {
+	for _, e := range f.entries[f.next:] {
+		h.Memory.Release(e.Msg)
+	}
+}
+
+var errUnreadable = packet.Errorf(packet.UnspecifiedError, "the broker cannot read a stored message")
+
+// unreadable deals with a body that could not be fetched, and reports whether its
+// delivery is to be given up. What is damaged would otherwise block its queue for
+// ever; an error of the disk may pass.
+func (c *Conn) unreadable(t *Turn, d *shard.Delivery, err error) (giveUp bool) {
+	if errors.Is(err, store.ErrGone) && d.Stamp().Stale(t.now, 0) {
+		t.drop(droppedExpired, c.client.id)
+		return true
+	}
+	if giveUp = errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrGone); giveUp {
+		t.drop(droppedDamaged, c.client.id)
+		c.hub.Logger.Error("a queued message is damaged, and is dropped", "client_id", c.client.id, "error", err)
+	} else {
+		c.hub.Logger.Error("cannot read a queued message; check the disk", "client_id", c.client.id, "error", err)
+		c.kick(t, errUnreadable)
+	}
+	return giveUp
+}

@@ -1,0 +1,103 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+// outcome hears how something that an operator asked for ended.
+type outcome chan error
+
+// Committed implements [commit.Proposer].
+func (o outcome) Committed(err error) { o <- err }
+
+func (o outcome) wait(ctx context.Context) error {
+	select {
+	case err := <-o:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (h *Hub) commit(ctx context.Context, records []byte) error {
+	done := make(outcome, 1)
+	h.Do(func(t *Turn) { t.propose(records, done) })
+	return done.wait(ctx)
+}
+
+// order is an operator's wish to end a client's connection, and perhaps its session.
+type order struct {
+	endSession bool
+	done       outcome
+}
+
+var errOperator = packet.Errorf(packet.AdministrativeAction, "an operator ended the connection")
+
+func (h *Hub) order(ctx context.Context, id string, endSession bool) error {
+	o := order{endSession, make(outcome, 1)}
+	h.Do(func(t *Turn) {
+		cl := h.lockClient(id)
+		defer cl.mu.Unlock()
+		cl.orders = append(cl.orders, o)
+		t.schedule(&cl.task)
+	})
+	return o.done.wait(ctx)
+}
+
+// Disconnect implements part of [inspect.Broker].
+func (h *Hub) Disconnect(ctx context.Context, id string) error {
+	if h.holder(id) == nil {
+		return fmt.Errorf("a connection of client %q is %w", id, inspect.ErrNotFound)
+	}
+	return h.order(ctx, id, false)
+}
+
+// Delete implements part of [inspect.Broker].
+func (h *Hub) Delete(ctx context.Context, id string) error {
+	if _, err := h.findClient(id); err != nil {
+		return err
+	}
+	return h.order(ctx, id, true)
+}
+
+// Purge implements part of [inspect.Broker].
+func (h *Hub) Purge(ctx context.Context, id string) (int64, error) {
+	s, err := h.findQueue(id)
+	if err != nil {
+		return 0, err
+	}
+	before := s.purged.Load()
+	if s.queue != nil {
+		err = h.commit(ctx, shard.Purge{Queue: s.id}.Append(nil))
+	} else if c := s.conn.Load(); c != nil {
+		s.Lost(shard.Purged, c.out.clear())
+	}
+	return s.purged.Load() - before, err
+}
+
+// DeleteRetained implements part of [inspect.Broker].
+func (h *Hub) DeleteRetained(ctx context.Context, filter string) (deleted int64, err error) {
+	scanErr := h.scanRetained(ctx, filter, "", func(found []*shard.Retained) bool {
+		var records []byte
+		for _, r := range found {
+			records = unretain(r).Append(records)
+		}
+		if records != nil {
+			if err = h.commit(ctx, records); err == nil {
+				deleted += int64(len(found))
+			}
+		}
+		return err == nil
+	})
+	return deleted, cmp.Or(err, scanErr)
+}
+
+func unretain(r *shard.Retained) shard.Unretain {
+	return shard.Unretain{Topic: string(r.Msg.Topic()), Version: r.Version}
+}

@@ -1,0 +1,72 @@
+package session
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+)
+
+const (
+	// ticksPerShard makes a round of all queues take little more than a second.
+	ticksPerShard = 4
+
+	// sweepEntries is about the most entries that one tick drops. A queue counts
+	// for at least minSweep of them.
+	sweepEntries = 16 << 10
+	minSweep     = 64
+	maxSweep     = 4096 // what one record drops
+)
+
+// sweeper drops the messages that expire with nobody to send them to: those at
+// the front of queues, and retained ones. It belongs to the ticking goroutine.
+type sweeper struct {
+	busy  atomic.Bool // its records are being committed
+	ticks int
+	stale []*shard.Queue
+}
+
+// Committed implements [commit.Proposer]. After a failure it stays busy.
+func (s *sweeper) Committed(err error) { s.busy.Store(err != nil) }
+
+// tooOld returns the time before which a message is past the policy's max_age.
+func (s *subscriber) tooOld(now clock.Time) clock.Time {
+	if s.policy.MaxAge == 0 {
+		return 0
+	}
+	return max(now.Add(-s.policy.MaxAge), 0)
+}
+
+func (s *sweeper) tick(t *Turn) {
+	if s.busy.Load() || t.hub.windowFull() {
+		return
+	}
+	var records []byte
+	if s.ticks++; s.ticks%ticksPerShard == 0 {
+		part := s.ticks / ticksPerShard % shard.Count
+		s.stale = slices.DeleteFunc(s.stale, func(q *shard.Queue) bool { return int(q.ID()%shard.Count) == part })
+		s.stale = t.hub.State.Queues(part, s.stale)
+		t.hub.retained.Expired(t.now, func(r *shard.Retained) { records = unretain(r).Append(records) })
+	}
+	budget := int64(sweepEntries)
+	s.stale = slices.DeleteFunc(s.stale, func(q *shard.Queue) bool {
+		depth := q.Depth().Messages
+		if depth == 0 {
+			return true
+		}
+		before := subscriberOf(q).tooOld(t.now)
+		if front, ok := q.Front(); !ok || !front.Stale(t.now, before) {
+			return true
+		}
+		if budget > 0 {
+			budget -= min(max(depth, minSweep), maxSweep)
+			records = shard.Expire{Queue: q.ID(), Now: t.now, Before: before}.Append(records)
+		}
+		return false
+	})
+	if records != nil {
+		s.busy.Store(true)
+		t.propose(records, s)
+	}
+}
