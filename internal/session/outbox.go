@@ -48,10 +48,14 @@ type unacked struct {
 
 func (o *outbox) hasQuota() bool { return o.unacked[0].Len()+o.unacked[1].Len() < o.window } // [MQTT-3.3.4-9]
 
-func (o *outbox) sentCount() uint64 {
+// progress returns the backlog and the count of messages sent. It writes first if
+// it must, so that what is left waits for the transport or for a reply, either of
+// which runs the connection again. The write at the end of a turn would not.
+func (o *outbox) progress(t *Turn) (backlog int64, sent uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.sent
+	o.makeRoom(t)
+	return o.backlog.Load(), o.sent
 }
 
 // touch has the outbox written when the turn ends.

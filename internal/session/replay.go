@@ -46,7 +46,11 @@ func (c *Conn) replay(t *Turn) {
 	if len(c.replays) == 0 || c.log.committing != nil || c.log.then != nil {
 		return
 	}
-	room, sent := replayAhead-c.backlog(), c.out.sentCount()
+	backlog, sent := c.out.progress(t)
+	if c.stored != nil {
+		backlog += c.stored.Backlog()
+	}
+	room := replayAhead - backlog
 	if room <= 0 && sent < c.replayDue {
 		return
 	}

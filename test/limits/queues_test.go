@@ -161,3 +161,17 @@ func TestNeighbourOfALongQueue(t *testing.T) {
 		rig.Must(t, slow.Receive(behind, backlog))
 	})
 }
+
+// Each of these fills the room that retained messages are given, yet goes out in
+// one write, so that neither an acknowledgement nor the socket asks for the next.
+func TestLargeRetainedMessagesAllArrive(t *testing.T) {
+	const n = 8
+	retained := func(i int) *packet.Publish {
+		return &packet.Publish{Topic: fmt.Append(nil, "state/", i), QoS: 1, Retain: true, Payload: make([]byte, 80*KiB)}
+	}
+	rig.EachDriver(t, func(t *testing.T, driver string) {
+		b := rig.Serve(t, driver)
+		rig.Must(t, b.Connect(rig.Clean("pub")).Publish(n, retained))
+		rig.Must(t, b.Connect(rig.Clean("sub")).Subscribe("#", 0).Receive(n, retained))
+	})
+}
