@@ -1,6 +1,7 @@
 package clients
 
 import (
+	"encoding/hex"
 	"fmt"
 	"net"
 	"testing"
@@ -114,8 +115,8 @@ func TestPaho5RequestSurvivesKill(t *testing.T) {
 		if props.SubscriptionIdentifier == nil {
 			t.Fatal("the subscription's identifier is missing")
 		}
-		same(t, fmt.Sprintln(string(p.Payload), p.QoS, props.ResponseTopic, props.CorrelationData, props.ContentType, props.User, *props.SubscriptionIdentifier),
-			fmt.Sprintf("%d 2 answer [0 %[1]d] text/plain [{k 1} {k 2}] 7\n", i))
+		same(t, fmt.Sprintln(string(p.Payload), p.QoS, props.ResponseTopic, hex.EncodeToString(props.CorrelationData), props.ContentType, props.User, *props.SubscriptionIdentifier),
+			fmt.Sprintf("%d 2 answer 00%02[1]x text/plain [{k 1} {k 2}] 7\n", i))
 	}
 	b.AwaitMetric("holdfast_queued_messages", 0)
 	same(t, len(worker.inbox), 0)

@@ -85,6 +85,7 @@ func (o outage) run(t *testing.T) {
 			m.cut()
 		}
 		w.suspend()
+		time.Sleep(o.shape.pause) // publishers talk on, not knowing
 		checkpoints += int(b.Status().Checkpoints)
 		rig.Must(t, b.Close())
 		if o.mayLose > 0 {
