@@ -113,7 +113,7 @@ func (w *workload) subscribers() []*subscriber {
 		client:   client{id: "narrow", version: packet.V5, receiveMax: 3},
 		filters:  []packet.Subscription{{Filter: "load/p1/c", Options: 2}},
 		audience: w.audience("narrow", false, func(t string) byte { return when(t == "load/p1/c", 2) }),
-		stint:    200,
+		stint:    20,
 	}, {
 		client:   client{id: "absent", version: packet.V311},
 		filters:  []packet.Subscription{{Filter: "load/+/c", Options: 2}, {Filter: "state/#", Options: 1}},
