@@ -53,7 +53,7 @@ func (o *outbox) progress(t *Turn) (backlog int64, sent uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.makeRoom(t)
-	return o.backlog.Load(), o.sent
+	return o.depth().InMemory(), o.sent
 }
 
 // touch has the outbox written when the turn ends.

@@ -48,7 +48,7 @@ func (c *Conn) replay(t *Turn) {
 	}
 	backlog, sent := c.out.progress(t)
 	if c.stored != nil {
-		backlog += c.stored.Backlog()
+		backlog += c.stored.Depth().InMemory()
 	}
 	room := replayAhead - backlog
 	if room <= 0 && sent < c.replayDue {
