@@ -46,7 +46,7 @@ func Start(ctx context.Context, recipe Recipe) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{Dir: dir, exited: make(chan struct{})}
+	b := &Broker{Dir: dir}
 	if err := b.start(recipe); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
@@ -68,22 +68,41 @@ func (b *Broker) start(recipe Recipe) (err error) {
 	if err := raiseFileLimit(); err != nil {
 		return fmt.Errorf("raising the limit on open files: %w", err)
 	}
-	log, err := os.Create(b.logPath())
+	return b.spawn(argv)
+}
+
+func (b *Broker) spawn(argv []string) error {
+	log, err := os.OpenFile(b.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	b.cmd = exec.Command(argv[0], argv[1:]...)
-	b.cmd.Stdout, b.cmd.Stderr = log, log
-	if err := b.cmd.Start(); err != nil {
+	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
 		return err
 	}
-	b.PID = b.cmd.Process.Pid
+	b.cmd, b.exited, b.PID = cmd, exited, cmd.Process.Pid
 	go func() {
-		_ = b.cmd.Wait() // ProcessState has the outcome
-		close(b.exited)
+		_ = cmd.Wait() // ProcessState has the outcome
+		close(exited)
 	}()
 	return nil
+}
+
+// Crash is kill -9 and a restart with the same command line. It returns the time
+// from starting the new process to its answering a CONNECT.
+func (b *Broker) Crash(ctx context.Context) (time.Duration, error) {
+	if err := b.cmd.Process.Kill(); err != nil {
+		return 0, fmt.Errorf("killing the broker: %w", err)
+	}
+	<-b.exited
+	began := time.Now()
+	if err := b.spawn(b.cmd.Args); err != nil {
+		return 0, err
+	}
+	err := b.await(ctx)
+	return time.Since(began), err
 }
 
 func (b *Broker) await(ctx context.Context) error {

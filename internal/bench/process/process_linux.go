@@ -3,6 +3,7 @@ package process
 import (
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,4 +30,19 @@ func Read(pid int) (Usage, error) {
 		return Usage{}, fmt.Errorf("cannot read the CPU clock of process %d (%w); give the id of a process, not a thread", pid, err)
 	}
 	return Usage{CPU: time.Duration(cpu.Nano()), Resident: resident * int64(os.Getpagesize())}, nil
+}
+
+// PeakResident returns the most memory that a process has ever had resident, in
+// bytes. The kernel keeps the figure, so no spike falls between samples.
+func PeakResident(pid int) (int64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, fmt.Errorf("cannot watch process %d: %w", pid, err)
+	}
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int64
+	if _, err := fmt.Sscan(rest, &kib); err != nil {
+		return 0, fmt.Errorf("reading the peak memory of process %d: %w", pid, err)
+	}
+	return kib << 10, nil
 }
