@@ -3,6 +3,7 @@ package meta
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -60,5 +61,24 @@ func TestAFullStoreStillTakesReplacements(t *testing.T) {
 	r.Set("a", nil)
 	if n, bytes := r.Stats(); n != 0 || bytes != 0 {
 		t.Errorf("%d messages and %d bytes are left", n, bytes)
+	}
+}
+
+func TestPublishersIDCountsTowardsTheBytes(t *testing.T) {
+	r := NewRetained()
+	r.Set("a", message("a", 1))
+	_, anonymous := r.Stats()
+	signed := message("a", 1)
+	signed.Origin = strings.Repeat("i", 1000)
+	if r.Fits(signed, anonymous+999) || !r.Fits(signed, anonymous+1000) {
+		t.Error("an id of 1000 bytes does not need exactly that much more room")
+	}
+	r.Set("a", signed)
+	if _, bytes := r.Stats(); bytes != anonymous+1000 {
+		t.Errorf("it takes %d bytes, want %d", bytes, anonymous+1000)
+	}
+	r.Set("a", nil)
+	if _, bytes := r.Stats(); bytes != 0 {
+		t.Errorf("%d bytes are left", bytes)
 	}
 }

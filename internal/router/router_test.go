@@ -3,6 +3,8 @@ package router
 import (
 	"math/rand/v2"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
@@ -22,6 +24,40 @@ func TestOverlapsMerge(t *testing.T) {
 		if r.Match([]byte("a/b"), publisher, &m); !reflect.DeepEqual(m.Routes, want) {
 			t.Errorf("from %d: got %v, want %v", publisher, m.Routes, want)
 		}
+	}
+}
+
+func TestMergingIdentifiersTakesLinearMemory(t *testing.T) {
+	const depth, subscribers = 12, 2
+	var r Router[string]
+	var want [subscribers][]uint32
+	for i := range uint32(1 << depth) {
+		var levels []string
+		for bit := range depth {
+			levels = append(levels, []string{"a", "+"}[i>>bit&1])
+		}
+		who, id := i%subscribers, 1+i
+		r.Add(strings.Join(levels, "/"), Route[string]{ID: uint64(1 + who), SubIDs: packet.Props(nil).AddInt(packet.SubscriptionID, id)})
+		want[who] = append(want[who], id)
+	}
+
+	var m Matches[string]
+	if r.Match([]byte("a"+strings.Repeat("/a", depth-1)), 0, &m); len(m.Routes) != subscribers {
+		t.Fatalf("got %d routes, want %d", len(m.Routes), subscribers)
+	}
+	size := 0
+	for who, route := range m.Routes {
+		var got []uint32
+		for p := range route.SubIDs.All() {
+			got = append(got, p.Int)
+		}
+		if slices.Sort(got); !slices.Equal(got, want[who]) {
+			t.Errorf("subscriber %d has %d identifiers, which are not its %d", route.ID, len(got), len(want[who]))
+		}
+		size += len(route.SubIDs)
+	}
+	if cap(m.ids) > 4*size {
+		t.Errorf("%d bytes of identifiers took %d to merge", size, cap(m.ids))
 	}
 }
 
