@@ -74,11 +74,14 @@ func (l *Local) checkpoint() error {
 func (l *Local) keepUp() error {
 	l.upkeep <- struct{}{}
 	defer func() { <-l.upkeep }()
+	// The index learns from a checkpoint which bodies are in flight, and so must
+	// outlive their expiry. One that is sent after that had not expired by now.
+	now := l.now()
 	if err := l.checkpoint(); err != nil {
 		return err
 	}
 	more, err := l.disk.Reclaim(store.Reclaim{
-		Now:   l.now(),
+		Now:   now,
 		Slack: l.slack(),
 		Tight: l.tight(),
 		Append: func(batch []byte) (store.Position, error) {
