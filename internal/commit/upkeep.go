@@ -38,6 +38,13 @@ func (l *Local) hurry() {
 	}
 }
 
+func (l *Local) unhurry() {
+	select {
+	case <-l.due:
+	default:
+	}
+}
+
 // Checkpoint saves all that has been committed. Commits wait only while the
 // changes are gathered, not while they are written.
 func (l *Local) Checkpoint() error {
@@ -63,10 +70,7 @@ func (l *Local) checkpoint() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.state.PageOut()
-	select {
-	case <-l.due: // asked for while those entries still counted
-	default:
-	}
+	l.unhurry() // asked for while those entries still counted
 	return nil
 }
 
@@ -90,14 +94,18 @@ func (l *Local) keepUp() error {
 			return l.append(batch)
 		},
 	})
-	if errors.Is(err, store.ErrPostponed) {
+	postponed := errors.Is(err, store.ErrPostponed)
+	if postponed {
 		l.opts.Logger.Warn("cannot give back disk space yet", "error", err)
 		more, err = false, nil
 	}
 	if more = more || l.disk.Collecting(); err == nil && !more {
 		err = l.disk.Tidy()
 	}
-	if l.measure(); more || l.backlog() >= 1 {
+	if l.measure(); postponed {
+		l.unhurry() // its own appends asked for another round, which would fail alike
+	}
+	if more || l.backlog() >= 1 {
 		l.hurry()
 	}
 	return err
