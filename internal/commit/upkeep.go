@@ -102,11 +102,14 @@ func (l *Local) keepUp() error {
 	if more = more || l.disk.Collecting(); err == nil && !more {
 		err = l.disk.Tidy()
 	}
+	if err != nil {
+		return l.fail(err) // before another checkpoint can take the lock
+	}
 	if l.measure(); postponed {
 		l.unhurry() // its own appends asked for another round, which would fail alike
 	}
 	if more || l.backlog() >= 1 {
 		l.hurry()
 	}
-	return err
+	return nil
 }
