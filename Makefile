@@ -5,10 +5,10 @@ VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev
 FUZZTIME ?= 10m
 ROUNDS   ?= 200
 
-.PHONY: help build run test race lint check fuzz crash bench soak mosquitto clean
+.PHONY: help build run test race lint check fuzz crash bench bench-deep soak mosquitto clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-7s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/holdfast, one static binary
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/holdfast-mqtt/holdfast/internal/cli.version=$(VERSION)' -o bin/holdfast ./cmd/holdfast
@@ -41,6 +41,9 @@ crash: ## Kill the broker ROUNDS times under load, checking every message
 
 bench: build mosquitto ## Compare with Mosquitto, a core each (Linux, 5 minutes)
 	go run ./tools/compare $(ARGS) bin/holdfast
+
+bench-deep: build ## Measure deep queues: memory, disk, restart and neighbours (Linux, 4 GB of disk)
+	go run ./tools/deep $(ARGS) bin/holdfast
 
 soak: build ## Check that memory and disk stay level under an hour of traffic (Linux)
 	go run ./tools/soak $(ARGS) bin/holdfast

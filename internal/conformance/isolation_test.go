@@ -160,3 +160,18 @@ func TestStalledDiskDoesNotCountAgainstKeepAlive(t *testing.T) {
 		})
 	}
 }
+
+func TestStalledQoS0LeavesRoomForThoseWhoKeepUp(t *testing.T) {
+	mqtt5.with("queues.memory_limit=2Mi").only("durable").run(t, func(w *world) {
+		pub := w.connect("pub")
+		for i := range 20 {
+			deaf := fmt.Sprint("deaf", i)
+			w.subscriber(deaf, deaf, 0)
+			pub.publish(sized(deaf, 400<<10).at(0))
+		}
+		w.sleep(2 * time.Minute)
+		keen, m := w.subscriber("keen", "a", 0), sized("a", 40<<10).at(0)
+		pub.publish(m)
+		keen.take(m)
+	})
+}

@@ -72,9 +72,12 @@ type Hub struct {
 	connected    atomic.Int64
 	held         atomic.Int64 // bytes of publishes that connections hold
 	excusedUntil atomic.Int64 // no connection is ended for silence before this time
-	lastTick     clock.Time
-	spare        sync.WaitGroup // counts fetches, and the turns that Do left to finish
-	drafted      atomic.Int64   // bytes of records that connections have yet to propose
+
+	// The ticking goroutine's.
+	lastTick, nextHoardCheck clock.Time
+
+	spare   sync.WaitGroup // counts fetches, and the turns that Do left to finish
+	drafted atomic.Int64   // bytes of records that connections have yet to propose
 
 	open     sync.WaitGroup // counts conns
 	mu       sync.Mutex
@@ -119,6 +122,7 @@ func (h *Hub) Tick(t *Turn) {
 	}
 	h.beat.tick(t)
 	h.sweeper.tick(t)
+	h.checkHoarders(t)
 	h.drops.tick(t)
 }
 

@@ -2,6 +2,7 @@ package session
 
 import (
 	"slices"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
@@ -74,7 +75,7 @@ func (c *Conn) waitFor(t *Turn, s *subscriber) {
 	}
 }
 
-var errStalled = packet.Errorf(packet.QuotaExceeded, "its full queue held publishers back, and it took nothing for queues.stall_timeout")
+var errStalled = packet.Errorf(packet.QuotaExceeded, "its queue held others back, and it took nothing for queues.stall_timeout")
 
 // holdsBack notes that a publisher waits for the connection, and ends it if it
 // has taken nothing for too long.
@@ -131,4 +132,21 @@ func (t *Turn) skipOverflowing(body *store.Body) {
 		}
 		return skip
 	})
+}
+
+// checkHoarders treats the connections that sit on queued messages as holding
+// others back, while the room for QoS 0 is nearly used up. No publisher waits for
+// them, but subscribers that keep up would lose large messages.
+func (h *Hub) checkHoarders(t *Turn) {
+	if t.now < h.nextHoardCheck || h.Memory.Expendable() < h.Memory.Limit/4-h.slice() {
+		return
+	}
+	h.nextHoardCheck = t.now.Add(time.Second)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for c := range h.conns {
+		if c.out.depth().Bytes > 0 {
+			c.holdsBack(t)
+		}
+	}
 }

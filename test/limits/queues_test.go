@@ -53,7 +53,7 @@ func TestDeafCleanSubscriberAtQoS1(t *testing.T) {
 	})
 }
 
-// The publisher waits until the subscriber reads again, and nothing is lost.
+// The flood goes to disk, and comes back when the subscriber reads again.
 func TestDeafPersistentSubscriberAtQoS1(t *testing.T) {
 	rig.EachDriver(t, func(t *testing.T, driver string) {
 		b := rig.Serve(t, driver, smallQueues)
@@ -62,17 +62,13 @@ func TestDeafPersistentSubscriberAtQoS1(t *testing.T) {
 		atMost := watchMemory(t, b)
 
 		pub, flood := b.Connect(rig.Clean("pub")), rig.Numbered("flood", 1, floodSize)
-		published := rig.Background(t, func() error { return pub.Publish(floodMessages, flood) })
-		rig.Await(t, "the publisher to wait", func() bool { return b.Metric("holdfast_publisher_waits_total") > 0 })
+		rig.Must(t, pub.Publish(floodMessages, flood))
 		neighbours.exchange(1000, 64)
-		if used := b.Metric("holdfast_queue_memory_bytes"); used < queueMemory/2 || used > queueMemory {
-			t.Errorf("queues hold %d bytes, want most of their %d", used, queueMemory)
+		if used := b.Metric("holdfast_queue_memory_bytes"); used > queueMemory {
+			t.Errorf("queues hold %d bytes, want at most %d", used, queueMemory)
 		}
-		atMost(4 * queueMemory)
-
 		rig.Must(t, deaf.Receive(floodMessages, flood))
-		published()
-		atMost(10 * queueMemory) // now with Pebble's tables and caches
+		atMost(4 * queueMemory)
 	})
 }
 
