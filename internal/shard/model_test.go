@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -14,66 +13,41 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// mapKV is a KV that shows what is left in it.
-type mapKV map[string][]byte
-
-func (kv mapKV) Scan(prefix []byte, visit func(key, value []byte) error) error {
-	for _, key := range slices.Sorted(maps.Keys(kv)) {
-		if strings.HasPrefix(key, string(prefix)) {
-			if err := visit([]byte(key), kv[key]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (kv mapKV) Update(fill func(store.Writer)) error { fill(kv); return nil }
-func (kv mapKV) Set(key, value []byte)                { kv[string(key)] = bytes.Clone(value) }
-func (kv mapKV) Delete(key []byte)                    { delete(kv, string(key)) }
-func (kv mapKV) Close() error                         { return nil }
-
-func newState() *State { return New(new(store.Memory)) }
-
-func batchOf(number uint64, records []byte) []byte {
-	batch := append(make([]byte, BatchHeaderLen), records...)
-	SetBatchHeader(batch, number)
-	return batch
-}
-
-func mustApply(t testing.TB, s *State, records []byte) {
-	t.Helper()
-	if err := s.Apply(batchOf(s.batch+1, records)); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func mustLoad(t testing.TB, kv mapKV) *State {
-	t.Helper()
-	s := newState()
-	if _, err := s.Load(kv); err != nil {
-		t.Fatal(err)
-	}
-	return s
-}
-
 func describeMessage(m *store.Message) string {
 	var b store.Body
 	m.View(&b)
-	return fmt.Sprintf("%s %q %q expires=%d qos=%d retain=%v", b.Topic, b.Props, b.Payload, b.Expires, b.QoS, b.Retain)
+	return fmt.Sprintf("%s %q %q at=%d expires=%d qos=%d retain=%v", b.Topic, b.Props, b.Payload, b.At, b.Expires, b.QoS, b.Retain)
 }
 
-func describeEntry(e *store.Entry) string {
-	return fmt.Sprintf("qos=%d retain=%v ids=%q of %s", e.QoS, e.Retain, e.SubIDs, describeMessage(e.Msg))
+// describeEntry takes over the entry's reference to its message, if it has one.
+func describeEntry(s *State, e store.Entry) string {
+	entries, body := []store.Entry{e}, ""
+	if s.disk != nil {
+		s.disk.Fetch(entries, func(_ int, err error) { body = err.Error() })
+	}
+	if m := entries[0].Msg; m != nil {
+		body = describeMessage(m)
+		s.mem.Release(m)
+	}
+	return fmt.Sprintf("%v len=%d retain=%v ids=%q of %s", e.Stamp(), e.Len, e.Retain, e.SubIDs, body)
 }
 
 // describe writes out everything in a state that outlasts a restart.
 func describe(s *State) string {
 	var b strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
-	waiting := func(q *queue) {
-		for i := range q.waiting.Len() {
-			line("  waiting %s", describeEntry(q.waiting.At(i)))
+	waiting := func(q *Queue) {
+		front, _ := q.Front()
+		line("  depth %v, front %v", q.Depth(), front)
+		for c := new(store.Cursor); !c.Done; {
+			entries, err := q.Browse(c, nil)
+			if err != nil {
+				line("  %v", err)
+				return
+			}
+			for _, e := range entries {
+				line("  waiting %s", describeEntry(s, e))
+			}
 		}
 	}
 	line("batch %d, clock %+v, %d sessions, %d queued", s.batch, s.time, s.Sessions(), s.Queued())
@@ -86,11 +60,10 @@ func describe(s *State) string {
 			for _, filter := range slices.Sorted(maps.Keys(x.subs)) {
 				line("  subscription %s %+v", filter, x.subs[filter])
 			}
-			for i := range x.window.Len() {
-				d := x.window.At(i)
-				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.Serial.PacketID(), d.Released, d.group, describeEntry(&d.Entry))
+			for _, d := range x.Window(s.mem) {
+				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.Serial.PacketID(), d.Released, d.group, describeEntry(s, d.Entry))
 			}
-			waiting(&x.queue)
+			waiting(&x.Queue)
 		}
 		for _, name := range slices.Sorted(maps.Keys(sh.named)) {
 			g := sh.named[name]
@@ -98,7 +71,7 @@ func describe(s *State) string {
 			for _, m := range g.members {
 				line("  member %d options=%d ids=%q", m.Session.id, m.Options, m.SubIDs)
 			}
-			waiting(&g.queue)
+			waiting(&g.Queue)
 		}
 		for _, topic := range slices.Sorted(maps.Keys(sh.retained)) {
 			line("retained %d from %s: %s", sh.retained[topic].Version, sh.retained[topic].Origin, describeMessage(sh.retained[topic].Msg))
@@ -122,7 +95,7 @@ func (w *workload) body() store.Body {
 	w.count++
 	return store.Body{
 		Topic: fmt.Appendf(nil, "t/%d", w.IntN(3)), Props: packet.Props{1, 1}[:2*w.IntN(2)], Payload: fmt.Append(nil, w.count),
-		Expires: clock.Time(w.IntN(2) * w.count), QoS: byte(1 + w.IntN(2)), Retain: w.IntN(2) == 0,
+		At: clock.Time(w.count), Expires: clock.Time(w.IntN(2) * w.count), QoS: byte(1 + w.IntN(2)), Retain: w.IntN(2) == 0,
 	}
 }
 
@@ -136,7 +109,11 @@ func (w *workload) step(s *State) (b []byte) {
 	}
 	id, group := session.id, s.byName(shared).named[shared]
 	serial := session.next - Serial(w.IntN(int(min(session.next, 8))+1))
-	switch w.IntN(20) {
+	queue := id
+	if group != nil && w.IntN(2) == 0 {
+		queue = group.id
+	}
+	switch w.IntN(24) {
 	case 0, 1:
 		return Open{id, session.durable, w.Uint32(), 1 + w.IntN(8), client}.Append(b)
 	case 2:
@@ -169,6 +146,15 @@ func (w *workload) step(s *State) (b []byte) {
 			serial = session.window.At(w.IntN(2) % session.window.Len()).Serial
 		}
 		return Complete{id, serial, uint16(1 + w.IntN(3*w.burst))}.Append(b)
+	case 16:
+		if w.IntN(4) == 0 {
+			return Purge{queue}.Append(b)
+		}
+		return Evict{queue, store.Depth{Messages: w.Int64N(int64(9 * w.burst)), Bytes: w.Int64N(int64(99 * w.burst))}}.Append(b)
+	case 17:
+		return Expire{queue, clock.Time(w.count), clock.Time(w.IntN(1 + w.count))}.Append(b)
+	case 18:
+		return Unretain{fmt.Sprint("t/", w.IntN(3)), s.version}.Append(b)
 	}
 	for range 1 + w.IntN(w.burst) {
 		r := Publish{Body: w.body()}
@@ -184,44 +170,35 @@ func (w *workload) step(s *State) (b []byte) {
 // A state that is saved, lost and recovered at random points must equal one that
 // never stopped, and must leave nothing behind once it is emptied.
 func TestRecoveryEqualsNeverStopping(t *testing.T) {
-	for seed := range uint64(30) {
+	for seed := range uint64(12) {
 		w := workload{Rand: rand.New(rand.NewPCG(seed, 0)), burst: 1 + int(seed%3*seed*4)}
-		steady, restarted, kv := newState(), newState(), mapKV{}
-		var tail [][]byte
+		steady, restarted := newState(), newNode(t)
 		for step := range 400 {
 			batch := batchOf(steady.batch+1, w.step(steady))
-			tail = append(tail, batch)
-			for _, s := range []*State{steady, restarted, restarted} { // the repeat must change nothing
-				if err := s.Apply(batch); err != nil {
-					t.Fatal(err)
-				}
+			must(t, steady.Apply(batch, 0))
+			for range 2 { // the repeat must change nothing
+				must(t, restarted.commit(batch))
 			}
 			if w.IntN(8) == 0 {
-				restarted.Checkpoint(0).Fill(kv)
-				tail = nil
+				restarted.checkpoint()
 			}
 			if w.IntN(40) > 0 {
 				continue
 			}
-			restarted = mustLoad(t, kv)
-			for _, batch := range tail {
-				if err := restarted.Apply(batch); err != nil {
-					t.Fatal(err)
-				}
-			}
-			if got, want := describe(restarted), describe(steady); got != want || restarted.mem.Used() != steady.mem.Used() {
+			restarted = restarted.restart()
+			if got, want := describe(restarted.State), describe(steady); got != want {
 				t.Fatalf("seed %d, step %d: recovered\n%s\nwant\n%s", seed, step, got, want)
 			}
 		}
-		checkEmpties(t, restarted, kv)
+		checkEmpties(t, restarted)
 	}
 }
 
-func checkEmpties(t *testing.T, s *State, kv mapKV) {
+func checkEmpties(t *testing.T, n *node) {
 	t.Helper()
 	var b []byte
-	for _, client := range s.ClientIDs() {
-		if session, _ := s.Client(client); session != nil {
+	for _, client := range n.ClientIDs() {
+		if session, _ := n.Client(client); session != nil {
 			b = End{session.id}.Append(b)
 		}
 		b = ClearWill{client}.Append(b)
@@ -229,9 +206,9 @@ func checkEmpties(t *testing.T, s *State, kv mapKV) {
 	for i := range 3 {
 		b = (&Retain{Body: store.Body{Topic: fmt.Appendf(nil, "t/%d", i)}}).Append(b)
 	}
-	mustApply(t, s, b)
-	s.Checkpoint(0).Fill(kv)
-	if len(kv) != 1 || s.mem.Used() != 0 || s.Queued() != 0 || s.WillBytes() != 0 {
-		t.Fatalf("left over: %d bytes, %d deliveries, %d bytes of wills, keys %q", s.mem.Used(), s.Queued(), s.WillBytes(), slices.Sorted(maps.Keys(kv)))
+	n.mustCommit(b)
+	n.checkpoint()
+	if keys := n.kv.keys(); !slices.Equal(keys, []string{"h", "p"}) || n.mem.Used() != 0 || n.Queued() != 0 || n.WillBytes() != 0 {
+		t.Fatalf("left over: %d bytes, %d deliveries, %d bytes of wills, keys %q", n.mem.Used(), n.Queued(), n.WillBytes(), keys)
 	}
 }

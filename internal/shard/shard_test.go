@@ -5,10 +5,12 @@ import (
 	"flag"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
 func TestShardOfANameNeverChanges(t *testing.T) {
@@ -49,21 +51,21 @@ func TestRefusesWhatItCannotApply(t *testing.T) {
 		"missing":   batchOf(2, nil),
 		"malformed": batchOf(1, []byte{99}),
 	} {
-		if err := newState().Apply(batch); err == nil || !strings.Contains(err.Error(), want) {
+		if err := newState().Apply(batch, 0); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := newState().Load(mapKV{"h": {format + 1}}); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if err := newState().Load(mapKV{"h": {format + 1}}); err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("a newer checkpoint: %v", err)
 	}
 }
 
 var update = flag.Bool("update", false, "write the golden sample of the current format")
 
-// golden is a checkpoint and the batches after it, as some release wrote them.
+// golden is a checkpoint and its log, as some release wrote them.
 type golden struct {
 	Checkpoint [][2][]byte
-	Batches    [][]byte
+	Log        storetest.Files
 }
 
 func TestGoldenFormat1(t *testing.T) {
@@ -79,37 +81,43 @@ func TestGoldenFormat1(t *testing.T) {
 	for _, pair := range g.Checkpoint {
 		kv.Set(pair[0], pair[1])
 	}
-	s := mustLoad(t, kv)
-	got := describe(s)
-	for _, batch := range g.Batches {
-		if err := s.Apply(batch); err != nil {
-			t.Fatal(err)
+	for _, kind := range "hgsurwpqilf" {
+		if !slices.ContainsFunc(kv.keys(), func(key string) bool { return rune(key[0]) == kind }) {
+			t.Errorf("the sample has no key of kind %c", kind)
 		}
 	}
-	if got += "\n" + describe(s); got != string(readFile(t, meaning)) {
+	n, replay := load(t, g.Log.Mount(t, logDir), kv)
+	got := describe(n.State)
+	replay()
+	if got += "\n" + describe(n.State); got != string(readFile(t, meaning)) {
 		t.Errorf("the sample no longer means what %s says, but:\n%s", meaning, got)
 	}
+	checkEmpties(t, n) // so the counts of references are understood too
 }
 
+// writeGolden takes the meaning from a state that has no disk.
 func writeGolden(t *testing.T, sample, meaning string) {
-	w, s, kv := workload{Rand: rand.New(rand.NewPCG(1, 0)), burst: 1}, newState(), mapKV{}
-	for range 200 {
-		mustApply(t, s, w.step(s))
-	}
-	s.Checkpoint(0).Fill(kv)
-	var g golden
-	_ = kv.Scan(nil, func(key, value []byte) error {
-		g.Checkpoint = append(g.Checkpoint, [2][]byte{key, value})
-		return nil
-	})
-	text := describe(s)
-	for step := range 200 {
-		records := w.step(s)
-		if session, _ := s.Client("c0"); step == 50 {
-			records = Clock{AliveUntil: 9}.Append(End{session.id}.Append(records))
-		}
+	w, s, n := workload{Rand: rand.New(rand.NewPCG(1, 0)), burst: 2}, newState(), newNode(t)
+	apply := func(records []byte) {
 		mustApply(t, s, records)
-		g.Batches = append(g.Batches, batchOf(s.batch, records))
+		n.mustCommit(records)
+	}
+	for step := range 240 {
+		if apply(w.step(s)); step%40 == 39 {
+			n.checkpoint()
+		}
+	}
+	text := describe(s)
+	for range 200 {
+		apply(w.step(s))
+	}
+	c0, _ := s.Client("c0")
+	c1, _ := s.Client("c1")
+	apply(Clock{AliveUntil: 9}.Append(End{c0.id}.Append(Purge{c1.id}.Append(nil))))
+	must(t, n.log.Close())
+	g := golden{Log: storetest.ReadFiles(t, n.fs, logDir)}
+	for _, key := range n.kv.keys() {
+		g.Checkpoint = append(g.Checkpoint, [2][]byte{[]byte(key), n.kv[key]})
 	}
 	encoded, _ := json.Marshal(g)
 	for name, content := range map[string][]byte{sample: encoded, meaning: []byte(text + "\n" + describe(s))} {
@@ -142,12 +150,13 @@ func FuzzApply(f *testing.F) {
 		f.Add(all)
 	}
 	f.Fuzz(func(t *testing.T, records []byte) {
-		s, kv := newState(), mapKV{}
-		if s.Apply(batchOf(1, records)) != nil {
+		n := newNode(t)
+		if n.commit(batchOf(1, records)) != nil {
 			return
 		}
-		s.Checkpoint(0).Fill(kv)
-		if got, want := describe(mustLoad(t, kv)), describe(s); got != want {
+		n.checkpoint()
+		want := describe(n.State)
+		if got := describe(n.restart().State); got != want {
 			t.Fatalf("loaded\n%s\nwant\n%s", got, want)
 		}
 	})
