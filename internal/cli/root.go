@@ -63,6 +63,9 @@ func newRootCommand() *cobra.Command {
 		newClientsCommand(),
 		newQueuesCommand(),
 		newRetainedCommand(),
+		newBackupCommand(),
+		newRestoreCommand(),
+		newDataCommand(),
 		newConfigCommand(),
 		newVersionCommand(),
 	)

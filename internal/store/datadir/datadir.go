@@ -108,6 +108,9 @@ func (d *Dir) prepare() error {
 // checkFormat reports whether the directory has been initialised, and fails if
 // it holds something that this version cannot use.
 func (d *Dir) checkFormat() (found bool, err error) {
+	if err := d.checkFinished(); err != nil {
+		return false, err
+	}
 	f, err := d.fs.Open(d.join(formatName))
 	if errors.Is(err, os.ErrNotExist) {
 		return false, d.checkUnused()

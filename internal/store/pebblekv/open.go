@@ -185,7 +185,7 @@ func (kv *KV) explain(err error) error {
 }
 
 func (kv *KV) damaged(where string, cause error) error {
-	return fmt.Errorf("the key-value store in %q is damaged (%s): %w: restore the data directory from a copy, or move it aside to start empty", kv.dir, where, oneLine{cause})
+	return damageError{fmt.Errorf("the key-value store in %q is damaged (%s): %w: restore a backup, or run holdfast data repair", kv.dir, where, oneLine{cause})}
 }
 
 func (kv *KV) ioError(cause error) error {

@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-mqtt/holdfast/internal/backup"
+	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+)
+
+func newBackupCommand() *cobra.Command {
+	var force bool
+	cmd := remoteCommand(&cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy a running broker's sessions and messages to one file",
+		Long: `Copy a running broker's sessions and messages to one file.
+
+The file holds all that was acknowledged before the command began. It appears
+only once it is whole, checked and synced. It is not encrypted.`,
+		Example: `  holdfast backup monday.holdfast --data-dir /var/lib/holdfast`,
+		Args:    oneArg("file"),
+	}, func(ctx context.Context, r *remote, args []string) error { return takeBackup(ctx, r, args[0], force) })
+	cmd.Flags().BoolVar(&force, "force", false, "replace FILE if it exists")
+	return cmd
+}
+
+func takeBackup(ctx context.Context, r *remote, path string, force bool) error {
+	if err := checkReplaceable(path, force); err != nil {
+		return err
+	}
+	unwritable := func(err error) error {
+		return fmt.Errorf("cannot write %q: %w; check its directory and the free space there", path, bareCause(err))
+	}
+	temp, err := os.CreateTemp(filepath.Dir(path), ".holdfast-backup-*.tmp") // for its owner alone
+	if err != nil {
+		return unwritable(err)
+	}
+	defer os.Remove(temp.Name())
+	defer temp.Close()
+
+	body, err := r.Open(ctx, "/backup", nil)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	meter := newProgress(r.cmd.ErrOrStderr(), "backed up", body.Size, humanSize)
+	summary, err := backup.Check(io.TeeReader(body, io.MultiWriter(temp, meter)))
+	meter.clear()
+	if _, ours := errors.AsType[*os.PathError](err); ours {
+		return unwritable(err)
+	}
+	if err != nil {
+		return fmt.Errorf("no backup was made: %w", err)
+	}
+	if err := cmp.Or(temp.Sync(), temp.Close()); err != nil {
+		return unwritable(err)
+	}
+	// A link cannot replace a file that has appeared meanwhile, but not every file
+	// system has links.
+	if force || os.Link(temp.Name(), path) != nil {
+		if err := checkReplaceable(path, force); err != nil {
+			return err
+		}
+		err = os.Rename(temp.Name(), path)
+	} else {
+		err = os.Remove(temp.Name())
+	}
+	if err := cmp.Or(err, datadir.SyncDir(vfs.Default, filepath.Dir(path))); err != nil {
+		return unwritable(err)
+	}
+
+	if r.json {
+		return printJSON(r.out, map[string]any{"file": path, "bytes": summary.Size, "stored_messages": summary.Bodies})
+	}
+	_, err = fmt.Fprintf(r.out, "wrote %q: %s, %s\n", path, humanSize(summary.Size), counted(summary.Bodies, "stored message"))
+	return err
+}
+
+func checkReplaceable(path string, force bool) error {
+	switch info, err := os.Lstat(path); {
+	case path == "-":
+		return usageErrorf("a backup goes to a file, not to standard output; name one, or call GET /api/v1/backup")
+	case err != nil:
+		return nil // creating it will say what is wrong, if anything is
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%q exists and is not a regular file; name a file", path)
+	case !force:
+		return fmt.Errorf("%q exists; choose another name, or add --force to replace it", path)
+	}
+	return nil
+}
+
+// bareCause drops the operation and the path, which the caller words better.
+func bareCause(err error) error {
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+func newRestoreCommand() *cobra.Command {
+	return offlineCommand(&cobra.Command{
+		Use:   "restore FILE --data-dir DIR",
+		Short: "Make a new data directory out of a backup",
+		Long: `Make a new data directory out of a backup.
+
+DIR must be empty or not exist. A backup that is cut short or altered is refused,
+and nothing is left behind. Run this as the user that the broker runs as.`,
+		Example: `  holdfast restore monday.holdfast --data-dir /var/lib/holdfast`,
+		Args:    oneArg("file"),
+	}, restoreBackup)
+}
+
+func restoreBackup(ctx context.Context, cmd *cobra.Command, dir string, args []string) error {
+	file, err := os.Open(args[0])
+	if err != nil {
+		return fmt.Errorf("cannot read %q: %w; name a file that holdfast backup wrote", args[0], bareCause(err))
+	}
+	defer file.Close()
+	defer context.AfterFunc(ctx, func() { file.Close() })()
+	meter := newProgress(cmd.ErrOrStderr(), "restored", 0, humanSize)
+	if info, err := file.Stat(); err == nil {
+		meter.total = info.Size()
+	}
+	summary, err := backup.Restore(vfs.Default, dir, io.TeeReader(file, meter))
+	if meter.clear(); err != nil {
+		return fmt.Errorf("cannot restore %q: %w", args[0], cmp.Or(context.Cause(ctx), err))
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "restored %s to %q\n", counted(summary.Bodies, "stored message"), dir)
+	return err
+}

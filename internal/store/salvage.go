@@ -1,0 +1,100 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Salvage sends what an [Audit] found sound to a [Sink], with every reference
+// counted afresh. It alters the queues in memory, so the Disk is then spent.
+//
+// Call [Audit.Salvage], then sift every queue and save it, then [Salvage.Finish].
+type Salvage struct {
+	audit *Audit
+	to    Sink
+	err   error
+}
+
+// NextID returns an id above that of every body.
+func (a *Audit) NextID() MessageID { return a.disk.indexed() }
+
+// Salvage starts by copying all that is not a queue's chunk. The audit must have
+// finished.
+func (a *Audit) Salvage(to Sink) *Salvage {
+	return &Salvage{a, to, exportPairs(a.disk.kv, to, func(key []byte) bool {
+		return placement(key) || key[0] == keyChunk || key[0] == keyGarbage
+	})}
+}
+
+func (s *Salvage) pair(key, value []byte) {
+	if s.err == nil {
+		s.err = s.to.Pair(key, value)
+	}
+}
+
+// Keep reports whether an entry's body is sound, and if so counts its reference.
+func (s *Salvage) Keep(e *Entry) bool {
+	if s.audit.fate(e) != sound {
+		return false
+	}
+	s.audit.held = append(s.audit.held, e.ID)
+	return true
+}
+
+// Sift writes new chunks for the entries of a queue whose bodies are sound.
+func (s *Salvage) Sift(q *PagedQueue) {
+	sifted := PagedQueue{disk: q.disk, id: q.id}
+	var entries []byte
+	var prev Entry
+	n, size := uint64(0), 0
+	flush := func() {
+		sifted.tail += n
+		s.pair(chunkKey(q.id, sifted.tail), append(AppendUint(nil, n), entries...))
+		entries, prev, n, size = entries[:0], Entry{}, 0, 0
+	}
+	err := q.each(func(e *Entry) {
+		if !s.Keep(e) {
+			return
+		}
+		if sifted.depth.Add(e); sifted.depth.Messages == 1 {
+			sifted.first = e.Stamp()
+		}
+		entries, prev = e.append(entries, &prev), *e
+		if n, size = n+1, size+int(e.Len); n == chunkEntries || size >= chunkBytes {
+			flush()
+		}
+	})
+	if n > 0 {
+		flush()
+	}
+	sifted.saved = sifted.tail
+	*q, s.err = sifted, cmp.Or(s.err, err)
+}
+
+// Save sends on the keys that save sets, none of which may have a body.
+func (s *Salvage) Save(save func(*Checkpoint)) {
+	var c Checkpoint
+	save(&c)
+	for _, ch := range c.changes {
+		s.pair(ch.key, ch.value)
+	}
+}
+
+// Finish sends the bodies that were kept, and returns the first error of all.
+func (s *Salvage) Finish(progress func(done, total int64) error) error {
+	a := s.audit
+	if err := cmp.Or(s.err, a.err); err != nil {
+		return err
+	}
+	slices.Sort(a.held)
+	var done int64
+	return a.disk.eachBody(a.disk.kv, func(body *slot, blob []byte) error {
+		refs := a.references(body.id)
+		if refs == 0 {
+			return nil
+		}
+		done += int64(len(blob))
+		// The sink refuses a blob that has gone bad since the audit.
+		return cmp.Or(s.to.Body(StoredBody{body.id, refs, body.expires, blob}), progress(done, a.bytes))
+	})
+}
