@@ -37,8 +37,8 @@ type Guard struct {
 	// channel so that testing/synctest sees its waiters as blocked.
 	mu      chan struct{}
 	held    int64 // the size of the ballast
-	givenUp bool
-	failing bool // a failure has been logged, and nothing has worked since
+	givenUp int64 // the size of a ballast that has been deleted and not replaced
+	failing bool  // a failure has been logged, and nothing has worked since
 }
 
 // New returns a guard for dir, which the caller has created and locked before it
@@ -62,8 +62,9 @@ func (g *Guard) unlock() { <-g.mu }
 
 // Check returns the bytes available, not counting the ballast. It makes a ballast
 // of the given size once twice that is free, and returns zero from the moment
-// one is given up until then. A file system that cannot say how full it is gets
-// no ballast, and a huge number.
+// one is given up until then. Twice the size of that one must be free too, or a
+// smaller ballast could be made of it, and the rest would pass for new room. A
+// file system that cannot say how full it is gets no ballast, and a huge number.
 func (g *Guard) Check(ballast int64) (avail int64) {
 	g.lock()
 	defer g.unlock()
@@ -72,14 +73,14 @@ func (g *Guard) Check(ballast int64) (avail int64) {
 		return unknown
 	}
 	avail = int64(min(usage.AvailBytes, unknown))
-	if room := avail + g.held; (g.held != ballast || g.givenUp) && room/2 >= ballast {
-		if g.note(g.replace(ballast)) && g.givenUp {
-			g.givenUp = false
+	if room := avail + g.held; (g.held != ballast || g.givenUp > 0) && room/2 >= max(ballast, g.givenUp) {
+		if g.note(g.replace(ballast)) && g.givenUp > 0 {
+			g.givenUp = 0
 			g.log.Info("the disk has room again", "dir", g.dir, "available_bytes", room-g.held)
 		}
 		avail = room - g.held
 	}
-	if g.givenUp {
+	if g.givenUp > 0 {
 		return 0
 	}
 	return avail
@@ -90,7 +91,7 @@ func (g *Guard) NoSpace() {
 	g.lock()
 	defer g.unlock()
 	if size := g.held; size > 0 && g.note(g.remove()) {
-		g.givenUp = true
+		g.givenUp = size
 		g.log.Warn("the disk is full: using the reserve so that queues can drain", "dir", g.dir, "reserve_bytes", size)
 	}
 }

@@ -42,6 +42,7 @@ func TestBallast(t *testing.T) {
 	g = New(fs, "/", nil)
 	g.NoSpace()
 	expect("given up after a restart", 199, 100, 0, 0)
+	expect("not restored from its own room", 100, 25, 0, 0)
 	expect("restored", 250, 100, 150, 100)
 	expect("no room to grow", 250, 200, 150, 100)
 	expect("shrunk", 250, 50, 200, 50)
