@@ -25,7 +25,8 @@ func (c *check) replay() error {
 	)
 	apply := func(batch []byte, pos store.Position) (err error) {
 		number, last := shard.BatchNumber(batch), c.state.LastBatch()
-		if last == 0 && number != 1 {
+		// Without a checkpoint the log must go back to the start, damaged or not.
+		if last == 0 && number != 1 && (number == 0 || len(gaps) == 0 || c.log.Segments()[0].Base != 0) {
 			return errNoBeginning
 		}
 		if number > last+1 {
