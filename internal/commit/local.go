@@ -98,7 +98,7 @@ func (l *Local) repeat(every time.Duration, sooner <-chan struct{}, job func() e
 				return
 			}
 			if err := job(); err != nil {
-				l.fail(err)
+				_ = l.fail(err)
 			}
 		}
 	})

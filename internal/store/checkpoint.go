@@ -205,11 +205,12 @@ func (u *update) count(refs []refChange) error {
 					s.length, s.expires = refs[0].length, min(s.expires, refs[0].expires)
 				}
 			}
-			if found {
+			switch {
+			case found:
 				p[i] = s
-			} else if id >= indexed {
+			case id >= indexed:
 				p = slices.Insert(p, i, s)
-			} else {
+			default:
 				continue // it expired, and compaction has dropped it
 			}
 			if s.refs > 0 {
