@@ -151,6 +151,7 @@ func FuzzApply(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, records []byte) {
 		n := newNode(t)
+		n.mem.Limit = 0 // cache nothing: a blob's checksum is looked at only when it is fetched
 		if n.commit(batchOf(1, records)) != nil {
 			return
 		}
