@@ -194,7 +194,6 @@ func TestBackgroundAgreesWithModel(t *testing.T) {
 
 func TestBufferAgreesWithModel(t *testing.T) {
 	for _, limit := range []int64{1, 256 << 10} {
-		var peak int64
 		for seed := range *modelSeeds {
 			t.Run(fmt.Sprintf("memory=%d/seed=%d", limit, seed), func(t *testing.T) {
 				buffer, err := spill.Open(vfs.NewMem(), "buffer", 64<<20)
@@ -203,19 +202,20 @@ func TestBufferAgreesWithModel(t *testing.T) {
 				mem := &store.Memory{Limit: limit, Buffer: buffer, Logger: quiet}
 				state := shard.New(mem, nil)
 				r := newRun(&engine{t: t, mem: mem, state: state, committer: Memory{state}}, seed)
+				var peak int64
 				for step := range modelSteps {
 					if r.step(); step%20 == 0 {
 						r.check(r.model.views(), nil)
 					}
 					peak = max(peak, buffer.Used())
 				}
+				if peak == 0 && r.model.burst > 100 {
+					t.Error("nothing was spilled")
+				}
 				if r.checkEmpties(); buffer.Used() != 0 {
 					t.Errorf("%d bytes are left in the buffer", buffer.Used())
 				}
 			})
-		}
-		if peak == 0 {
-			t.Errorf("nothing was spilled from %d bytes of memory", limit)
 		}
 	}
 }

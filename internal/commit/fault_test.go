@@ -183,10 +183,10 @@ func TestEachWriteOfTheLogFindsTheDiskFull(t *testing.T) {
 // returns how often that stopped the engine.
 func (sc *script) failInTurn(t *testing.T, failure error, chosen func(errorfs.Op) bool) (stops int) {
 	n := 0
-	for reached := true; reached; n++ {
-		reached = false
+	for more := true; more && n < 10_000; n++ { // the bound ends a run of one subtest
 		t.Run(fmt.Sprint("op=", n), func(t *testing.T) {
-			left := n
+			left, reached := n, false
+			defer func() { more = reached }()
 			e, fs, p, err := sc.playWith(t, func(op errorfs.Op, _ *vfs.MemFS, _ *progress) error {
 				if reached || !chosen(op) {
 					return nil
