@@ -2,10 +2,12 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
 	"github.com/holdfast-mqtt/holdfast/internal/backup"
+	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
@@ -24,5 +26,22 @@ func (b *Broker) Backup(ctx context.Context, w io.Writer, size func(int64)) erro
 	}
 	defer image.Close()
 	size(image.Size)
-	return backup.Write(ctx, w, image)
+	free, _ := b.local.Room()
+	return backup.Write(ctx, yielding{w, b.local, free}, image)
+}
+
+// yielding fails a backup before the room that it pins stops every publisher.
+type yielding struct {
+	io.Writer
+	local    *commit.Local
+	freeThen int64
+}
+
+var errBackupTooSlow = errors.New("the store ran out of room, as none is freed during a backup; back up to somewhere faster, or when there is less traffic")
+
+func (y yielding) Write(p []byte) (int, error) {
+	if free, reserve := y.local.Room(); free < reserve/4 && free < y.freeThen-reserve/4 {
+		return 0, errBackupTooSlow
+	}
+	return y.Writer.Write(p)
 }

@@ -56,7 +56,11 @@ func (b *Broker) serve(maxSockets int) error {
 		server.StopAccepting()
 		var wait func()
 		b.hub.Do(func(t *session.Turn) { wait = b.hub.Shutdown(t) })
-		patience := time.AfterFunc(stopPatience, b.hub.Pipeline.Abandon)
+		patience := time.AfterFunc(stopPatience, func() {
+			if b.hub.Pipeline.Abandon(); b.volume != nil {
+				b.volume.Stop()
+			}
+		})
 		defer patience.Stop()
 		wait()
 		server.Close()

@@ -72,7 +72,8 @@ func Recover(state *shard.State, disk *store.Disk, log store.Log, opts Options) 
 		due: make(chan struct{}, 1), stop: make(chan struct{}), upkeep: make(chan struct{}, 1),
 	}
 	l.unsaved.Store(int64(end - disk.Saved()))
-	l.measure()
+	l.measure() // finds the unit
+	l.measure() // and makes a ballast of that size
 	return l, nil
 }
 
@@ -80,7 +81,7 @@ func Recover(state *shard.State, disk *store.Disk, log store.Log, opts Options) 
 func (l *Local) Start(now func() clock.Time) {
 	l.now = now
 	l.repeat(checkpointEvery, l.due, l.keepUp)
-	l.repeat(measureEvery, nil, func() error { l.measure(); return nil })
+	l.repeat(measureEvery, nil, l.watchRoom)
 	if !l.opts.SyncEach {
 		l.repeat(syncEvery, nil, l.log.Sync)
 	}

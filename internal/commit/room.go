@@ -62,9 +62,14 @@ func (l *Local) measure() {
 	if r.unit.Swap(fitting) != fitting && l.opts.SetSegmentSize != nil {
 		l.opts.SetSegmentSize(fitting)
 	}
-	if l.tight() && l.unsaved.Load() > 0 {
+}
+
+// watchRoom measures the room, and while that is short has it freed sooner.
+func (l *Local) watchRoom() error {
+	if l.measure(); l.tight() && l.unsaved.Load() > 0 {
 		l.hurry()
 	}
+	return nil
 }
 
 // Room returns the bytes that the store may still take, which can be less than

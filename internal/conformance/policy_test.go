@@ -113,17 +113,20 @@ func TestLimitHoldsBackExactly(t *testing.T) {
 	})
 }
 
+// withQueues sets the queues from YAML, since policies have no flag.
+func withQueues(yaml string) func(*world) {
+	return func(w *world) {
+		file := filepath.Join(w.TempDir(), "holdfast.yaml")
+		w.must(os.WriteFile(file, []byte("queues: "+yaml), 0o600))
+		loaded, err := config.Load(config.Sources{File: file})
+		w.must(err)
+		w.config.Queues = loaded.Queues
+	}
+}
+
 func TestPolicyGoesByClientID(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "holdfast.yaml")
-	rules := "queues: {max_messages: 3, when_full: drop-newest, policies: [{client_id: 'gauge-*', when_full: drop-oldest}, {client_id: '*log', max_messages: none}]}"
-	if err := os.WriteFile(file, []byte(rules), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	loaded, err := config.Load(config.Sources{File: file})
-	if err != nil {
-		t.Fatal(err)
-	}
-	mqtt311.runPrepared(t, func(w *world) { w.config.Queues = loaded.Queues }, func(w *world) {
+	mqtt311.runPrepared(t, withQueues(`{max_messages: 3, when_full: drop-newest, policies: [
+		{client_id: 'gauge-*', when_full: drop-oldest}, {client_id: '*log', max_messages: none}]}`), func(w *world) {
 		all := hundred(1)
 		kept := map[string][]msg{"other": all[:3], "gauge-log": all[97:], "site/log": all}
 		for id := range kept {

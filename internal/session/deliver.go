@@ -69,11 +69,16 @@ const (
 // sendStored sends one delivery of the stored session.
 func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 	o, id := &c.out, d.Serial.PacketID()
-	inFlight := false
+	inFlight, tooOld := false, o.owner.tooOld(t.now)
+	if d.Borrowed() {
+		tooOld = 0 // its group's policy has had its say
+	}
 	switch {
 	case d.Released: // resendReleases has seen to it [MQTT-4.3.3-6]
 		inFlight = true
-	case !again && d.Stamp().Stale(t.now, o.owner.tooOld(t.now)): // [MQTT-3.3.2-5] [MQTT-4.3.3-7]
+	case again && d.QoS == 0: // a crash leaves it unknown whether it was sent
+		t.drop(droppedOffline, o.owner.name)
+	case !again && d.Stamp().Stale(t.now, tooOld): // [MQTT-3.3.2-5] [MQTT-4.3.3-7]
 		t.drop(droppedExpired, o.owner.name)
 	case d.QoS > 0 && !o.hasQuota():
 		return lacksQuota
@@ -93,7 +98,7 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 		}
 		var m outgoing
 		m.set(msg)
-		if inFlight = o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again && d.QoS > 0) && d.QoS > 0; inFlight {
+		if inFlight = o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again) && d.QoS > 0; inFlight {
 			o.unacked[1].PushBack(unacked{d.Serial, id, receiptFor(d.QoS)})
 		}
 	}

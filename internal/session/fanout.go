@@ -77,12 +77,14 @@ func (t *Turn) spread(body *store.Body) (stored bool) {
 			t.drop(droppedOffline, s.name)
 			continue
 		}
-		var keep store.Depth
-		if s.queue == nil && (s.drops || how.qos == 0) && c.out.messages.Load() > 0 {
-			var ok bool
-			if keep, ok = t.makeRoom(s, body, how); !ok {
-				continue
-			}
+		keep, ok := store.Depth{}, true
+		if s.queue == nil && (s.drops || how.qos == 0) && (s.limited || c.out.messages.Load() > 0) {
+			keep, ok = t.makeRoom(s, body, how)
+		} else if s.queue != nil && s.limited {
+			keep, ok = t.makeRoomBeside(s, c, body)
+		}
+		if !ok {
+			continue
 		}
 		// With a disk buffer, QoS 0 has the same room as the rest.
 		c.out.offer(t, &m, how, how.qos == 0 && (t.hub.Memory.Buffer == nil || s.queue != nil))
@@ -104,23 +106,45 @@ func (t *Turn) spread(body *store.Body) (stored bool) {
 // for it. It reports whether the queue takes it, and unless keep is zero, the
 // depth to which the oldest must then be dropped.
 func (t *Turn) makeRoom(s *subscriber, body *store.Body, how terms) (keep store.Depth, ok bool) {
-	switch {
-	case how.qos == 0 && s.queue != nil && t.hub.windowFull():
+	if how.qos == 0 && s.queue != nil && t.hub.windowFull() {
 		t.drop(droppedBehind, s.name)
-	case !s.full(one(body)):
+		return keep, false
+	}
+	if !s.full(one(body)) {
 		return keep, true
-	case s.policy.WhenFull == config.DropOldest && !s.exhausted():
-		keep = s.limit()
-		if depth := s.depth(); !depth.Plus(one(body)).Exceeds(keep) {
-			keep = store.Depth{Messages: keep.Messages, Bytes: depth.Bytes} // it is room that it lacks
-		}
+	}
+	keep = s.limit()
+	if depth := s.depth(); !depth.Plus(one(body)).Exceeds(keep) {
+		keep = depth // it is room that it lacks
+	}
+	// On disk, room comes back only some time after the oldest is dropped.
+	if keep.Messages == 0 || s.queue != nil && t.hub.Storage != nil && s.exhausted() {
+		keep = store.Depth{}
+	}
+	return t.overflow(s, keep)
+}
+
+// makeRoomBeside is makeRoom for the QoS 0 messages that wait in the outbox of a
+// stored session or a member. They have the queue's limits to themselves.
+func (t *Turn) makeRoomBeside(s *subscriber, c *Conn, body *store.Body) (keep store.Depth, ok bool) {
+	if depth := c.out.depth(); depth.Messages == 0 || !depth.Plus(one(body)).Exceeds(s.limit()) {
+		return keep, true
+	}
+	return t.overflow(s, s.limit())
+}
+
+// overflow ends makeRoom for a queue that is full. A zero keep rules out dropping
+// the oldest.
+func (t *Turn) overflow(s *subscriber, keep store.Depth) (_ store.Depth, ok bool) {
+	switch {
+	case s.policy.WhenFull == config.DropOldest && keep.Messages > 0:
 		return keep, true
 	case s.drops:
 		t.drop(droppedNewest, s.name)
 	default:
 		t.drop(droppedBehind, s.name)
 	}
-	return keep, false
+	return store.Depth{}, false
 }
 
 func (t *Turn) enqueue(s *subscriber, body *store.Body, how terms) {

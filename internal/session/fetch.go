@@ -11,7 +11,7 @@ import (
 
 const (
 	// fetchBytes is how much a connection reads back from the log at once, unless
-	// memory is short. One message may take it past that.
+	// memory is short. A larger message is read alone.
 	fetchBytes = 256 << 10
 
 	// maxFetches is how many connections read at once.
@@ -63,19 +63,29 @@ func (c *Conn) startFetch(t *Turn) {
 		return
 	}
 	h, f := c.hub, new(fetch)
-	free := h.Memory.Free()
-	room := int64(fetchBytes)
-	if free < h.Memory.Limit/2 {
-		room = keepingUp
+	room, size := int64(fetchBytes), int64(0)
+	if h.Memory.Free()-h.fetching.Load() < h.Memory.Limit/2 {
+		room = keepingUp / 2
 	}
 	c.stored.Deliveries(c.unsent, func(d *shard.Delivery, _ bool) bool {
-		if d.Msg == nil && !d.Released {
-			f.serials, f.entries = append(f.serials, d.Serial), append(f.entries, d.Entry)
-			room -= int64(d.Len)
+		if d.Msg != nil || d.Released {
+			return true
 		}
-		return room > 0
+		if size > 0 && size+int64(d.Len) > room {
+			return false
+		}
+		f.serials, f.entries, size = append(f.serials, d.Serial), append(f.entries, d.Entry), size+int64(d.Len)
+		return true
 	})
-	if free <= 0 && room < -keepingUp {
+	// Each reader gets its own copy, so a large one may take only half of what is
+	// free, which leaves room for those that are smaller.
+	taken := h.Memory.Used() + h.fetching.Add(size) - size
+	if size > keepingUp && taken > h.slice() && size > (h.Memory.Limit-taken-2*h.slice())/2 {
+		h.fetching.Add(-size)
+		h.starved.Store(true)
+		if c.out.unacked[1].Len() == 0 {
+			c.tookSomething() // it would, if it could
+		}
 		c.fetchAt = t.now.Add(slowestRetry)
 		return
 	}
@@ -89,6 +99,7 @@ func (c *Conn) startFetch(t *Turn) {
 			f.errs[i] = err
 		})
 		<-h.fetches
+		h.fetching.Add(-size)
 		if f.finished.Swap(true) {
 			f.release(h)
 			return

@@ -31,10 +31,24 @@ type heldPublishes struct {
 	// once the proposal that retains them is committed.
 	admitted int
 	after    uint64
+	claims   []claim
 
-	blockedAt clock.Time  // when the first began to wait for room, or zero
-	blocker   *subscriber // whose queue is full; nil if it is the write window
-	retry     clock.Time
+	blockedAt    clock.Time // when the first began to wait for room, or zero
+	blocksItself bool       // its own queue is among those that are full
+	retry        clock.Time
+}
+
+// claim is a place in a limited queue that is kept for an admitted publish.
+type claim struct {
+	*subscriber
+	bytes int64
+}
+
+func (h *heldPublishes) releaseClaims() {
+	for _, c := range h.claims {
+		c.expect(-1, -c.bytes)
+	}
+	h.claims = nil
 }
 
 type heldPublish struct {
@@ -100,6 +114,7 @@ func (c *Conn) routeHeld(t *Turn) {
 		if h.after > c.log.done {
 			return
 		}
+		h.releaseClaims()
 		p := *h.list.At(0)
 		var body store.Body
 		p.msg.View(&body)
@@ -131,17 +146,17 @@ func (c *Conn) admitHeld(t *Turn) bool {
 		if p.refusal == nil {
 			run = run.Plus(one(&body))
 			t.match(&body, c.self.id)
-			verdict, full := t.admit(body.QoS, run)
+			verdict, rejecter := t.admit(body.QoS, run)
 			if verdict != admitted && i > 0 {
 				break // it is judged again when it is first
 			}
 			if verdict == mustWait {
-				c.waitFor(t, full)
+				c.wait(t, run)
 				break
 			}
 			if verdict == rejected {
 				p.refusal = errQueueFull
-				c.hub.drops.note(droppedRejected, full.name)
+				c.hub.drops.note(droppedRejected, rejecter.name)
 			}
 		}
 		if p.refusal != nil {
@@ -154,9 +169,15 @@ func (c *Conn) admitHeld(t *Turn) bool {
 			draft.records = retain.Append(draft.records)
 			h.after = c.log.draftNumber()
 		}
+		for _, route := range t.matches.Routes {
+			if s := route.Subscriber; s.limited && !s.drops && h.after > c.log.done {
+				h.claims = append(h.claims, claim{s, int64(body.Len())})
+				s.expect(1, int64(body.Len()))
+			}
+		}
 	}
 	if h.admitted > 0 {
-		h.blockedAt, h.blocker = 0, nil
+		h.blockedAt, h.blocksItself = 0, false
 	}
 	return h.admitted > 0
 }
@@ -189,6 +210,7 @@ func (c *Conn) abandonHeld(t *Turn) {
 		t.drop(droppedUnrouted, c.client.id)
 		c.popHeld()
 	}
+	c.held.releaseClaims()
 	c.held = heldPublishes{}
 }
 

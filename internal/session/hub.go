@@ -76,8 +76,10 @@ type Hub struct {
 	// The ticking goroutine's.
 	lastTick, nextHoardCheck clock.Time
 
-	spare   sync.WaitGroup // counts fetches, and the turns that Do left to finish
-	drafted atomic.Int64   // bytes of records that connections have yet to propose
+	spare    sync.WaitGroup // counts fetches, and the turns that Do left to finish
+	fetching atomic.Int64   // bytes of bodies that are being read back
+	starved  atomic.Bool    // one that keeps up has been refused memory
+	drafted  atomic.Int64   // bytes of records that connections have yet to propose
 
 	open     sync.WaitGroup // counts conns
 	mu       sync.Mutex

@@ -71,13 +71,14 @@ func (h *Hub) findQueue(id string) (*subscriber, error) {
 // shownDepth returns the depth that an operator sees: in flight too, and nothing
 // that is still on its way.
 func (s *subscriber) shownDepth() store.Depth {
+	var depth store.Depth
 	if s.queue != nil {
-		return s.queue.Depth()
+		depth = s.queue.Depth()
 	}
 	if c := s.conn.Load(); c != nil {
-		return c.out.fullDepth()
+		depth = depth.Plus(c.out.fullDepth())
 	}
-	return store.Depth{}
+	return depth
 }
 
 // oldest returns the stamp of the first message, if the queue has its body.

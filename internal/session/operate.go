@@ -75,7 +75,8 @@ func (h *Hub) Purge(ctx context.Context, id string) (int64, error) {
 	before := s.purged.Load()
 	if s.queue != nil {
 		err = h.commit(ctx, shard.Purge{Queue: s.id}.Append(nil))
-	} else if c := s.conn.Load(); c != nil {
+	}
+	if c := s.conn.Load(); c != nil {
 		s.Lost(shard.Purged, c.out.clear())
 	}
 	return s.purged.Load() - before, err

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -22,10 +23,10 @@ const (
 
 func one(body *store.Body) store.Depth { return store.Depth{Messages: 1, Bytes: int64(body.Len())} }
 
-// admit asks the turn's matches for room. It returns with its verdict the
-// subscriber whose queue is full, or nil if the wait is for storage to catch up.
-// A queue that drops, and QoS 0, never turn a publisher away.
-func (t *Turn) admit(qos byte, more store.Depth) (v verdict, full *subscriber) {
+// admit asks the turn's matches for room. With a rejection it returns the
+// subscriber whose queue is full. A queue that drops, and QoS 0, never turn a
+// publisher away.
+func (t *Turn) admit(qos byte, more store.Depth) (v verdict, rejecter *subscriber) {
 	if qos == 0 {
 		return admitted, nil
 	}
@@ -42,46 +43,52 @@ func (t *Turn) admit(qos byte, more store.Depth) (v verdict, full *subscriber) {
 		if s.policy.WhenFull == config.Reject {
 			return rejected, s
 		}
-		v, full = mustWait, s
+		v = mustWait
 	}
 	if v == admitted && stored && t.hub.windowFull() {
 		v = mustWait
 	}
-	return v, full
+	return v, nil
 }
 
-// waitFor notes that the first held publish is blocked, and sees to it that the
-// wait ends.
-func (c *Conn) waitFor(t *Turn, s *subscriber) {
-	if c.held.blockedAt == 0 {
-		c.held.blockedAt = t.now
+// wait notes that the first held publish has no room among the turn's matches, and
+// sees to it that the wait ends: each subscriber that is in its way is timed.
+func (c *Conn) wait(t *Turn, more store.Depth) {
+	h := &c.held
+	first := h.blockedAt == 0
+	if first {
+		h.blockedAt = t.now
 		t.counts[publisherWaits]++
-		if s != nil {
+	}
+	h.retry, h.blocksItself = retryAt(t.now, h.blockedAt), false
+	for _, route := range t.matches.Routes {
+		s := route.Subscriber
+		if route.Options.QoS() == 0 || s.drops || !s.full(more) {
+			continue
+		}
+		if first {
 			c.hub.Logger.Warn("publisher waits for a full queue; drain or purge it, or give it more room",
 				"client_id", c.client.id, "queue", s.name)
 		}
-	}
-	c.held.blocker, c.held.retry = s, retryAt(t.now, c.held.blockedAt)
-	switch {
-	case s == nil:
-	case s.group != nil:
-		for member := range s.group.connections {
-			member.holdsBack(t)
-		}
-	default:
-		if sub := s.conn.Load(); sub != nil {
-			sub.holdsBack(t)
+		first, h.blocksItself = false, h.blocksItself || s == c.self
+		if s.group != nil {
+			for member := range s.group.connections {
+				member.holdsBack(t)
+			}
+		} else if sub := s.conn.Load(); sub != nil && !sub.holdsBack(t) {
+			c.hub.starved.Store(true) // the room is taken by others
 		}
 	}
 }
 
 var errStalled = packet.Errorf(packet.QuotaExceeded, "its queue held others back, and it took nothing for queues.stall_timeout")
 
-// holdsBack notes that a publisher waits for the connection, and ends it if it
-// has taken nothing for too long.
-func (c *Conn) holdsBack(t *Turn) {
-	if c.backlog() == 0 {
-		return // the room is taken by others
+// holdsBack notes that others wait for the connection, and ends it if it has taken
+// nothing for too long. It reports false if it has nothing to take. Any goroutine
+// may call it.
+func (c *Conn) holdsBack(t *Turn) bool {
+	if s := c.bound.Load(); c.out.fullDepth() == (store.Depth{}) && (s == nil || s.Depth().Messages == 0) {
+		return false
 	}
 	c.holdingSince.CompareAndSwap(0, int64(t.now))
 	since := clock.Time(c.holdingSince.Load())
@@ -89,16 +96,7 @@ func (c *Conn) holdsBack(t *Turn) {
 		t.counts[stallDisconnects]++
 		c.kick(t, errStalled)
 	}
-}
-
-// backlog returns the memory that what is queued for the connection would take.
-// Any goroutine may call it.
-func (c *Conn) backlog() int64 {
-	depth := c.out.depth()
-	if s := c.bound.Load(); s != nil {
-		depth = depth.Plus(s.Depth())
-	}
-	return depth.InMemory()
+	return true
 }
 
 func (c *Conn) tookSomething() {
@@ -115,7 +113,7 @@ const selfBlockGrace = 1000
 // checkSelfBlock ends a connection whose acknowledgements are stuck behind
 // publishes that only those acknowledgements could make room for.
 func (c *Conn) checkSelfBlock(t *Turn) {
-	if c.held.blocker == c.self && c.self != nil && c.in.paused && t.now > c.held.blockedAt+selfBlockGrace {
+	if c.held.blocksItself && c.in.paused && t.now > c.held.blockedAt+selfBlockGrace {
 		c.close(t, errSelfBlock)
 	}
 }
@@ -134,18 +132,22 @@ func (t *Turn) skipOverflowing(body *store.Body) {
 	})
 }
 
-// checkHoarders treats the connections that sit on queued messages as holding
-// others back, while the room for QoS 0 is nearly used up. No publisher waits for
-// them, but subscribers that keep up would lose large messages.
+// checkHoarders times the connections that sit on queued messages, while memory is
+// so short that subscribers who keep up go without: they have been refused it, or
+// the room for QoS 0 is nearly used up.
 func (h *Hub) checkHoarders(t *Turn) {
-	if t.now < h.nextHoardCheck || h.Memory.Expendable() < h.Memory.Limit/4-h.slice() {
+	if t.now < h.nextHoardCheck {
 		return
 	}
 	h.nextHoardCheck = t.now.Add(time.Second)
+	if !h.starved.Swap(false) && h.Memory.Expendable() < h.Memory.Limit/4-h.slice() {
+		return
+	}
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	for c := range h.conns {
-		if c.out.depth().Bytes > 0 {
+	conns := slices.Collect(maps.Keys(h.conns))
+	h.mu.Unlock()
+	for _, c := range conns {
+		if s := c.bound.Load(); c.out.depth().Bytes > 0 || s != nil && s.Depth().InMemory() > keepingUp {
 			c.holdsBack(t)
 		}
 	}

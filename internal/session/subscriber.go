@@ -27,7 +27,7 @@ type subscriber struct {
 	limited bool // the policy limits its depth
 	drops   bool // the policy drops when it is full
 
-	// What has been routed to a limited queue and not yet applied.
+	// What is on its way to a limited queue: admitted, or routed and not yet applied.
 	incomingMessages, incomingBytes atomic.Int64
 
 	purged atomic.Int64
@@ -91,18 +91,20 @@ func (s *subscriber) online() bool {
 // depth returns what the subscriber's queue holds, or will once what has been
 // routed to it is applied.
 func (s *subscriber) depth() store.Depth {
+	var depth store.Depth
 	switch c := s.conn.Load(); {
-	case s.queue != nil && s.limited:
-		return s.queue.Depth().Plus(store.Depth{Messages: s.incomingMessages.Load(), Bytes: s.incomingBytes.Load()})
 	case s.queue != nil:
-		return s.queue.Depth()
+		depth = s.queue.Depth()
 	case c == nil:
-		return store.Depth{}
 	case s.limited:
-		return c.out.fullDepth()
+		depth = c.out.fullDepth()
 	default:
-		return c.out.depth()
+		depth = c.out.depth()
 	}
+	if s.limited {
+		depth = depth.Plus(store.Depth{Messages: s.incomingMessages.Load(), Bytes: s.incomingBytes.Load()})
+	}
+	return depth
 }
 
 // limit returns the deepest that the policy lets the queue be.

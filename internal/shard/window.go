@@ -53,6 +53,9 @@ type Delivery struct {
 	groupRetain bool
 }
 
+// Borrowed reports whether the delivery came from a group.
+func (d *Delivery) Borrowed() bool { return d.group != 0 }
+
 // Deliveries calls visit for the deliveries from a serial on, until it returns
 // false, and reports whether it reached the end. again marks one that an earlier
 // connection may have sent. The delivery is borrowed, and its shard is locked.
