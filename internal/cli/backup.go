@@ -85,11 +85,12 @@ func takeBackup(ctx context.Context, r *remote, path string, force bool) error {
 }
 
 func checkReplaceable(path string, force bool) error {
-	switch info, err := os.Lstat(path); {
+	info, _ := os.Lstat(path) // creating the file will meet any error but its absence
+	switch {
 	case path == "-":
 		return usageErrorf("a backup goes to a file, not to standard output; name one, or call GET /api/v1/backup")
-	case err != nil:
-		return nil // creating it will say what is wrong, if anything is
+	case info == nil:
+		return nil
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%q exists and is not a regular file; name a file", path)
 	case !force:

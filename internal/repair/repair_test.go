@@ -185,12 +185,16 @@ func TestDamage(t *testing.T) {
 			matches(t, mend(t, fs).Losses, c.loss)
 
 			b := bt.Start(t, fs)
-			b.Connect("p", nil).Publish("t", "new")
+			p := b.Connect("p", nil)
+			p.Publish("t", "new")
+			p.Leave()
 			want = append(want, "new")
 			for _, id := range []string{"a", "member"} {
-				if got := b.Connect(id, nil).Drain(len(want)); !slices.Equal(got, want) {
+				subscriber := b.Connect(id, nil)
+				if !slices.Equal(subscriber.Drain(len(want)), want) {
 					t.Fatalf("%s got other messages than those that were readable", id)
 				}
+				subscriber.Leave()
 			}
 			bt.Must(t, b.Close())
 			matches(t, verify(t, fs).Problems, `^$`)
@@ -226,6 +230,28 @@ func TestRandomDamage(t *testing.T) {
 			t.Fatalf("%d messages are left after %+v", len(got), report)
 		}
 		bt.Must(t, b.Close())
+	}
+}
+
+// The log alone would not do here, as its first file is gone.
+func TestEarlierCheckpoint(t *testing.T) {
+	disk := crashed(t)
+	b := bt.Start(t, disk)
+	bt.Must(t, b.Backup(t.Context(), io.Discard, func(int64) {}))
+	bt.Must(t, b.Close())
+	for _, part := range []string{"OPTIONS", ".log"} {
+		fs := storetest.PowerCut(disk, 100, 0)
+		removeHolder(t, fs, 0)
+		for path, data := range bt.Files(t, fs, bt.Dir+"/kv") {
+			if strings.Contains(path, part) {
+				bt.WriteFile(t, fs, path, strings.Repeat("?", len(data)))
+			}
+		}
+		want := readable(t, fs)
+		matches(t, mend(t, fs).Problems, `key-value store .* is damaged`)
+		if got := bt.Start(t, fs).Queue("a"); !slices.Equal(got, want) {
+			t.Fatalf("%s: got %d messages, want %d", part, len(got), len(want))
+		}
 	}
 }
 

@@ -77,7 +77,10 @@ type check struct {
 }
 
 // source is what a check recovers from.
-type source struct{ kv, log bool }
+type source struct {
+	kv, log bool
+	remains bool // an earlier checkpoint will do, since the log goes on from any
+}
 
 func isDamage(err error) bool {
 	return errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrMalformed)
@@ -91,6 +94,7 @@ func examine(fs vfs.FS, dir *datadir.Dir, progress func(done, total int64) error
 		loss string
 	}{
 		{source{kv: true, log: true}, ""},
+		{source{kv: true, log: true, remains: true}, ""},
 		{source{log: true}, ""},
 		{source{kv: true}, "every change since the last checkpoint, as the log after it cannot be applied"},
 		{source{}, "every session, subscription, queued message, retained message and will: " +
@@ -99,7 +103,7 @@ func examine(fs vfs.FS, dir *datadir.Dir, progress func(done, total int64) error
 		c := new(check)
 		err := c.run(fs, dir, attempt.source, progress)
 		if err == nil {
-			if c.Problems = append(failures, c.Problems...); attempt.loss != "" { //nolint:gocritic // the loop ends here.
+			if c.Problems = append(failures, c.Problems...); attempt.loss != "" {
 				c.Losses = append(c.Losses, attempt.loss)
 			}
 			return c, nil
@@ -133,7 +137,11 @@ func (c *check) run(fs vfs.FS, dir *datadir.Dir, from source, progress func(done
 	if _, err := fs.Stat(dir.LogDir()); errors.Is(err, os.ErrNotExist) {
 		logFS = vfs.NewMem() // opening would create it
 	}
-	base, err := pebblekv.OpenReadOnly(kvFS, dir.KVDir())
+	open := pebblekv.OpenReadOnly
+	if from.remains {
+		open = pebblekv.OpenRemains
+	}
+	base, err := open(kvFS, dir.KVDir())
 	if err != nil {
 		return err
 	}
@@ -144,6 +152,9 @@ func (c *check) run(fs vfs.FS, dir *datadir.Dir, from source, progress func(done
 	mem := new(store.Memory) // with no room, so that it caches no bodies
 	if c.disk, err = store.OpenDisk(mem, unsynced{c.log}, c.kv, true); err != nil {
 		return err
+	}
+	if from.remains && c.disk.Saved() == 0 {
+		return errNoBeginning
 	}
 	c.state = shard.New(mem, c.disk)
 	if err := c.state.Load(c.kv); err != nil {

@@ -110,8 +110,8 @@ func (d *Disk) Audit(progress func(done, total int64) error) (*Audit, error) {
 	}
 	for _, base := range slices.Sorted(maps.Keys(found)) {
 		if got, want := d.usage[base], found[base]; got.live != want.live || got.expiring != want.expiring {
-			a.Problems = append(a.Problems, fmt.Sprintf("the segment at %s is recorded with %d live bytes (%d expiring), and has %d (%d)",
-				d.log.Where(base), got.live, got.expiring, want.live, want.expiring))
+			a.Problems = append(a.Problems, fmt.Sprintf("log segment %016x is recorded with %d live bytes (%d expiring), and has %d (%d)",
+				uint64(base), got.live, got.expiring, want.live, want.expiring))
 		}
 	}
 	return a, nil

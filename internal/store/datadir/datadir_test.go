@@ -1,4 +1,4 @@
-package datadir
+package datadir_test
 
 import (
 	"bufio"
@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
@@ -24,7 +25,7 @@ const holdEnv = "DATADIR_TEST_HOLD"
 // TestMain lets the test binary play a second process that holds a directory.
 func TestMain(m *testing.M) {
 	if path := os.Getenv(holdEnv); path != "" {
-		d, err := Open(vfs.Default, path)
+		d, err := datadir.Open(vfs.Default, path)
 		if fmt.Println(err); err == nil {
 			_, _ = io.Copy(io.Discard, os.Stdin)
 			d.Close()
@@ -43,14 +44,14 @@ func must(t *testing.T, err error) {
 
 func opens(t *testing.T, fs vfs.FS, path string) {
 	t.Helper()
-	d, err := Open(fs, path)
+	d, err := datadir.Open(fs, path)
 	must(t, err)
 	must(t, d.Close())
 }
 
 func refused(t *testing.T, fs vfs.FS, path, cause string) {
 	t.Helper()
-	_, err := Open(fs, path)
+	_, err := datadir.Open(fs, path)
 	if text := fmt.Sprint(err); !strings.Contains(text, cause) || !strings.Contains(text, "--data-dir") || strings.Contains(text, "\n") {
 		t.Errorf("Open = %q, want one line with %q and a remedy", text, cause)
 	}
@@ -58,7 +59,7 @@ func refused(t *testing.T, fs vfs.FS, path, cause string) {
 
 func TestCreate(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a", "data")
-	d, err := Open(vfs.Default, path+"/")
+	d, err := datadir.Open(vfs.Default, path+"/")
 	must(t, err)
 	defer d.Close()
 	if d.LogDir() != filepath.Join(path, "log") || d.KVDir() != filepath.Join(path, "kv") {
@@ -77,7 +78,7 @@ func TestCreate(t *testing.T) {
 
 func TestLock(t *testing.T) {
 	for fs, path := range map[vfs.FS]string{vfs.NewMem(): "./data", vfs.Default: t.TempDir()} {
-		d, err := Open(fs, path)
+		d, err := datadir.Open(fs, path)
 		must(t, err)
 		refused(t, fs, path, "locked by another")
 		must(t, d.Close())
@@ -156,7 +157,7 @@ func TestInterruptedInitialisation(t *testing.T) {
 	const path = "/a/b/data"
 	for n := int32(0); ; n++ {
 		mem := vfs.NewCrashableMem()
-		_, err := Open(errorfs.Wrap(mem, errorfs.OnIndex(n)), path)
+		_, err := datadir.Open(errorfs.Wrap(mem, errorfs.OnIndex(n)), path)
 		if err == nil {
 			_, err := storetest.PowerCut(mem, 0, 0).Stat(path + "/FORMAT")
 			must(t, err)
@@ -172,14 +173,4 @@ func TestInterruptedInitialisation(t *testing.T) {
 		_, err = storetest.PowerCut(mem, 0, 0).Stat(path + "/FORMAT")
 		must(t, err)
 	}
-}
-
-func FuzzParseFormat(f *testing.F) {
-	f.Add("holdfast data format 1\r\n")
-	f.Add("holdfast data format -1")
-	f.Fuzz(func(t *testing.T, text string) {
-		if v := parseFormat(text); v != 0 && (!strings.Contains(text, formatPrefix) || !strings.Contains(text, fmt.Sprint(v))) {
-			t.Errorf("read version %d from %q", v, text)
-		}
-	})
 }

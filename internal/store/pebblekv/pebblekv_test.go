@@ -183,7 +183,7 @@ func TestDamage(t *testing.T) {
 				return
 			}
 			_, kept := files[name]
-			if text := err.Error(); !strings.Contains(text, "restore the data directory") || kept && !strings.Contains(text, name) {
+			if text := err.Error(); !strings.Contains(text, "restore a backup") || kept && !strings.Contains(text, name) {
 				t.Errorf("%s %s: %v", name, what, err)
 			}
 			noticed[strings.Trim(name, "0123456789-.")] = true

@@ -24,7 +24,23 @@ func (e damageError) Unwrap() []error { return []error{e.error, store.ErrDamaged
 
 // OpenReadOnly opens the store in dir for scans, with the checks of [Open], and
 // changes nothing in it. A store that was never created reads as empty.
-func OpenReadOnly(fs vfs.FS, dir string) (*KV, error) {
+func OpenReadOnly(fs vfs.FS, dir string) (*KV, error) { return openReadOnly(fs, dir, true) }
+
+// OpenRemains is [OpenReadOnly] for a store that is damaged. It may yield the
+// store as it was after an earlier update, though never with one left out.
+func OpenRemains(fs vfs.FS, dir string) (*KV, error) {
+	return openReadOnly(withoutOptions{fs}, dir, false)
+}
+
+// withoutOptions hides Pebble's OPTIONS files, which hold no data.
+type withoutOptions struct{ vfs.FS }
+
+func (fs withoutOptions) List(dir string) ([]string, error) {
+	names, err := fs.FS.List(dir)
+	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "OPTIONS-") }), err
+}
+
+func openReadOnly(fs vfs.FS, dir string, latest bool) (*KV, error) {
 	kv := &KV{
 		dir: dir, log: slog.New(slog.DiscardHandler), memTable: memTableSize,
 		done: make(chan struct{}), snapshots: map[*pebble.Iterator]struct{}{},
@@ -42,7 +58,9 @@ func OpenReadOnly(fs vfs.FS, dir string) (*KV, error) {
 	if err != nil {
 		return nil, kv.ioError(err)
 	}
-	kv.marker = marker
+	if kv.marker = marker; !latest {
+		value = ""
+	}
 	synced, err := strconv.ParseUint(cmp.Or(value, "0"), 10, 64)
 	if err != nil {
 		err = kv.damaged("marker."+markerName+".*", err)
