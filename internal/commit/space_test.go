@@ -57,6 +57,11 @@ func TestOldMessagesDoNotPinTheirSegments(t *testing.T) {
 }
 
 func TestExpiredMessagesBehindALastingOneFreeTheirSpace(t *testing.T) {
+	t.Run("never expires", func(t *testing.T) { expireBehind(t, 0) })
+	t.Run("expires later", func(t *testing.T) { expireBehind(t, 1_000_000) })
+}
+
+func expireBehind(t *testing.T, lasting clock.Time) {
 	e := newEngine(t)
 	id := e.offline("c")
 	var queued []item
@@ -65,7 +70,7 @@ func TestExpiredMessagesBehindALastingOneFreeTheirSpace(t *testing.T) {
 		if expired[n] = n%50 != 1; expired[n] {
 			queued = append(queued, e.publish(n, 1000, 1000, id))
 		} else {
-			queued = append(queued, e.publish(n, 0, 100, id))
+			queued = append(queued, e.publish(n, lasting, 100, id))
 		}
 	}
 	want := map[shard.ID]view{id: {waiting: queued}}

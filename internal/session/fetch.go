@@ -127,7 +127,7 @@ var errUnreadable = packet.Errorf(packet.UnspecifiedError, "the broker cannot re
 // delivery is to be given up. What is damaged would otherwise block its queue for
 // ever; an error of the disk may pass.
 func (c *Conn) unreadable(t *Turn, d *shard.Delivery, err error) (giveUp bool) {
-	if errors.Is(err, store.ErrGone) && d.Stamp().Stale(t.now, 0) {
+	if errors.Is(err, store.ErrGone) && d.Expires != 0 { // by a clock that a crash may have set back
 		t.drop(droppedExpired, c.client.id)
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 )
@@ -40,19 +41,31 @@ func (d *Disk) Reclaim(r Reclaim) (more bool, err error) {
 	}
 	segments := d.log.Segments()
 	victim, victimLive, dead := -1, int64(0), int64(0)
+	surveys := maxSurveys
 	// Replay starts in the last segment that begins before the checkpoint.
 	for i := 0; i+1 < len(segments) && segments[i+1].Base < d.Saved(); i++ {
 		s := segments[i]
 		use := d.usage[s.Base]
+		if r.Now < d.outlook[s.Base].troubleUntil {
+			continue
+		}
 		if use.live == 0 {
 			if err := d.remove(s.Base); err != nil {
-				return false, err
+				return false, d.shun(s.Base, r.Now, err)
 			}
 			continue
 		}
 		live := use.live
 		if r.Now > use.latest {
 			live -= use.expiring
+		} else if o := d.outlook[s.Base]; o.mostlyExpired != 0 && r.Now > o.mostlyExpired {
+			live = min(live, o.liveThen)
+		} else if o.mostlyExpired == 0 && use.expiring > 0 && surveys > 0 {
+			surveys--
+			if err := d.survey(s.Base, extentOf(segments, i)); err != nil {
+				return false, err
+			}
+			more = true
 		}
 		// Records and framing take a share of even a segment whose bodies all live.
 		if live < s.Size/2 || r.Tight && live < s.Size*3/4 {
@@ -62,13 +75,68 @@ func (d *Disk) Reclaim(r Reclaim) (more bool, err error) {
 		}
 	}
 	if victim < 0 || dead <= r.Slack && victimLive > 0 {
-		return false, d.sweepMoved(segments)
+		return more, d.sweepMoved(segments)
 	}
 	s := segments[victim]
-	if err := d.evacuate(s.Base, min(s.Base+Position(s.Size), segments[victim+1].Base), r); err != nil {
-		return false, err
+	if err = d.evacuate(s.Base, extentOf(segments, victim), r); err == nil {
+		err = d.remove(s.Base)
 	}
-	return true, d.remove(s.Base)
+	return err == nil, d.shun(s.Base, r.Now, err)
+}
+
+// extentOf returns the position at which segment i, which is not the last, ends.
+func extentOf(segments []Segment, i int) Position {
+	return min(segments[i].Base+Position(segments[i].Size), segments[i+1].Base)
+}
+
+// outlook is what Reclaim remembers of a segment until it is removed.
+type outlook struct {
+	// After mostlyExpired, no more than liveThen of it lives, which is under a quarter. A
+	// segment's usage knows only when the last of its bodies expires.
+	mostlyExpired clock.Time
+	liveThen      int64
+
+	troubleUntil clock.Time
+}
+
+const (
+	maxSurveys = 4 // in one Reclaim
+	shunFor    = time.Minute
+)
+
+// shun passes over a segment for a while if err is its own fault, so that it
+// cannot keep the others from their turn. It returns err.
+func (d *Disk) shun(base Position, now clock.Time, err error) error {
+	if errors.Is(err, ErrPostponed) && !errors.Is(err, ErrNoSpace) {
+		o := d.outlook[base]
+		o.troubleUntil = now.Add(shunFor)
+		d.outlook[base] = o
+	}
+	return err
+}
+
+// survey finds when the segment at [from, to) will be mostly expired.
+func (d *Disk) survey(from, to Position) error {
+	pages, _, err := d.pagesOf(from, to)
+	var expiring []slot
+	for _, p := range pages {
+		for _, s := range p {
+			if pos := d.position(&s); from <= pos && pos < to && s.expires != 0 {
+				expiring = append(expiring, s)
+			}
+		}
+	}
+	slices.SortFunc(expiring, func(a, b slot) int { return cmp.Compare(a.expires, b.expires) })
+	o := d.outlook[from]
+	o.mostlyExpired, o.liveThen = clock.Never, d.usage[from].live
+	for _, s := range expiring {
+		if o.liveThen -= int64(s.length); o.liveThen < int64(to-from)/4 {
+			o.mostlyExpired = s.expires
+			break
+		}
+	}
+	d.outlook[from] = o
+	return err
 }
 
 func (d *Disk) remove(base Position) error {
@@ -80,6 +148,7 @@ func (d *Disk) remove(base Position) error {
 	if err := d.log.Remove(base); err != nil {
 		return fmt.Errorf("%w: %w", ErrPostponed, err)
 	}
+	delete(d.outlook, base)
 	return nil
 }
 

@@ -37,6 +37,7 @@ type Disk struct {
 
 	// The checkpointing goroutine's.
 	usage   map[Position]usage // by segment
+	outlook map[Position]outlook
 	garbage []garbage
 
 	// removal is held to remove a segment, and for reading to read from any.
@@ -47,7 +48,7 @@ type Disk struct {
 // OpenDisk reads what the store knows of itself from kv. With indexInMemory that
 // includes the whole message index. The caller replays log from [Disk.Saved].
 func OpenDisk(mem *Memory, log Log, kv KV, indexInMemory bool) (*Disk, error) {
-	d := &Disk{mem: mem, log: log, kv: kv, index: diskIndex{kv}, usage: map[Position]usage{}}
+	d := &Disk{mem: mem, log: log, kv: kv, index: diskIndex{kv}, usage: map[Position]usage{}, outlook: map[Position]outlook{}}
 	version := uint64(format)
 	err := Scan(kv, keyHead, func(_ []byte, in *Decoder) {
 		version = in.Uint()
