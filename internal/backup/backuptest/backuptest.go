@@ -124,6 +124,7 @@ func (c *Client) Leave() {
 	c.t.Helper()
 	c.Send(&packet.Disconnect{})
 	_, _ = io.Copy(io.Discard, c) // a reset is as good as an end
+	c.Close()
 }
 
 // Publish sends each payload at QoS 1, and waits for its PUBACK.
