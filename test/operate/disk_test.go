@@ -72,7 +72,7 @@ func TestFlippedByte(t *testing.T) {
 
 	b.Spawn()
 	status, line := b.Wait(), b.Output()
-	said := regexp.MustCompile(`"(.+?)" is damaged at offset (\d+): .*restore .* truncate -s (\d+) `).FindStringSubmatch(line)
+	said := regexp.MustCompile(`"(.+?)" is damaged at offset (\d+): .*holdfast data repair`).FindStringSubmatch(line)
 	if status != 1 || strings.Count(line, "\n") != 1 || said == nil || said[1] != segment {
 		t.Fatalf("exit status %d, want 1 and a line with the file, the offset and the remedy", status)
 	}
@@ -84,15 +84,13 @@ func TestFlippedByte(t *testing.T) {
 		t.Errorf("the damaged file was changed (%v)", err)
 	}
 
-	// The remedy works as written.
-	size, err := strconv.ParseInt(said[3], 10, 64)
-	rig.Must(t, err)
-	rig.Must(t, os.Truncate(segment, size))
+	// The remedy works as written, and loses only the damaged reading.
+	b.Offline("data", "repair", "--yes")
 	b.Start()
-	expectBacklog(t, b, 50)
+	expectMetric(t, b, 99, "holdfast_queued_messages")
 }
 
-// A limit on the size of files makes a real write fail, as a full disk would.
+// A limit on the size of files makes a real write fail.
 func TestFailedWrite(t *testing.T) {
 	b := rig.New(t)
 	b.Ulimit = "-f 1024"
