@@ -5,7 +5,7 @@ VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev
 FUZZTIME ?= 10m
 ROUNDS   ?= 200
 
-.PHONY: help build run test race lint check fuzz crash bench bench-deep soak mosquitto clean
+.PHONY: help build run test race lint cross check fuzz crash bench bench-deep soak mosquitto clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -22,14 +22,16 @@ test: mosquitto ## Install what the tests need, and run them
 race: mosquitto ## Run the in-process tests under the race detector (needs a C compiler)
 	go test -race ./internal/...
 
-lint: ## Run vet, for other systems too, and golangci-lint
+lint: ## Run vet and golangci-lint
 	@scripts/install-tool golangci-lint
 	go mod tidy -diff
 	go vet ./...
+	golangci-lint run
+
+cross: ## Check that it compiles for macOS, Windows and 32-bit Arm
 	GOOS=darwin go vet ./cmd/...
 	GOOS=windows go vet ./cmd/...
 	GOARCH=arm go vet ./cmd/...
-	golangci-lint run
 
 check: lint test race ## All that CI runs
 

@@ -23,7 +23,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/repair"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 var create = flag.Bool("create", false, "write the golden backup, if it does not exist")
@@ -57,7 +57,7 @@ func restore(t *testing.T, file []byte) vfs.FS {
 	fs := vfs.NewCrashableMem()
 	_, err := backup.Restore(fs, bt.Dir, bytes.NewReader(file))
 	bt.Must(t, err)
-	fs = storetest.PowerCut(fs, 0, 0)
+	fs = disktest.PowerCut(fs, 0, 0)
 	sound(t, fs)
 	return fs
 }
@@ -330,7 +330,7 @@ func TestPowerCutDuringRestore(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
-			cuts = append(cuts, storetest.PowerCut(disk, 0, 0), storetest.PowerCut(disk, 100, 0))
+			cuts = append(cuts, disktest.PowerCut(disk, 0, 0), disktest.PowerCut(disk, 100, 0))
 		}
 		return nil
 	}))

@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 // script is a workload that can be played again. Its first part only prepares a
@@ -78,7 +78,7 @@ func (sc *script) play(e *engine, until uint64, p *progress) error {
 // playWith plays the rest of the script, and calls inject before each operation on
 // the file system. The caller kills the engine.
 func (sc *script) playWith(t *testing.T, inject func(errorfs.Op, *vfs.MemFS, *progress) error) (*engine, *vfs.MemFS, *progress, error) {
-	fs, p := storetest.PowerCut(sc.prepared, 100, 0), new(progress)
+	fs, p := disktest.PowerCut(sc.prepared, 100, 0), new(progress)
 	p.begun.Store(preparedBatches)
 	p.acknowledged.Store(preparedBatches)
 	p.synced.Store(preparedBatches)
@@ -147,7 +147,7 @@ func TestPowerCutAtEachOperation(t *testing.T) {
 			for percent, promised := range map[int]*atomic.Uint64{0: &p.synced, 50: &p.synced, 100: &p.acknowledged} {
 				least := promised.Load()
 				name := fmt.Sprintf("op=%d/spared=%d", len(cuts)/3, percent)
-				cuts = append(cuts, cut{name, storetest.PowerCut(fs, percent, uint64(len(cuts)/3)), least, p.begun.Load()})
+				cuts = append(cuts, cut{name, disktest.PowerCut(fs, percent, uint64(len(cuts)/3)), least, p.begun.Load()})
 			}
 			return nil
 		})
@@ -204,7 +204,7 @@ func (sc *script) failInTurn(t *testing.T, failure error, chosen func(errorfs.Op
 					t.Errorf("failed with %v, and then gave %v", err, again)
 				}
 			}
-			cut := storetest.PowerCut(fs, 50, uint64(n))
+			cut := disktest.PowerCut(fs, 50, uint64(n))
 			_ = e.local.Close() // must not save a state that the failure has spoilt
 			e.kill()
 			sc.recovers(t, cut, p.synced.Load(), p.begun.Load())

@@ -15,7 +15,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 type committerFunc func(batch []byte) error
@@ -170,7 +170,7 @@ func TestCloseCommitsWhatWasNeverFlushed(t *testing.T) {
 }
 
 func TestAFullDiskOnlyDelaysAnInlineCommit(t *testing.T) {
-	fs, s := storetest.NewQuotaFS(vfs.NewMem(), 1<<30), setup{segmentSize: segmentSize}
+	fs, s := disktest.NewQuotaFS(vfs.NewMem(), 1<<30), setup{segmentSize: segmentSize}
 	e := openEngine(t, fs, s)
 	defer func() { e.kill() }()
 	id := e.offline("c")

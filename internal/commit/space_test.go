@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 const segmentSize = 16 << 10
@@ -154,7 +154,7 @@ func TestADeepQueueIsCollectedInStepsAcrossRestarts(t *testing.T) {
 }
 
 func TestCompactionWaitsOutAFullDisk(t *testing.T) {
-	fs := storetest.NewQuotaFS(vfs.NewMem(), 1<<30)
+	fs := disktest.NewQuotaFS(vfs.NewMem(), 1<<30)
 	e := openEngine(t, fs, setup{segmentSize: segmentSize})
 	defer e.kill()
 	id := e.offline("c")

@@ -20,7 +20,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 // patience is how long a script waits for something that must happen.
@@ -128,9 +128,9 @@ func (w *world) stop() {
 		}
 		w.sockets = nil
 	case kill:
-		w.disk = storetest.PowerCut(w.disk, 100, 0)
+		w.disk = disktest.PowerCut(w.disk, 100, 0)
 	case powerCut:
-		w.disk = storetest.PowerCut(w.disk, 0, 0)
+		w.disk = disktest.PowerCut(w.disk, 0, 0)
 	}
 	w.must(w.close())
 }

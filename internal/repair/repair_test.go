@@ -18,8 +18,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/repair"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 	"github.com/holdfast-mqtt/holdfast/internal/store/pebblekv"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
 // Messages before saved are in a checkpoint, and the rest only in the log.
@@ -36,7 +36,7 @@ func crashed(t *testing.T) *vfs.MemFS {
 	p.Publish("t", bt.Payloads(0, saved)...)
 	bt.Must(t, b.Backup(t.Context(), io.Discard, func(int64) {})) // for its checkpoint
 	p.Publish("t", bt.Payloads(saved, total)...)
-	return storetest.PowerCut(fs, 100, 0)
+	return disktest.PowerCut(fs, 100, 0)
 }
 
 // holder returns the log file that holds some text.
@@ -178,7 +178,7 @@ func TestDamage(t *testing.T) {
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			fs := storetest.PowerCut(disk, 100, 0)
+			fs := disktest.PowerCut(disk, 100, 0)
 			c.damage(t, fs)
 			want := readable(t, fs)
 			matches(t, verify(t, fs).Problems, c.problem)
@@ -205,7 +205,7 @@ func TestDamage(t *testing.T) {
 func TestRandomDamage(t *testing.T) {
 	disk := crashed(t)
 	for seed := range uint64(15) {
-		rng, fs := rand.New(rand.NewPCG(seed, 0)), storetest.PowerCut(disk, 100, 0)
+		rng, fs := rand.New(rand.NewPCG(seed, 0)), disktest.PowerCut(disk, 100, 0)
 		for range 3 {
 			files := bt.Files(t, fs, bt.Dir)
 			maps.DeleteFunc(files, func(path, data string) bool {
@@ -240,7 +240,7 @@ func TestEarlierCheckpoint(t *testing.T) {
 	bt.Must(t, b.Backup(t.Context(), io.Discard, func(int64) {}))
 	bt.Must(t, b.Close())
 	for _, part := range []string{"OPTIONS", ".log"} {
-		fs := storetest.PowerCut(disk, 100, 0)
+		fs := disktest.PowerCut(disk, 100, 0)
 		removeHolder(t, fs, 0)
 		for path, data := range bt.Files(t, fs, bt.Dir+"/kv") {
 			if strings.Contains(path, part) {
@@ -271,7 +271,7 @@ func TestFirstBatchBeforeAnyCheckpoint(t *testing.T) {
 	b.Connect("first", nil).Leave()
 	b.Connect("a", nil).Subscribe("t").Leave()
 	b.Connect("p", nil).Publish("t", "kept")
-	fs := storetest.PowerCut(disk, 100, 0)
+	fs := disktest.PowerCut(disk, 100, 0)
 	path, data := holder(t, fs, "kept")
 	bt.WriteFile(t, fs, path, data[:32]+strings.Repeat("?", 60)+data[92:])
 	matches(t, mend(t, fs).Losses, `^log batches 1 to`)
@@ -320,7 +320,7 @@ func TestRecordsAfterAGap(t *testing.T) {
 	bt.Read[*packet.Publish](a)
 	a.Leave()
 	p.Publish("t", bt.Payload(2))
-	fs := storetest.PowerCut(disk, 100, 0)
+	fs := disktest.PowerCut(disk, 100, 0)
 	spoil(t, fs, bt.Payload(0))
 
 	mend(t, fs)
@@ -367,7 +367,7 @@ func TestPowerCutDuringRepair(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
-			cuts = append(cuts, storetest.PowerCut(disk, 100*(len(cuts)%2), 0))
+			cuts = append(cuts, disktest.PowerCut(disk, 100*(len(cuts)%2), 0))
 		}
 		return nil
 	})), bt.Dir, repair.Options{})

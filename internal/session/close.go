@@ -12,7 +12,7 @@ import (
 
 var errHangup = packet.Errorf(packet.UnspecifiedError, "connection closed without DISCONNECT")
 
-func (c *Conn) onDisconnect(t *Turn, p *packet.Disconnect) error {
+func (c *Conn) onDisconnect(p *packet.Disconnect) error {
 	expiry := p.Props.Int(packet.SessionExpiry, c.expiry)
 	if c.expiry == 0 && expiry != 0 { // 3.14.2.2.2
 		return packet.Errorf(packet.ProtocolError, "DISCONNECT cannot give an expiry to a session that had none")
@@ -22,22 +22,22 @@ func (c *Conn) onDisconnect(t *Turn, p *packet.Disconnect) error {
 		c.hasWill = false
 		record(c, shard.ClearWill{ClientID: c.client.id})
 	}
-	c.close(t, nil)
+	c.close(nil)
 	return nil
 }
 
 // fail ends the connection for a fault of the peer [MQTT-4.13.1-1].
-func (c *Conn) fail(t *Turn, err error) {
+func (c *Conn) fail(err error) {
 	why, ok := errors.AsType[*packet.Error](err)
 	if !ok {
 		why = packet.Errorf(packet.UnspecifiedError, "%v", err)
 	}
-	c.close(t, why)
+	c.close(why)
 }
 
 // close stops reading and delivering. What has been read is still committed and
 // answered; depart and finish then end the connection.
-func (c *Conn) close(t *Turn, why *packet.Error) {
+func (c *Conn) close(why *packet.Error) {
 	if c.phase >= closing {
 		return
 	}

@@ -175,12 +175,12 @@ func (c *Conn) advance(t *Turn) {
 		}
 		// A connection that has its id is answered before it is ended.
 		if why := c.kicked.Load(); why != nil && c.phase != claiming && c.phase != opening {
-			c.close(t, why)
+			c.close(why)
 		}
 		c.routeHeld(t)
 		c.consumeKept(t)
 		if c.in.ended && c.drained() || c.in.leaving && c.in.stalled && c.held.blockedAt != 0 {
-			c.close(t, errHangup)
+			c.close(errHangup)
 		}
 		switch c.phase {
 		case serving:
@@ -229,8 +229,8 @@ func (c *Conn) checkDeadlines(t *Turn) {
 		c.checkPartial(t)
 		c.checkSelfBlock(t)
 	case c.phase == greeting:
-		c.close(t, errNoConnect)
+		c.close(errNoConnect)
 	default:
-		c.close(t, errKeepAlive)
+		c.close(errKeepAlive)
 	}
 }

@@ -104,10 +104,10 @@ func (c *Conn) attach(t *Turn) {
 	durable := resume || c.expiry > 0
 	switch {
 	case c.client.failed.Load():
-		c.close(t, errStorage)
+		c.close(errStorage)
 		return
 	case durable && old == nil && state.Sessions() >= int64(c.hub.Limits.MaxSessions):
-		c.close(t, packet.Errorf(packet.QuotaExceeded, "the broker is at its limit of %d sessions", c.hub.Limits.MaxSessions))
+		c.close(packet.Errorf(packet.QuotaExceeded, "the broker is at its limit of %d sessions", c.hub.Limits.MaxSessions))
 		return
 	case resume:
 		record(c, c.openRecord(old.ID(), true))

@@ -104,7 +104,7 @@ func (c *Conn) routeHeld(t *Turn) {
 		if h.admitted == 0 && !c.admitHeld(t) {
 			// Small ones are bounded by the number of connections.
 			if held := c.hub.held.Load(); h.bytes > 2*minHeld && held > max(c.hub.input.limit, h.bytes) {
-				c.close(t, errNoRoomToWait)
+				c.close(errNoRoomToWait)
 			}
 			if c.phase == closing {
 				c.abandonHeld(t)
@@ -193,7 +193,7 @@ func (c *Conn) refuse(t *Turn, qos byte, id uint16, why *packet.Error) {
 	switch {
 	case qos == 0:
 	case c.version != packet.V5: // its only acknowledgement would say success
-		c.close(t, why)
+		c.close(why)
 		c.abandonHeld(t)
 	default:
 		draft := c.log.draft()

@@ -180,7 +180,7 @@ func (c *Conn) consume(t *Turn, data []byte) int {
 			c.in.unreserve(c.hub)
 		}
 		if err != nil {
-			c.fail(t, err)
+			c.fail(err)
 		}
 	}
 	return len(data)
@@ -248,7 +248,7 @@ func (c *Conn) checkPartial(t *Turn) {
 	}
 	wanted := clock.Time(c.hub.input.refused.Load()).Add(4*slowestRetry) > t.now
 	if wanted && len(c.in.buf)-c.in.progress < partialProgress {
-		c.close(t, errPartial)
+		c.close(errPartial)
 		return
 	}
 	c.in.progress, c.in.progressAt = len(c.in.buf), t.now
@@ -301,7 +301,7 @@ func (c *Conn) handle(t *Turn, h packet.Header, body []byte) error {
 	case *packet.Unsubscribe:
 		return c.onUnsubscribe(p)
 	case *packet.Disconnect:
-		return c.onDisconnect(t, p)
+		return c.onDisconnect(p)
 	case *packet.Ping:
 		if h.Type == packet.PINGREQ {
 			c.out.reply(t, pingresp) // ahead of replies that wait for storage

@@ -114,7 +114,7 @@ const selfBlockGrace = 1000
 // publishes that only those acknowledgements could make room for.
 func (c *Conn) checkSelfBlock(t *Turn) {
 	if c.held.blocksItself && c.in.paused && t.now > c.held.blockedAt+selfBlockGrace {
-		c.close(t, errSelfBlock)
+		c.close(errSelfBlock)
 	}
 }
 

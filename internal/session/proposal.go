@@ -164,6 +164,6 @@ func (c *Conn) collect(t *Turn) {
 	case failed:
 		c.log = proposals{failed: true}
 		c.abandonHeld(t)
-		c.close(t, errStorage)
+		c.close(errStorage)
 	}
 }

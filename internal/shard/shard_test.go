@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 func TestShardOfANameNeverChanges(t *testing.T) {
@@ -65,7 +65,7 @@ var update = flag.Bool("update", false, "write the golden sample of the current 
 // golden is a checkpoint and its log, as some release wrote them.
 type golden struct {
 	Checkpoint [][2][]byte
-	Log        storetest.Files
+	Log        disktest.Files
 }
 
 func TestGoldenFormat1(t *testing.T) {
@@ -115,7 +115,7 @@ func writeGolden(t *testing.T, sample, meaning string) {
 	c1, _ := s.Client("c1")
 	apply(Clock{AliveUntil: 9}.Append(End{c0.id}.Append(Purge{c1.id}.Append(nil))))
 	must(t, n.log.Close())
-	g := golden{Log: storetest.ReadFiles(t, n.fs, logDir)}
+	g := golden{Log: disktest.ReadFiles(t, n.fs, logDir)}
 	for _, key := range n.kv.keys() {
 		g.Checkpoint = append(g.Checkpoint, [2][]byte{[]byte(key), n.kv[key]})
 	}

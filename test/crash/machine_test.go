@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 // machine is a disk and a network port whose power can be cut.
@@ -76,7 +76,7 @@ func (m *machine) fs() vfs.FS {
 func (m *machine) cut() {
 	m.cutting.Do(func() {
 		m.silent.Store(true)
-		m.remains, m.cutAt = storetest.PowerCut(m.disk, m.spared, m.seed), time.Now()
+		m.remains, m.cutAt = disktest.PowerCut(m.disk, m.spared, m.seed), time.Now()
 		close(m.dark)
 	})
 }

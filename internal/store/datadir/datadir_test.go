@@ -17,7 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 const holdEnv = "DATADIR_TEST_HOLD"
@@ -70,8 +70,8 @@ func TestCreate(t *testing.T) {
 	if info.Mode().Perm() != 0o700 {
 		t.Errorf("mode is %v", info.Mode())
 	}
-	want := storetest.Files{"FORMAT": []byte("holdfast data format 1\n"), "LOCK": {}}
-	if got := storetest.ReadFiles(t, vfs.Default, path); !reflect.DeepEqual(got, want) {
+	want := disktest.Files{"FORMAT": []byte("holdfast data format 1\n"), "LOCK": {}}
+	if got := disktest.ReadFiles(t, vfs.Default, path); !reflect.DeepEqual(got, want) {
 		t.Errorf("the directory holds %q", got)
 	}
 }
@@ -139,15 +139,15 @@ func TestUnwritable(t *testing.T) {
 }
 
 func TestRefusedUntouched(t *testing.T) {
-	for cause, files := range map[string]storetest.Files{
+	for cause, files := range map[string]disktest.Files{
 		"format version 2": {"FORMAT": []byte("holdfast data format 2\nand more\n")},
 		"is damaged":       {"FORMAT": nil},
 		"no FORMAT file":   {"log": nil},
 	} {
 		fs := files.Mount(t, "data")
-		before := storetest.ReadFiles(t, fs, "data")
+		before := disktest.ReadFiles(t, fs, "data")
 		refused(t, fs, "data", cause)
-		if after := storetest.ReadFiles(t, fs, "data"); !reflect.DeepEqual(after, before) {
+		if after := disktest.ReadFiles(t, fs, "data"); !reflect.DeepEqual(after, before) {
 			t.Errorf("%s: the directory now holds %q", cause, after)
 		}
 	}
@@ -159,7 +159,7 @@ func TestInterruptedInitialisation(t *testing.T) {
 		mem := vfs.NewCrashableMem()
 		_, err := datadir.Open(errorfs.Wrap(mem, errorfs.OnIndex(n)), path)
 		if err == nil {
-			_, err := storetest.PowerCut(mem, 0, 0).Stat(path + "/FORMAT")
+			_, err := disktest.PowerCut(mem, 0, 0).Stat(path + "/FORMAT")
 			must(t, err)
 			return
 		}
@@ -167,10 +167,10 @@ func TestInterruptedInitialisation(t *testing.T) {
 			t.Fatal(err)
 		}
 		for seed := range uint64(20) {
-			opens(t, storetest.PowerCut(mem, 70, seed), path)
+			opens(t, disktest.PowerCut(mem, 70, seed), path)
 		}
 		opens(t, mem, path)
-		_, err = storetest.PowerCut(mem, 0, 0).Stat(path + "/FORMAT")
+		_, err = disktest.PowerCut(mem, 0, 0).Stat(path + "/FORMAT")
 		must(t, err)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 // history is what a log has been told since its checkpoint.
@@ -99,10 +99,10 @@ func failAt(fs vfs.FS, n int) (_ vfs.FS, failed *bool) {
 // of unsynced bytes may be lost, zeroed or garbled. It also depends on the seed
 // alone, where MemFS's follows the order of a map.
 func powerCut(t *testing.T, fs *vfs.MemFS, rng *rand.Rand) *vfs.MemFS {
-	durable := storetest.PowerCut(fs, 0, 0)
+	durable := disktest.PowerCut(fs, 0, 0)
 	must(t, durable.MkdirAll(dir, 0o700))
 	must(t, fs.MkdirAll(dir, 0o700))
-	files, cached := storetest.ReadFiles(t, durable, dir), storetest.ReadFiles(t, fs, dir)
+	files, cached := disktest.ReadFiles(t, durable, dir), disktest.ReadFiles(t, fs, dir)
 	for _, name := range files.Names() {
 		if _, ok := cached[name]; !ok && rng.IntN(2) == 0 {
 			delete(files, name) // an unsynced removal took effect
@@ -147,7 +147,7 @@ func TestCrashes(t *testing.T) {
 				case 0:
 					mem = powerCut(t, mem, rng)
 				case 1:
-					mem = storetest.PowerCut(mem, rng.IntN(101), seed)
+					mem = disktest.PowerCut(mem, rng.IntN(101), seed)
 				}
 				keep = h.synced
 			}
@@ -164,7 +164,7 @@ func TestEachOperationFails(t *testing.T) {
 		err := h.run(t, fs, rng, 0, 30)
 		if err == nil {
 			// Leave a torn tail, so that recovery's operations fail in turn too.
-			names := storetest.ReadFiles(t, mem, dir).Names()
+			names := disktest.ReadFiles(t, mem, dir).Names()
 			f, openErr := mem.OpenReadWrite(mem.PathJoin(dir, names[len(names)-1]), vfs.WriteCategoryUnspecified)
 			must(t, openErr)
 			_, openErr = f.WriteAt([]byte("torn"), 20000)
@@ -199,8 +199,8 @@ func TestReplayMakesWhatItReadDurable(t *testing.T) {
 		}
 		return nil
 	})), small, 0, want...)
-	if n := len(storetest.ReadFiles(t, fs, dir)); len(rewritten) != n {
+	if n := len(disktest.ReadFiles(t, fs, dir)); len(rewritten) != n {
 		t.Errorf("rewrote %v, want all %d unsynced segments", rewritten, n)
 	}
-	mustReplay(t, storetest.PowerCut(fs, 0, 0), small, 0, want...)
+	mustReplay(t, disktest.PowerCut(fs, 0, 0), small, 0, want...)
 }

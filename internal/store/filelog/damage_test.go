@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 func TestTornTail(t *testing.T) {
@@ -24,7 +24,7 @@ func TestTornTail(t *testing.T) {
 	l := mustReplay(t, fs, Options{}, 0, s.batches...)
 	mustAppend(t, l, "unsynced 1")
 	mustAppend(t, l, "unsynced 2")
-	unsynced := storetest.ReadFiles(t, fs, dir)[name][offset:]
+	unsynced := disktest.ReadFiles(t, fs, dir)[name][offset:]
 	frame := len(unsynced) / 2
 
 	tails := map[string][]byte{
@@ -50,7 +50,7 @@ func TestTornTail(t *testing.T) {
 			// This would fill the hole exactly, and revive the frame behind it.
 			mustAppend(t, l, "replaces 1")
 			logged.Reset()
-			mustReplay(t, storetest.PowerCut(fs, 0, 0), opts, 0, s.batches...)
+			mustReplay(t, disktest.PowerCut(fs, 0, 0), opts, 0, s.batches...)
 			mustReplay(t, fs, opts, 0, append(slices.Clone(s.batches), "replaces 1")...)
 			if logged.Len() > 0 {
 				t.Errorf("the cut did not last: %s", &logged)
@@ -66,7 +66,7 @@ func TestPayloadCannotPoseAsMarker(t *testing.T) {
 	hole := l.active().end
 	other := mustReplay(t, vfs.NewMem(), Options{}, 0)
 	mustAppend(t, l, string(frameHeader{synced: hole + 1}.appendTo(nil, other.salt, hole+frameHeaderSize)))
-	files := storetest.ReadFiles(t, fs, dir)
+	files := disktest.ReadFiles(t, fs, dir)
 	clear(files[segmentName(0)][hole:][:frameHeaderSize])
 	mustReplay(t, files.Mount(t, dir), Options{}, 0)
 }
@@ -75,14 +75,14 @@ var damagedAt = regexp.MustCompile(`^log file "log/(\S+)" is damaged at offset (
 
 // refuse checks that the files are refused, with a remedy, and left alone. It
 // returns the error's text and the batches that came before the damage.
-func refuse(t *testing.T, files storetest.Files, from store.Position) (string, []string) {
+func refuse(t *testing.T, files disktest.Files, from store.Position) (string, []string) {
 	t.Helper()
 	fs := files.Mount(t, dir)
 	_, readable, err := replay(fs, small, from)
 	if err == nil {
 		t.Fatalf("the damage went unnoticed; replayed %q", readable)
 	}
-	sameFiles(t, storetest.ReadFiles(t, fs, dir), files)
+	sameFiles(t, disktest.ReadFiles(t, fs, dir), files)
 	if !strings.HasSuffix(err.Error(), ": run holdfast data repair, or restore a backup") {
 		t.Fatalf("no remedy in %q", err)
 	}
@@ -123,7 +123,7 @@ func TestLastBatchFlippedAfterCloseAndPowerCut(t *testing.T) {
 	// The marker straddles two of the windows in which the search reads.
 	end := mustAppend(t, l, strings.Repeat("x", readSize-frameHeaderSize-4))
 	must(t, l.Close())
-	files := storetest.ReadFiles(t, storetest.PowerCut(fs, 0, 0), dir)
+	files := disktest.ReadFiles(t, disktest.PowerCut(fs, 0, 0), dir)
 	files[segmentName(0)][end-1]++
 	refuse(t, files, 0)
 }
@@ -153,7 +153,7 @@ func TestLogEndsBeforeFrom(t *testing.T) {
 	if text, _ := refuse(t, s.files, from); !strings.Contains(text, name+`" is damaged at offset 40`) {
 		t.Error(text)
 	}
-	refuse(t, storetest.Files{}, from)
+	refuse(t, disktest.Files{}, from)
 }
 
 func TestSegmentOfAnotherLog(t *testing.T) {
@@ -176,14 +176,14 @@ func TestNewerVersion(t *testing.T) {
 		if _, _, err := replay(fs, small, 0); err == nil || !strings.Contains(err.Error(), name+`" has format version 2`) {
 			t.Errorf("%s: %v", name, err)
 		}
-		sameFiles(t, storetest.ReadFiles(t, fs, dir), files)
+		sameFiles(t, disktest.ReadFiles(t, fs, dir), files)
 	}
 }
 
 // FuzzReplay gives Replay two arbitrary segments. It must refuse them untouched,
 // or leave a log that works and goes on holding the same batches.
 func FuzzReplay(f *testing.F) {
-	golden := storetest.ReadFiles(f, vfs.Default, "testdata/v1")
+	golden := disktest.ReadFiles(f, vfs.Default, "testdata/v1")
 	names := golden.Names()
 	first, second := golden[names[0]], golden[names[1]]
 	base, _ := parseSegmentName(names[1])
@@ -194,15 +194,15 @@ func FuzzReplay(f *testing.F) {
 	f.Add(first, []byte{}, uint16(5), uint16(0))
 	f.Add(huge, []byte{}, uint16(5000), uint16(0))
 	f.Fuzz(func(t *testing.T, first, second []byte, base, start uint16) {
-		files := storetest.Files{segmentName(int64(base)): second, segmentName(0): first}
+		files := disktest.Files{segmentName(int64(base)): second, segmentName(0): first}
 		fs, from := files.Mount(t, dir), store.Position(start)
 		l, got, err := replay(fs, small, from)
 		if err != nil {
-			sameFiles(t, storetest.ReadFiles(t, fs, dir), files)
+			sameFiles(t, disktest.ReadFiles(t, fs, dir), files)
 			return
 		}
 		mustAppend(t, l, "after")
 		must(t, l.Sync())
-		mustReplay(t, storetest.PowerCut(fs, 0, 0), small, from, append(got, "after")...)
+		mustReplay(t, disktest.PowerCut(fs, 0, 0), small, from, append(got, "after")...)
 	})
 }

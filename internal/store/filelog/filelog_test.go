@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
@@ -61,7 +62,7 @@ func mustAppend(t testing.TB, l *Log, batch string) store.Position {
 
 // sample is a log of synced batches, as kill -9 would leave it.
 type sample struct {
-	files   storetest.Files
+	files   disktest.Files
 	batches []string
 	ends    []store.Position
 }
@@ -73,7 +74,7 @@ func newSample(t testing.TB, n int) (s sample) {
 		s.batches, s.ends = append(s.batches, batch(i)), append(s.ends, mustAppend(t, l, batch(i)))
 		must(t, l.Sync())
 	}
-	s.files = storetest.ReadFiles(t, fs, dir)
+	s.files = disktest.ReadFiles(t, fs, dir)
 	return s
 }
 
@@ -98,24 +99,24 @@ func TestContract(t *testing.T) {
 // calls must write the same bytes.
 func TestGolden(t *testing.T) {
 	header := segmentHeader{formatVersion, 0, salt([]byte("saltsalt"))}
-	fs := storetest.Files{segmentName(0): header.appendTo(nil)}.Mount(t, dir)
+	fs := disktest.Files{segmentName(0): header.appendTo(nil)}.Mount(t, dir)
 	l := mustReplay(t, fs, small, 0)
 	for i := range 3 {
 		mustAppend(t, l, batch(i))
 	}
 	must(t, l.Close())
-	written := storetest.ReadFiles(t, fs, dir)
+	written := disktest.ReadFiles(t, fs, dir)
 	if *update {
 		for name, data := range written {
 			must(t, os.WriteFile(filepath.Join("testdata", "v1", name), data, 0o644))
 		}
 	}
-	golden := storetest.ReadFiles(t, vfs.Default, filepath.Join("testdata", "v1"))
+	golden := disktest.ReadFiles(t, vfs.Default, filepath.Join("testdata", "v1"))
 	mustReplay(t, golden.Mount(t, dir), small, 0, batch(0), batch(1), batch(2))
 	sameFiles(t, written, golden)
 }
 
-func sameFiles(t testing.TB, got, want storetest.Files) {
+func sameFiles(t testing.TB, got, want disktest.Files) {
 	t.Helper()
 	if !slices.Equal(got.Names(), want.Names()) {
 		t.Fatalf("files are %q, want %q", got.Names(), want.Names())
@@ -191,7 +192,7 @@ func TestAppendDoesNotWaitForSync(t *testing.T) {
 			t.Errorf("Append waited %v", waited)
 		}
 		must(t, l.Sync())
-		mustReplay(t, storetest.PowerCut(mem, 0, 0), small, 0, want...)
+		mustReplay(t, disktest.PowerCut(mem, 0, 0), small, 0, want...)
 		must(t, <-synced)
 	})
 }

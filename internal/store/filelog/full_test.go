@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 func used(fs vfs.FS) int64 {
@@ -27,7 +27,7 @@ func TestFullDisk(t *testing.T) {
 			mem, h, keep := vfs.NewCrashableMem(), new(history), 0
 			must(t, h.run(t, mem, rng, 0, 0))
 			for range 10 {
-				fs := storetest.NewQuotaFS(mem, 0)
+				fs := disktest.NewQuotaFS(mem, 0)
 				h.before = func() {
 					fs.SetLimit(used(fs) + []int64{0, rng.Int64N(90), rng.Int64N(4000), 1 << 20}[rng.IntN(4)])
 				}
@@ -66,7 +66,7 @@ func TestFullDisk(t *testing.T) {
 
 func TestRetriesOnAFullDiskTakeNoRoom(t *testing.T) {
 	mem := vfs.NewMem()
-	fs := storetest.NewQuotaFS(mem, 1000)
+	fs := disktest.NewQuotaFS(mem, 1000)
 	l := mustReplay(t, fs, Options{}, 0)
 	for limit := int64(1000); limit < 2000; limit += 100 {
 		fs.SetLimit(limit)
@@ -82,7 +82,7 @@ func TestRetriesOnAFullDiskTakeNoRoom(t *testing.T) {
 }
 
 func TestFullDiskInALargeBatch(t *testing.T) {
-	fs := storetest.NewQuotaFS(vfs.NewMem(), math.MaxInt32)
+	fs := disktest.NewQuotaFS(vfs.NewMem(), math.MaxInt32)
 	l := mustReplay(t, fs, Options{}, 0)
 	fs.SetLimit(used(fs) + frameHeaderSize + maxWrite) // the second piece writes nothing
 	if _, err := l.Append(make([]byte, maxWrite+1)); !errors.Is(err, store.ErrNoSpace) {

@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
@@ -128,7 +129,7 @@ func TestEachOperationFails(t *testing.T) {
 			} else if err != nil && (!errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "check the disk")) {
 				t.Errorf("operation %d: %v", n, err)
 			}
-			expectSteps(t, storetest.PowerCut(mem, 0, 0), int(acked.Load()))
+			expectSteps(t, disktest.PowerCut(mem, 0, 0), int(acked.Load()))
 			expectSteps(t, mem, int(acked.Load()))
 		})
 	}
@@ -151,7 +152,7 @@ func TestPowerCutAtEachWrite(t *testing.T) {
 			defer mu.Unlock()
 			if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {
 				for _, percent := range []int{30, 50, 50, 70, 95} {
-					cuts = append(cuts, cut{storetest.PowerCut(mem, percent, uint64(len(cuts))), int(acked.Load())})
+					cuts = append(cuts, cut{disktest.PowerCut(mem, percent, uint64(len(cuts))), int(acked.Load())})
 				}
 			}
 			return nil
@@ -167,10 +168,10 @@ func TestDamage(t *testing.T) {
 	var acked atomic.Int64
 	mem := vfs.NewCrashableMem()
 	synctest.Test(t, func(t *testing.T) { must(t, work(mem, &acked)) })
-	sound := storetest.ReadFiles(t, mem, dir)
+	sound := disktest.ReadFiles(t, mem, dir)
 	noticed := map[string]bool{}
 	for _, name := range sound.Names() {
-		try := func(what string, damage func(storetest.Files)) {
+		try := func(what string, damage func(disktest.Files)) {
 			files := maps.Clone(sound)
 			files[name] = bytes.Clone(files[name])
 			damage(files)
@@ -188,7 +189,7 @@ func TestDamage(t *testing.T) {
 			}
 			noticed[strings.Trim(name, "0123456789-.")] = true
 			if !strings.HasSuffix(name, ".sst") {
-				left := storetest.ReadFiles(t, fs, dir)
+				left := disktest.ReadFiles(t, fs, dir)
 				for name, data := range files {
 					if !bytes.Equal(left[name], data) {
 						t.Errorf("%s: the refusal changed %s", what, name)
@@ -196,11 +197,11 @@ func TestDamage(t *testing.T) {
 				}
 			}
 		}
-		try("missing", func(files storetest.Files) { delete(files, name) })
+		try("missing", func(files disktest.Files) { delete(files, name) })
 		size := len(sound[name])
 		for offset := 0; offset < size; offset += 1 + size/25 {
-			try(fmt.Sprint("flipped at ", offset), func(files storetest.Files) { files[name][offset] ^= 0x10 })
-			try(fmt.Sprint("cut at ", offset), func(files storetest.Files) { files[name] = files[name][:offset] })
+			try(fmt.Sprint("flipped at ", offset), func(files disktest.Files) { files[name][offset] ^= 0x10 })
+			try(fmt.Sprint("cut at ", offset), func(files disktest.Files) { files[name] = files[name][:offset] })
 		}
 	}
 	for _, kind := range []string{"sst", "log", "MANIFEST"} {
@@ -238,7 +239,7 @@ func TestLargeUpdateLeavesNoLargeLog(t *testing.T) {
 		defer kv.Close()
 		must(t, step(kv, 0, 1<<20))
 		synctest.Wait()
-		for name, data := range storetest.ReadFiles(t, fs, dir) {
+		for name, data := range disktest.ReadFiles(t, fs, dir) {
 			if len(data) >= 1<<20 {
 				t.Errorf("%s holds %d bytes", name, len(data))
 			}
@@ -255,7 +256,7 @@ func TestDamageWhileOpen(t *testing.T) {
 		must(t, step(kv, 0, flushes))
 		synctest.Wait()
 		var table string
-		for name := range storetest.ReadFiles(t, fs, dir) {
+		for name := range disktest.ReadFiles(t, fs, dir) {
 			if strings.HasSuffix(name, ".sst") {
 				table = name
 			}

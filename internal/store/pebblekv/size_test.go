@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 func TestEmptiedStoreShrinks(t *testing.T) {
@@ -24,7 +24,7 @@ func TestEmptiedStoreShrinks(t *testing.T) {
 		defer kv.Close()
 		size := func() (total int64) {
 			synctest.Wait()
-			for _, data := range storetest.ReadFiles(t, mem, dir) {
+			for _, data := range disktest.ReadFiles(t, mem, dir) {
 				total += int64(len(data))
 			}
 			if kv.Size() != total {

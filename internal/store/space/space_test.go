@@ -13,8 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 	"github.com/holdfast-mqtt/holdfast/internal/store/pebblekv"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
 func must(t *testing.T, err error) {
@@ -25,7 +25,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestBallast(t *testing.T) {
-	fs := storetest.NewQuotaFS(vfs.NewMem(), 0)
+	fs := disktest.NewQuotaFS(vfs.NewMem(), 0)
 	g := New(fs, "/", nil)
 	expect := func(what string, limit, ballast, wantAvail, wantHeld int64) {
 		t.Helper()
@@ -51,7 +51,7 @@ func TestBallast(t *testing.T) {
 
 func TestUnknownSize(t *testing.T) {
 	fs := vfs.NewMem()
-	if avail := New(fs, "/", nil).Check(100); avail < 1<<50 || len(storetest.ReadFiles(t, fs, "/")) > 0 {
+	if avail := New(fs, "/", nil).Check(100); avail < 1<<50 || len(disktest.ReadFiles(t, fs, "/")) > 0 {
 		t.Errorf("%d available on\n%s", avail, fs)
 	}
 }
@@ -68,7 +68,7 @@ func TestRealDisk(t *testing.T) {
 
 func TestPatientWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		fs := storetest.NewQuotaFS(vfs.NewMem(), 8)
+		fs := disktest.NewQuotaFS(vfs.NewMem(), 8)
 		g := New(fs, "/", nil)
 		g.Check(4)
 		f, err := g.Patient().Create("f", vfs.WriteCategoryUnspecified)
@@ -83,7 +83,7 @@ func TestPatientWrite(t *testing.T) {
 		if n, err := f.WriteAt([]byte("ghijkl"), 16); n != 4 || !errors.Is(err, syscall.ENOSPC) {
 			t.Errorf("after Stop WriteAt = %d, %v", n, err)
 		}
-		if got := storetest.ReadFiles(t, fs, "/"); len(got) != 1 || string(got["f"]) != "0123456789abcdefghij" {
+		if got := disktest.ReadFiles(t, fs, "/"); len(got) != 1 || string(got["f"]) != "0123456789abcdefghij" {
 			t.Errorf("the disk holds %q", got)
 		}
 	})
@@ -92,7 +92,7 @@ func TestPatientWrite(t *testing.T) {
 // Room comes a little at a time, so that Pebble waits in every kind of write.
 func TestPebbleWaitsForRoom(t *testing.T) {
 	limit := int64(100 << 10)
-	fs := storetest.NewQuotaFS(vfs.NewMem(), limit)
+	fs := disktest.NewQuotaFS(vfs.NewMem(), limit)
 	kv, err := pebblekv.Open(New(fs, "/", nil).Patient(), "kv", nil)
 	must(t, err)
 	value := make([]byte, 600<<10)

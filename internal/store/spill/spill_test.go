@@ -17,7 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
 )
 
 const dir = "buffer"
@@ -96,7 +96,7 @@ func TestModel(t *testing.T) {
 			)
 			maxSize := []int64{100, 10*blockSize + 5, 1 << 20}[seed%3]
 			mem := vfs.NewMem()
-			quota := storetest.NewQuotaFS(mem, []int64{1 << 30, 1 << 30, 7*blockSize + 99}[seed/3%3])
+			quota := disktest.NewQuotaFS(mem, []int64{1 << 30, 1 << 30, 7*blockSize + 99}[seed/3%3])
 			b := open(t, errorfs.Wrap(quota, errorfs.InjectorFunc(func(errorfs.Op) error {
 				if usage, _ := quota.GetDiskUsage(dir); int64(usage.UsedBytes) > maxSize {
 					t.Errorf("seed %d: the files total %d bytes", seed, usage.UsedBytes)
@@ -150,7 +150,7 @@ func TestFilesComeAndGo(t *testing.T) {
 
 func TestWriteErrorPauses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		fs := storetest.NewQuotaFS(vfs.NewMem(), 100)
+		fs := disktest.NewQuotaFS(vfs.NewMem(), 100)
 		b := open(t, fs, 1<<20)
 		s := b.NewStream()
 		s.Write(make([]byte, 5*payloadSize))
@@ -195,7 +195,7 @@ func TestReads(t *testing.T) {
 
 func TestOpenWipesOnlyItsOwn(t *testing.T) {
 	others := []string{"LOCK", "00000001.spill", "holdfast-buffer-1.spill", fileName(1) + ".bak", "00000001"}
-	files := storetest.Files{fileName(7): nil}
+	files := disktest.Files{fileName(7): nil}
 	for _, name := range others {
 		files[name] = nil
 	}

@@ -1,4 +1,6 @@
-package storetest
+// Package disktest has simulated disks for tests: copies of one, power cuts, and
+// one that fills up.
+package disktest
 
 import (
 	"io"
@@ -68,4 +70,11 @@ func (files Files) Mount(t testing.TB, dir string) *vfs.MemFS {
 // percentage of unsynced blocks and directory entries.
 func PowerCut(fs *vfs.MemFS, percent int, seed uint64) *vfs.MemFS {
 	return fs.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(seed, 0))})
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
