@@ -1,11 +1,11 @@
 package listen
 
 import (
+	"math"
 	"net"
 	"os"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -17,10 +17,9 @@ import (
 // HasEpoll reports whether this system has the epoll driver.
 const HasEpoll = true
 
-// loops is one event loop for each core. Sockets are dealt to them in turn.
+// loops is one event loop for each core.
 type loops struct {
 	all  []*loop
-	next atomic.Uint32
 	done sync.WaitGroup
 }
 
@@ -52,12 +51,32 @@ func (ls *loops) adopt(conn *net.TCPConn) error {
 	if err != nil {
 		return err
 	}
-	l := ls.all[int(ls.next.Add(1))%len(ls.all)]
+	l := ls.choose()
 	s := &socket{loop: l, fd: fd}
 	l.server.hub.Do(func(t *session.Turn) { s.session = l.server.hub.Accept(t, s, remote) })
 	l.put(fd, s)
 	s.start()
 	return nil
+}
+
+// fewSockets is how many a loop gets before the next is used.
+const fewSockets = 8
+
+// choose returns the loop for a new socket. A handful of clients share one, which
+// reads their packets in the order that they came and wakes no other core. Past
+// that, it is the loop that has fewest.
+func (ls *loops) choose() *loop {
+	var best *loop
+	least := math.MaxInt
+	for _, l := range ls.all {
+		l.mu.Lock()
+		n := max(len(l.sockets), fewSockets-1)
+		l.mu.Unlock()
+		if n < least {
+			best, least = l, n
+		}
+	}
+	return best
 }
 
 func detach(conn *net.TCPConn) (fd int, err error) {
