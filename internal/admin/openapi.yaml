@@ -171,7 +171,7 @@ components:
         used_bytes: *integer
         capacity_bytes: *integer
         full: {type: boolean, description: Queues with a backlog can grow no further in it}
-        seconds_until_full: {type: integer, format: int64, nullable: true, description: At the recent rate; null if it is not filling}
+        seconds_until_full: {type: integer, format: int64, nullable: true, description: At the recent rate; null if that is over 30 days off}
     Queue:
       type: object
       required: [client_id, messages, bytes, oldest_age_seconds, connected]

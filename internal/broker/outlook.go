@@ -16,6 +16,8 @@ const (
 	outlookEvery = time.Second
 	// trendSamples is how many of those a rate of filling is taken over.
 	trendSamples = 60
+	// horizon is the furthest ahead that so short a trend is worth reporting.
+	horizon = 30 * 24 * time.Hour
 
 	// The operator is warned of a place that is this far to full, or has reached
 	// earlyShare and will be full within soon; and again after warnAgain.
@@ -88,7 +90,9 @@ func (p *place) room() (r inspect.Room, level int) {
 	r = inspect.Room{Used: used, Capacity: capacity, Full: used >= fullAt-fullAt/32}
 	if n := int64(len(p.history)); n > 0 && !r.Full && used > p.history[0] {
 		rate := float64(used-p.history[0]) / (float64(n) * outlookEvery.Seconds())
-		r.SecondsLeft = new(int64(float64(fullAt-used) / rate))
+		if left := float64(fullAt-used) / rate; left < horizon.Seconds() {
+			r.SecondsLeft = new(int64(left))
+		}
 	}
 	switch share := float64(used) / float64(max(fullAt, 1)); {
 	case p.remedy == "":

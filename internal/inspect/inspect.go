@@ -75,7 +75,7 @@ type Room struct {
 	Capacity int64 `json:"capacity_bytes"`
 	// Full says that queues with a backlog can grow no further in it.
 	Full bool `json:"full"`
-	// SecondsLeft is when it will be full at the recent rate; null if it is not filling.
+	// SecondsLeft is when it will be full at the recent rate; null if that is over 30 days off.
 	SecondsLeft *int64 `json:"seconds_until_full"`
 }
 
