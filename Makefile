@@ -44,7 +44,7 @@ crash: ## Kill the broker ROUNDS times under load, checking every message
 bench: build mosquitto ## Compare with Mosquitto, a core each (Linux, 5 minutes)
 	go run ./tools/compare $(ARGS) bin/holdfast
 
-bench-deep: build ## Measure deep queues: memory, disk, restart and neighbours (Linux, 4 GB of disk)
+bench-deep: build ## Measure deep queues: memory, disk, restart and neighbours (Linux, 5 GB of disk)
 	go run ./tools/deep $(ARGS) bin/holdfast
 
 soak: build ## Check that memory and disk stay level under an hour of traffic (Linux)
