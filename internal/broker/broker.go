@@ -173,7 +173,7 @@ func (b *Broker) startAlone(hubOpts session.Options) {
 	if b.local != nil {
 		committer, hubOpts.Storage = b.local, b.local
 	}
-	inline := b.local == nil || b.redis == nil && b.cfg.Persistence.Mode != config.ModeSuperDurable
+	inline := b.local == nil || b.redis == nil && b.cfg.Persistence.DiskMode() == config.ModeDurable
 	if b.opts.WrapCommitter != nil {
 		committer, inline = b.opts.WrapCommitter(committer), false
 	}
@@ -199,7 +199,10 @@ func (b *Broker) persistence() string {
 	if b.member != nil {
 		return config.ModeSuperDurable // a voter that forgets loses commits
 	}
-	return b.cfg.Persistence.Mode
+	if b.redis != nil {
+		return cmp.Or(b.cfg.Persistence.Mode, config.ModeDurable)
+	}
+	return b.cfg.Persistence.DiskMode()
 }
 
 // repeat runs a job now, and then at intervals until the broker stops.

@@ -28,7 +28,7 @@ func crashLoss(cfg config.Config, redis *inspect.Redis) inspect.Loss {
 	}
 	// In super-durable, the broker writes to no Redis that is known to promise less.
 	switch synced := p.Mode == config.ModeSuperDurable; {
-	case p.RedisURI == "" && synced, redis != nil && redis.Durability == redisstore.Always:
+	case p.RedisURI == "" && p.DiskMode() == config.ModeSuperDurable, redis != nil && redis.Durability == redisstore.Always:
 		return inspect.Loss{Level: level, Sentence: "A crash or a power cut would lose " + crash + "."}
 	case p.RedisURI == "":
 		crash += "; a power cut could" + also + " lose the last second"

@@ -11,15 +11,17 @@ import (
 func TestCrashLoss(t *testing.T) {
 	const (
 		synced  = "persistence.mode=super-durable "
+		durable = "persistence.mode=durable "
 		window  = "persistence.max_queued_writes=9 "
 		off     = "persistence.enabled=false "
 		redis   = "persistence.redis_uri=redis://host "
 		cluster = "cluster.address=a:1 cluster.peers=a:1 cluster.secret=s "
 	)
 	for _, c := range []struct{ settings, durability, level, ending string }{
-		{"", "", "bounded", "of a persistent session; a power cut could lose the last second."},
+		{"", "", "none", "a power cut would lose no acknowledged message of a persistent session."},
+		{durable, "", "bounded", "of a persistent session; a power cut could lose the last second."},
 		{synced, "", "none", "a power cut would lose no acknowledged message of a persistent session."},
-		{window, "", "bounded", "up to 9 acknowledged QoS 1 messages; a power cut could also lose the last second."},
+		{durable + window, "", "bounded", "up to 9 acknowledged QoS 1 messages; a power cut could also lose the last second."},
 		{synced + window, "", "bounded", "a power cut would lose up to 9 acknowledged QoS 1 messages."},
 		{off + redis, "", "all", "every session and message."},
 		{redis, "", "bounded", "a test of the connection tells."},

@@ -96,7 +96,7 @@ func (b *Broker) recover(dir *datadir.Dir) (*shard.State, error) {
 	b.stops = append(b.stops, log.Close)
 
 	state, err := b.replay(log, kv, log.SetSegmentSize, commit.Options{
-		SyncEach: settings.Mode == config.ModeSuperDurable || b.cfg.Cluster.Address != "",
+		SyncEach: settings.DiskMode() == config.ModeSuperDurable || b.cfg.Cluster.Address != "",
 		MinFree:  int64(settings.MinFree), Volume: b.volume,
 	})
 	if err != nil {

@@ -6,6 +6,7 @@
 //	key:"name"      the last part of the dotted key
 //	min:"" max:""   inclusive bounds, written as a user would write them
 //	oneof:"a b"     the only values of a string
+//	unset:""        such a string may also be empty, which leaves the choice to the broker
 //	zero:"none"     the word for a zero that turns the setting off
 //	secret:""       the value appears in no error and is never printed
 //	secret:"query"  nor is the query of this URL
@@ -68,8 +69,9 @@ func (a Admin) TLS() bool { return a.CertFile != "" }
 
 // Persistence says what an acknowledgement waits for.
 type Persistence struct {
-	Enabled bool   `key:"enabled"`
-	Mode    string `key:"mode" oneof:"durable super-durable"`
+	Enabled bool `key:"enabled"`
+	// Mode is empty when it is unset. See [Persistence.DiskMode].
+	Mode string `key:"mode" oneof:"durable super-durable best-effort" unset:""`
 	// MaxQueuedWrites is how many messages may be acknowledged before they are stored.
 	MaxQueuedWrites int `key:"max_queued_writes" min:"0" max:"1000000"`
 	// RedisURI, unless empty, puts the store in Redis. See [ParseRedisURI].
@@ -83,7 +85,16 @@ type Persistence struct {
 const (
 	ModeDurable      = "durable"
 	ModeSuperDurable = "super-durable"
+	ModeBestEffort   = "best-effort" // only with Redis
 )
+
+// DiskMode returns the mode in force for a store in the data directory.
+func (p Persistence) DiskMode() string {
+	if p.Mode == ModeDurable {
+		return ModeDurable
+	}
+	return ModeSuperDurable
+}
 
 // The values of persistence.index.
 const (
@@ -156,7 +167,7 @@ func Default() Config {
 		Network:     Network{Driver: DriverAuto},
 		Admin:       Admin{Address: "127.0.0.1:18830"},
 		Auth:        defaultAuth(),
-		Persistence: Persistence{Enabled: true, Mode: ModeDurable, Index: IndexDisk, MinFree: 256 << 20},
+		Persistence: Persistence{Enabled: true, Index: IndexDisk, MinFree: 256 << 20},
 		Queues:      Queues{MemoryLimit: 256 << 20, StallTimeout: time.Minute, Policy: Policy{WhenFull: Backpressure}},
 		Limits: Limits{
 			MaxPacketSize:    16 << 20,

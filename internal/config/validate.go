@@ -41,6 +41,8 @@ func (c Config) Validate() error {
 	switch {
 	case c.DataDir == "" && c.Persistence.Enabled && c.Persistence.RedisURI == "":
 		return blame("data_dir", "empty; name a directory, or set persistence.enabled: false")
+	case c.Persistence.Mode == ModeBestEffort && c.Persistence.Enabled && c.Persistence.RedisURI == "":
+		return blame("persistence.mode", "best-effort is only for a store in Redis; leave the mode unset, or use durable")
 	case inHome(c.DataDir):
 		return blame("data_dir", "only a shell expands the ~ in %s; write the full path", quote(c.DataDir))
 	case inHome(c.DiskBuffer.Dir):
@@ -93,6 +95,9 @@ func ValidToken(token string) bool {
 func itemKey(list string, i int) string { return fmt.Sprintf("%s[%d]", list, i) }
 
 func (s setting) checkTags() error {
+	if _, optional := s.tag.Lookup("unset"); optional && s.value.IsZero() {
+		return nil
+	}
 	if oneof := s.choices(); s.value.Kind() == reflect.String && oneof != nil && !slices.Contains(oneof, s.text()) {
 		last := len(oneof) - 1
 		return fmt.Errorf("unknown value %s; use %s or %s", quote(s.text()), strings.Join(oneof[:last], ", "), oneof[last])

@@ -45,16 +45,16 @@ func (b broker) expectLoss(level, words string) {
 func TestSettingsApplyAndSurvive(t *testing.T) {
 	const window, mode = "persistence.max_queued_writes", "persistence.mode"
 	b := serve(t, "queues.max_age=1h")
-	b.expectLoss(inspect.LosesSome, "the last second")
-	change := changes(window, 1000, mode, "super-durable")
+	b.expectLoss(inspect.LosesNothing, "A crash or a power cut would lose no")
+	change := changes(window, 1000, mode, "durable")
 	preview := call[inspect.Preview](b, "POST /settings/preview", change)
 	same(t, "the preview", []any{preview.AtOnce, preview.AfterRestart, preview.Stranding}, []any{[]string{window}, []string{mode}, ""})
 	b.expect(window, "0", "0", "default", false)
 
 	same(t, "a restart is needed", call[inspect.Settings](b, "PATCH /settings", change).RestartNeeded, true)
 	b.expect(window, "1000", "1000", "api", false)
-	b.expect(mode, "super-durable", "durable", "api", true)
-	b.expectLoss(inspect.LosesSome, "up to 1000 acknowledged QoS 1 messages; a power cut")
+	b.expect(mode, "durable", "", "api", true)
+	b.expectLoss(inspect.LosesSome, "up to 1000 acknowledged QoS 1 messages")
 	subscriber := b.Connect(rig.Persistent("prompt")).Subscribe("t", 1)
 	rig.Await(t, "the window to spare a write", func() bool {
 		wait := rig.Background(t, func() error { return subscriber.Receive(10, rig.Numbered("t", 1, 0)) })
@@ -79,13 +79,13 @@ func TestSettingsApplyAndSurvive(t *testing.T) {
 	b.Crash()
 	b.awaitLog("override the settings file")
 	b.expect(window, "1000", "1000", "api", false)
-	b.expect(mode, "super-durable", "super-durable", "api", false)
+	b.expect(mode, "durable", "durable", "api", false)
 	b.do("PATCH /settings", changes(window, nil))
-	b.expectLoss(inspect.LosesNothing, "A crash or a power cut would lose no")
-	b.Set(mode + "=durable")
+	b.expectLoss(inspect.LosesSome, "the last second")
+	b.Set(mode + "=super-durable")
 	b.Crash()
 	b.expect(window, "0", "0", "default", false)
-	b.expect(mode, "durable", "durable", "flag", false)
+	b.expect(mode, "super-durable", "super-durable", "flag", false)
 }
 
 func TestUnsavedChangeIsNotApplied(t *testing.T) {
