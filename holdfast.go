@@ -25,7 +25,7 @@ type Options struct {
 	// ConfigFile is a settings file, in YAML or JSON.
 	ConfigFile string
 	// Settings override the file. Keys and values are those of --set, like
-	// "persistence.mode": "super-durable".
+	// "queues.max_age": "24h".
 	Settings map[string]string
 	// Logger takes the place of the log.* settings. Nil discards the log.
 	Logger *slog.Logger

@@ -18,6 +18,7 @@ listeners:
 admin:
   address: 127.0.0.1:18830
 
-# What is acknowledged survives kill -9. With super-durable, a power cut too.
-persistence:
-  mode: durable
+# What is acknowledged survives a crash or a power cut. The mode durable is faster
+# on a slow disk, and a power cut then takes the last second of QoS 1 messages.
+# persistence:
+#   mode: durable

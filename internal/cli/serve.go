@@ -36,7 +36,7 @@ those that need a restart.`,
 		Example: `  holdfast serve
   holdfast serve --config holdfast.yaml
   holdfast serve --listen :1883 --set auth.allow_anonymous=true
-  holdfast serve --data-dir /var/lib/holdfast --set persistence.mode=super-durable`,
+  holdfast serve --data-dir /var/lib/holdfast --set queues.max_age=24h`,
 		Args:              noArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -35,29 +35,29 @@ const (
 )
 
 var (
-	superDurable = []string{"persistence.mode=super-durable"}
+	durable      = []string{"persistence.mode=durable"}
 	inMemory     = []string{"persistence.enabled=false"}
 	windowed     = []string{"persistence.max_queued_writes=100"}
 
 	setups = []setup{
-		{name: "durable"},
-		{name: "super-durable", settings: superDurable},
+		{name: "durable", settings: durable},
+		{name: "super-durable"},
 		{name: "memory", settings: inMemory},
 		{name: "unreliable", unreliable: true},
 		{name: "window", settings: windowed},
-		{name: "epoll", driver: "epoll"},
+		{name: "epoll", settings: durable, driver: "epoll"},
 		{name: "goroutine", driver: "goroutine"},
 		{name: "cluster", cluster: true},
 		{name: "cluster-memory", cluster: true, variant: true, settings: inMemory},
 	}
 
 	restartSetups = []setup{
-		{name: "durable-sigterm"},
-		{name: "durable-kill", stop: kill},
-		{name: "durable-kill-twice", stop: kill, twice: true},
-		{name: "super-durable-power-cut", settings: superDurable, stop: powerCut},
+		{name: "durable-sigterm", settings: durable},
+		{name: "durable-kill", settings: durable, stop: kill},
+		{name: "durable-kill-twice", settings: durable, stop: kill, twice: true},
+		{name: "super-durable-power-cut", stop: powerCut},
 		{name: "checkpoints-kill", checkpointBytes: 100, stop: kill},
-		{name: "checkpoints-power-cut", settings: superDurable, checkpointBytes: 1, stop: powerCut},
+		{name: "checkpoints-power-cut", checkpointBytes: 1, stop: powerCut},
 		{name: "unreliable-sigterm", unreliable: true},
 		{name: "unreliable-kill", unreliable: true, stop: kill},
 		{name: "window-sigterm", settings: windowed},

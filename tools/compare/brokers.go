@@ -64,7 +64,7 @@ var bareRelay = peer{
 func holdfastAs(name, binary string, args []string) peer {
 	return peer{
 		name: name, command: []string{binary, "version"},
-		settings: "persistence on; on three nodes, encrypted links, and three replicas of which two sync before an acknowledgement",
+		settings: "persistence on, in `durable` mode unless the row names another; on three nodes, encrypted links, and three replicas of which two sync before an acknowledgement",
 		plain:    launch.Holdfast(binary, args...),
 		tls:      func(cert, key string) launch.Recipe { return launch.HoldfastTLS(binary, cert, key, args...) },
 		cluster:  func() launch.ClusterRecipe { return launch.HoldfastCluster(binary, args...) },
@@ -124,7 +124,7 @@ func newField(o options, dir string) (field, error) {
 
 // entrants returns Holdfast, and then the others that can take part in a row.
 func (f field) entrants(r row) (list []*entrant) {
-	args, others := slices.Concat(launch.Set(r.settings...), f.ServeArgs), f.peers
+	args, others := slices.Concat(launch.Set(r.mode()), launch.Set(r.settings...), f.ServeArgs), f.peers
 	if r.setup == withACL {
 		others = []peer{holdfastAs(noACL, f.Holdfast, args)}
 		args = slices.Concat(launch.Set("auth.acl_file="+f.aclFile), args)

@@ -23,12 +23,23 @@ type row struct {
 	settings []string // Holdfast's, as KEY=VALUE
 	// only, unless empty, names the one peer that takes part.
 	only string
+	// synced runs Holdfast in its default mode. The other rows ask for durable, since no
+	// peer syncs before it acknowledges.
+	synced bool
 	// once is for a long run whose figure does not depend on the machine's speed.
 	once    bool
 	figures []figure
 }
 
 func (r row) String() string { return r.name }
+
+// mode returns the setting of Holdfast's persistence mode.
+func (r row) mode() string {
+	if r.synced {
+		return "persistence.mode=super-durable"
+	}
+	return "persistence.mode=durable"
+}
 
 // figure is a line of the summary.
 type figure struct {
@@ -88,7 +99,7 @@ func standardRows() []row {
 	}
 	return []row{
 		scenario("durable", 1.5, flashMQ),
-		{name: "super-durable", shape: durable, settings: []string{"persistence.mode=super-durable"}, figures: rate("durable, in `super-durable` mode", 1, flashMQ)},
+		{name: "super-durable", shape: durable, synced: true, figures: rate("durable, in `super-durable` mode", 1, flashMQ)},
 		{name: "backlog", shape: tool.Scenario("backlog"), figures: []figure{
 			{"backlog, filling", filled, target{ratio: 1, peer: flashMQ}},
 			{"backlog, draining", delivered, target{}},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,13 +27,10 @@ type broker struct {
 	ctx context.Context
 }
 
-// withBroker runs a job on a new broker with those KEY=VALUE settings.
+// withBroker runs a job on a new broker, in durable mode, with those KEY=VALUE settings.
 func (o *options) withBroker(ctx context.Context, settings []string, job func(*broker) error) error {
-	var args []string
-	for _, setting := range settings {
-		args = append(args, "--set", setting)
-	}
-	b, err := launch.Start(ctx, launch.Holdfast(o.binary, append(args, o.serveArgs...)...))
+	args := slices.Concat(launch.Set("persistence.mode=durable"), launch.Set(settings...), o.serveArgs)
+	b, err := launch.Start(ctx, launch.Holdfast(o.binary, args...))
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ var setups = map[storage]struct {
 	off:          {"persistence.enabled=false", nil},
 	durable:      {"persistence.mode=durable", nil},
 	superDurable: {"persistence.mode=super-durable", nil},
-	noAOF:        {"persistence.mode=durable", []string{"--appendonly", "no"}},
+	noAOF:        {"persistence.mode=best-effort", []string{"--appendonly", "no"}},
 	everysec:     {"persistence.mode=durable", []string{"--appendonly", "yes", "--appendfsync", "everysec"}},
 	always:       {"persistence.mode=super-durable", []string{"--appendonly", "yes", "--appendfsync", "always"}},
 }

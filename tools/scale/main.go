@@ -4,7 +4,7 @@
 //
 // Each row runs a job at one size and at ten times that, in turns, and compares what a
 // unit of it costs the broker. The last row times a crowd of persistent clients that
-// return at once. Every run starts a fresh broker with its default settings on one
+// return at once. Every run starts a fresh broker in durable mode on one
 // core, with the load on another.
 //
 // The exit status is 1 if a run fails. A missed target shows in the table only, since
@@ -121,7 +121,8 @@ func measure(ctx context.Context, o options, out io.Writer) error {
 }
 
 func runOnce(ctx context.Context, o options, r row, size int) ([]cost, error) {
-	broker, err := launch.Start(ctx, launch.Pinned(o.BrokerCPU, launch.Holdfast(o.Holdfast, o.ServeArgs...)))
+	args := append(launch.Set("persistence.mode=durable"), o.ServeArgs...)
+	broker, err := launch.Start(ctx, launch.Pinned(o.BrokerCPU, launch.Holdfast(o.Holdfast, args...)))
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func parseOptions(f *tool.Flags) (o options, err error) {
 	case o.duration < 8*o.every:
 		return o, errors.New("a quarter would hold too few samples; make -duration at least 8 times -every")
 	}
-	o.recipe = launch.Holdfast(binary, serveArgs...)
+	o.recipe = launch.Holdfast(binary, append(launch.Set("persistence.mode=durable"), serveArgs...)...)
 	return o, nil
 }
 
