@@ -15,6 +15,7 @@ x-settings: &settings
   HOLDFAST_CLUSTER__LISTEN: :7883
   HOLDFAST_CLUSTER__PEERS: n1:7883,n2:7883,n3:7883
   HOLDFAST_CLUSTER__SECRET: ${CLUSTER_SECRET:?set it to a long random string in the file .env beside cluster.yaml}
+  HOLDFAST_CLUSTER__PREVIOUS_SECRET: ${CLUSTER_PREVIOUS_SECRET:-}
 
 services:
   n1:

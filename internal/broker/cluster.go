@@ -72,12 +72,16 @@ func (b *Broker) startNode(hubOpts session.Options) (err error) {
 	}
 	b.hub = session.NewHub(hubOpts)
 	m.mesh, err = peer.New(b.opts.PeerListener, peer.Options{
-		Address: b.cfg.Cluster.Address, Secret: b.cfg.Cluster.Secret, Receive: m.node.Receive, Dial: b.opts.DialPeer, Logger: b.opts.Logger,
+		Address: b.cfg.Cluster.Address, Secret: b.cfg.Cluster.Secret, PreviousSecret: b.cfg.Cluster.PreviousSecret,
+		Receive: m.node.Receive, Dial: b.opts.DialPeer, Logger: b.opts.Logger,
 	})
 	if err != nil {
 		return err
 	}
 	b.onStop(m.mesh.Close)
+	if b.cfg.Cluster.PreviousSecret != "" {
+		b.opts.Logger.Warn("cluster.previous_secret still admits a peer; remove it once every node has the new cluster.secret")
+	}
 	if err := m.node.Start(b.hub, now, journal, storage); err != nil {
 		return fmt.Errorf("cannot start the node: %w", err)
 	}

@@ -15,7 +15,7 @@ func TestCrashLoss(t *testing.T) {
 		window  = "persistence.max_queued_writes=9 "
 		off     = "persistence.enabled=false "
 		redis   = "persistence.redis_uri=redis://host "
-		cluster = "cluster.address=a:1 cluster.peers=a:1 cluster.secret=s "
+		cluster = "cluster.address=a:1 cluster.peers=a:1 cluster.secret=known-to-this-node-alone "
 	)
 	for _, c := range []struct{ settings, durability, level, ending string }{
 		{"", "", "none", "a power cut would lose no acknowledged message of a persistent session."},

@@ -40,7 +40,7 @@ func newNode(t *testing.T, name string, peers ...string) *node {
 	n := &node{t: t, cfg: config.Default(), fs: vfs.NewMem(), port: l}
 	n.cfg.DataDir, n.cfg.Persistence.MinFree, n.cfg.Admin = Dir, 0, config.Admin{Address: "127.0.0.1:0", Token: "token"}
 	c := &n.cfg.Cluster
-	c.Address, c.NodeName, c.Peers, c.Secret, c.FailureTimeout = l.Addr().String(), name, peers, "hunter2", time.Second
+	c.Address, c.NodeName, c.Peers, c.Secret, c.FailureTimeout = l.Addr().String(), name, peers, "hunter2-and-some-more", time.Second
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the log of %s:\n%s", name, n.logged())

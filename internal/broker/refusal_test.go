@@ -19,7 +19,7 @@ import (
 
 // mistakes are settings that keep a node out, by the words that must name them.
 var mistakes = map[string]func(*config.Config){
-	"wrong secret":            func(c *config.Config) { c.Cluster.Secret = "hunter3" },
+	"wrong secret":            func(c *config.Config) { c.Cluster.Secret = "hunter3-and-some-more" },
 	"cluster.replica_count":   func(c *config.Config) { c.Cluster.ReplicaCount = 3 },
 	"persistence.enabled":     func(c *config.Config) { c.Persistence.Enabled = false },
 	"cluster.failure_timeout": func(c *config.Config) { c.Cluster.FailureTimeout /= 2 },

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"time"
+	"unicode/utf8"
 )
 
 // Cluster makes a broker one node of several. It is off while Address is empty.
@@ -17,6 +18,7 @@ type Cluster struct {
 	NodeName       string        `key:"node_name"`
 	Zone           string        `key:"zone"`
 	Secret         string        `key:"secret" secret:""`
+	PreviousSecret string        `key:"previous_secret" secret:""` // may be short, or a short one could not be replaced
 	ReplicaCount   int           `key:"replica_count" min:"1" max:"5"`
 	FailureTimeout time.Duration `key:"failure_timeout" min:"500ms" max:"1m"`
 	RebuildAfter   time.Duration `key:"rebuild_after" min:"1s" zero:"off"`
@@ -28,6 +30,9 @@ const (
 	MaxNodes = 16
 
 	maxNodeName = 255
+
+	// minClusterSecret is in characters. Whoever reaches a node can try guesses offline.
+	minClusterSecret = 16
 )
 
 // ListenAddress returns where the node listens for its peers.
@@ -53,6 +58,9 @@ func (c Config) validateCluster() error {
 		return nil
 	case cluster.Secret == "":
 		return blame("cluster.secret", "empty; give every node the same long random string, such as the output of: openssl rand -hex 32")
+	case utf8.RuneCountInString(cluster.Secret) < minClusterSecret:
+		return blame("cluster.secret", "short enough to be guessed; use at least %d random characters, such as the output of: openssl rand -hex 32. "+
+			"If the cluster is running, keep the short one in cluster.previous_secret until every node has the new", minClusterSecret)
 	case len(cluster.Peers) == 0:
 		return blame("cluster.peers", "empty; list the cluster.address of each founding node, or of any member of the cluster to join")
 	case len(cluster.Peers) > MaxNodes:

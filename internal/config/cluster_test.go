@@ -9,7 +9,8 @@ import (
 
 const clusterFile = `cluster:
   address: 10.0.0.1:7883
-  secret: hunter2
+  secret: hunter2-and-some-more
+  previous_secret: hunter1
   peers: [10.0.0.1:7883, "[::1]:7883", c.example:7883]
 `
 
@@ -36,12 +37,14 @@ func TestBadClusterSettingsSayWhy(t *testing.T) {
 		with("10.0.0.1", "0.0.0.0"):                       "set cluster.listen",
 		with("c.example:7883", "c.example"):               "not a host and a port",
 		with("  peers", "  #"):                            "each founding node",
-		with("hunter2", ""):                               "long random string",
-		with("hunter2", "[hunter2]"):                      "cluster.secret",
-		with("hunter2", "{hunter2: x}"):                   "cluster.secret",
-		with("hunter2", "*hunter2"):                       "c.yaml:3: YAML takes a leading *",
-		with("hunter2", "hunter2: x"):                     "c.yaml",
+		with("hunter2-and-some-more", ""):                 "long random string",
+		with("hunter2-and-some-more", "[hunter2]"):        "cluster.secret",
+		with("hunter2-and-some-more", "{hunter2: x}"):     "cluster.secret",
+		with("hunter2-and-some-more", "*hunter2"):         "c.yaml:3: YAML takes a leading *",
+		with("hunter2-and-some-more", "hunter2: x"):       "c.yaml",
 		"```yaml\n" + clusterFile + "```":                 "c.yaml:1: a Markdown code fence",
+		with("-and-some-more", ""):                        "keep the short one in cluster.previous_secret",
+		with("hunter2-and-some-more", "hunter-ééééééé"):   "at least 16",
 		with("secret", "secrt"):                           "did you mean cluster.secret",
 	} {
 		if _, err := loadText("c.yaml", text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter") {

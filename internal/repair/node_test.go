@@ -27,7 +27,7 @@ func grown(t *testing.T) *vfs.MemFS {
 	bt.Must(t, err)
 	cfg := config.Default()
 	cfg.DataDir, cfg.Admin.Address, cfg.Persistence.MinFree = bt.Dir, "", 0
-	cfg.Cluster.NodeName, cfg.Cluster.Address, cfg.Cluster.Peers, cfg.Cluster.Secret = "n1", l.Addr().String(), []string{l.Addr().String()}, "s"
+	cfg.Cluster.NodeName, cfg.Cluster.Address, cfg.Cluster.Peers, cfg.Cluster.Secret = "n1", l.Addr().String(), []string{l.Addr().String()}, "known to this node alone"
 	b, err := bt.StartWith(t, cfg, broker.Options{FS: fs, PeerListener: l, SegmentSize: 8 << 10})
 	bt.Must(t, err)
 	for deadline := time.Now().Add(time.Minute); b.Unready() != ""; time.Sleep(5 * time.Millisecond) {

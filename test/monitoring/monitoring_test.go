@@ -133,7 +133,7 @@ func TestDashboardIsPromQL(t *testing.T) {
 
 // brokers returns some that have every metric between them.
 func brokers(t *testing.T) []*rig.Broker {
-	node := rig.Serve(t, "cluster.address=127.0.0.1:1", "cluster.peers=127.0.0.1:1", "cluster.listen=127.0.0.1:0", "cluster.secret=alone")
+	node := rig.Serve(t, "cluster.address=127.0.0.1:1", "cluster.peers=127.0.0.1:1", "cluster.listen=127.0.0.1:0", "cluster.secret=known to this node alone")
 	settings := filepath.Join(t.TempDir(), "holdfast.yaml")
 	rig.Must(t, os.WriteFile(settings, fmt.Appendf(nil, "bridges: [{name: hq, url: 'mqtt://%s', topics: [{filter: 'a/#'}]}]", node.Address), 0o600))
 	edge := rig.New(t)

@@ -16,7 +16,8 @@ cluster:
   # The DNS domain of the Kubernetes cluster.
   domain: cluster.local
 
-# A Secret with the keys admin-token and, for a cluster, cluster-secret; read-token is optional.
+# A Secret with the keys admin-token and, for a cluster, cluster-secret; read-token and
+# cluster-previous-secret are optional.
 # Without it the chart makes one. Tools that only render the chart, like Argo CD, must set it.
 existingSecret: ""
 

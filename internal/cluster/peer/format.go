@@ -17,6 +17,8 @@ import (
 //	| purpose | length (2) | address |  ─►
 //	                                    ◄─    | pulse |
 //
+// The TLS hello may name the keys that the dialler has: see [keyring].
+//
 // A stream then belongs to its user. A link goes on:
 //
 //	| length (4) | frame | ...          ─►

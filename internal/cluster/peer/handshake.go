@@ -28,7 +28,7 @@ func (m *Mesh) connect(ctx context.Context, to string, purpose byte) (secured, e
 		return secured{}, err
 	}
 	s := newSocket(m.ctx, raw)
-	c := secured{tls.Client(s, m.tls), s}
+	c := secured{m.keys.client(s), s}
 	stop := context.AfterFunc(ctx, func() { s.Close() })
 	if err = m.introduce(c, purpose); !stop() {
 		err = context.Cause(ctx)
@@ -49,7 +49,7 @@ func (m *Mesh) introduce(c secured, purpose byte) error {
 	} else if err != nil {
 		return err
 	}
-	if err := checkKey(c.Conn, m.tls); err != nil {
+	if err := m.keys.check(c.Conn); err != nil {
 		return err
 	}
 	c.socket.trusted = true
@@ -69,7 +69,7 @@ func (m *Mesh) admit(c secured) (hello, error) {
 		_ = writeGreeting(c.socket) // so that it can name the cause too
 	}
 	if err == nil {
-		err = checkKey(c.Conn, m.tls)
+		err = m.keys.check(c.Conn)
 	}
 	if err != nil {
 		return hello{}, err

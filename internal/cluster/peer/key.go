@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
 	"math/big"
 	"sync"
 )
@@ -28,7 +27,7 @@ var cache = struct {
 
 // configFor returns the TLS settings for both ends of a connection. A handshake
 // with them proves only that each end holds the key that it shows. No name or date
-// is looked at, and [checkKey] must follow.
+// is looked at, and [keyring.check] must follow.
 func configFor(secret string) (*tls.Config, error) {
 	cache.Lock()
 	defer cache.Unlock()
@@ -61,16 +60,4 @@ func configFor(secret string) (*tls.Config, error) {
 
 func publicKey(config *tls.Config) ed25519.PublicKey {
 	return config.Certificates[0].PrivateKey.(ed25519.PrivateKey).Public().(ed25519.PublicKey)
-}
-
-// checkKey completes the handshake and then compares keys. In that order, both
-// ends learn of a wrong secret, where one would otherwise see only a TLS alert.
-func checkKey(conn *tls.Conn, config *tls.Config) error {
-	if err := conn.Handshake(); err != nil {
-		return err
-	}
-	if theirs := conn.ConnectionState().PeerCertificates; len(theirs) == 0 || !publicKey(config).Equal(theirs[0].PublicKey) {
-		return fmt.Errorf("%w: give cluster.secret the same value on every node", ErrSecret)
-	}
-	return nil
 }

@@ -9,7 +9,6 @@ package peer
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -46,6 +45,8 @@ type Options struct {
 	// Address is this node's, as its peers dial it.
 	Address string
 	Secret  string
+	// PreviousSecret, unless empty, is accepted too.
+	PreviousSecret string
 	// Receive is handed each frame, with its sender's Address. Calls for one sender
 	// never overlap. It may block, which holds up that sender alone, but it must
 	// return for [Mesh.Close] to.
@@ -68,7 +69,7 @@ type Stats struct {
 type Mesh struct {
 	opts     Options
 	log      *slog.Logger
-	tls      *tls.Config
+	keys     keyring
 	listener net.Listener
 	streams  *streamListener
 	ctx      context.Context // ends with Close, and closes every connection
@@ -96,7 +97,7 @@ func New(l net.Listener, opts Options) (*Mesh, error) {
 	case opts.Receive == nil:
 		panic("peer: Options.Receive is nil")
 	}
-	config, err := configFor(opts.Secret)
+	keys, err := newKeyring(opts.Secret, opts.PreviousSecret)
 	if err != nil {
 		return nil, fmt.Errorf("deriving a key from cluster.secret: %w", err)
 	}
@@ -106,7 +107,7 @@ func New(l net.Listener, opts Options) (*Mesh, error) {
 		}
 	}
 	m := &Mesh{
-		opts: opts, tls: config, listener: l,
+		opts: opts, keys: keys, listener: l,
 		log:      throttle.Logger(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
 		outboxes: map[string]*outbox{}, inlets: map[string]*inlet{},
 	}

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"bufio"
-	"crypto/tls"
 	"errors"
 	"net"
 	"slices"
@@ -41,7 +40,7 @@ func (m *Mesh) addStranger(s *socket) (displaced *socket) {
 }
 
 func (m *Mesh) serve(s *socket) {
-	c := secured{tls.Server(s, m.tls), s}
+	c := secured{m.keys.server(s), s}
 	h, err := m.admit(c)
 	m.mu.Lock()
 	m.strangers = slices.DeleteFunc(m.strangers, func(other *socket) bool { return other == s })

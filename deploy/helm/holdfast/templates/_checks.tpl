@@ -51,7 +51,7 @@
   "auth\\.allow_anonymous" "auth.allowAnonymous"
   "persistence\\.(enabled|redis_uri)" "persistence"
   "disk_buffer\\..*" "diskBackedMessageBuffer"
-  "cluster\\.(address|listen|peers|node_name|secret)" "replicas, cluster and existingSecret" }}
+  "cluster\\.(address|listen|peers|node_name|secret|previous_secret)" "replicas, cluster and existingSecret" }}
   {{- range $keys }}
     {{- if regexMatch (printf "^%s$" $pattern) . }}
       {{- fail (printf "settings.%s is set by the chart; see its values for %s" . $instead) }}

@@ -97,6 +97,9 @@ spec:
             - name: HOLDFAST_CLUSTER__SECRET
               valueFrom:
                 secretKeyRef: {name: {{ $secret }}, key: cluster-secret}
+            - name: HOLDFAST_CLUSTER__PREVIOUS_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ $secret }}, key: cluster-previous-secret, optional: true}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
