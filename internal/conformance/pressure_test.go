@@ -220,6 +220,43 @@ func TestSlowSubscriberIsNotStalled(t *testing.T) {
 	})
 }
 
+// Both subscribers take from a backlog of about a thousand, at the default time-out.
+func TestProgressIsAShareOfTheBacklog(t *testing.T) {
+	for _, kind := range sessionKinds {
+		for _, row := range []struct {
+			every  time.Duration
+			stalls uint64
+		}{{15 * time.Second, 1}, {time.Second, 0}} {
+			t.Run(fmt.Sprint(kind.name, "/", row.every), func(t *testing.T) {
+				mqtt5.with("queues.max_messages=1000", "limits.max_inflight=4").only("memory").timed().run(t, func(w *world) {
+					slow, pub := w.subscriber("slow", "#", 1, kind.option), w.connect("pub")
+					all := series("a", 1, 1200, 0)
+					pub.publish(all[:1000]...)
+					encoded, ids := pub.burst(all[1000:])
+					<-pub.pour(encoded)
+					began, taken := time.Now(), 0
+					for w.status().StallDisconnects == 0 && time.Since(began) < 130*time.Second {
+						slow.take(all[taken])
+						taken++
+						w.sleep(row.every)
+					}
+					equal(w, "the count of stalls", w.status().StallDisconnects, row.stalls)
+					if row.stalls == 0 {
+						slow.take(all[taken:]...)
+					} else if time.Since(began) > 76*time.Second {
+						w.Fatalf("it was judged after %v", time.Since(began))
+					} else if kind.name != "clean" {
+						return // its queue outlasts it
+					}
+					for _, id := range ids {
+						equal(w, "the next acknowledgement", reply[*packet.Ack](pub).ID, id)
+					}
+				})
+			})
+		}
+	}
+}
+
 func TestClientBlockingItselfIsDisconnected(t *testing.T) {
 	for name, row := range map[string]struct {
 		filter  string

@@ -94,6 +94,9 @@ func (o *outbox) drain(t *Turn) {
 			m.set(e.Msg)
 			o.sendOnce(t, &m, terms{e.QoS, e.Retain, e.SubIDs}, nil)
 		}
+		if e.QoS == 0 { // the others count once they are acknowledged
+			o.taken.Add(messageWorth)
+		}
 		t.hub.Memory.Release(e.Msg)
 	}
 }

@@ -51,9 +51,7 @@ type Conn struct {
 	passing atomic.Bool  // a misdealt message holds up its deliveries
 	outcome atomic.Int32 // of the proposal being committed
 
-	// holdingSince is when a publisher began to wait for this subscriber, if it
-	// has taken nothing since.
-	holdingSince atomic.Int64
+	stall stallWatch
 
 	// bound is stored, for those that do not hold mu.
 	bound atomic.Pointer[shard.Session]
@@ -179,7 +177,6 @@ func (c *Conn) Leaving(t *Turn) {
 // Writable says that the transport can take more.
 func (c *Conn) Writable(t *Turn) {
 	c.out.unblock(t)
-	c.tookSomething()
 	t.schedule(&c.task)
 }
 

@@ -3,7 +3,6 @@ package session
 import (
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/router"
@@ -88,29 +87,28 @@ func (s *subscriber) holdsBack(t *Turn) {
 	}
 }
 
-var errStalled = packet.Errorf(packet.QuotaExceeded, "its queue held others back, and it took nothing for queues.stall_timeout")
+var errStalled = packet.Errorf(packet.QuotaExceeded, "its queue held others back, and it took too little of it in queues.stall_timeout")
 
 // holdsBack notes that others wait for the connection, and ends it if it has taken
-// nothing for too long. It reports false if it has nothing to take. Any goroutine
+// too little for too long. It reports false if it has nothing to take. Any goroutine
 // may call it.
 func (c *Conn) holdsBack(t *Turn) bool {
-	if s := c.bound.Load(); c.out.fullDepth() == (store.Depth{}) && (s == nil || s.Depth().Messages == 0) {
+	backlog := c.out.fullDepth()
+	if s := c.bound.Load(); s != nil {
+		backlog = backlog.Plus(s.Depth())
+	}
+	if backlog == (store.Depth{}) {
 		return false
 	}
-	c.holdingSince.CompareAndSwap(0, int64(t.now))
-	since := clock.Time(c.holdingSince.Load())
-	if since != 0 && t.now > since.Add(c.hub.Queues.StallTimeout) && c.kicked.Load() == nil {
+	if c.stall.stalled(t.now, c.hub.Queues.StallTimeout, c.out.taken.Load(), backlog) && c.kicked.Load() == nil {
 		t.counts[stallDisconnects]++
 		c.kick(t, errStalled)
 	}
 	return true
 }
 
-func (c *Conn) tookSomething() {
-	if c.holdingSince.Load() != 0 {
-		c.holdingSince.Store(0)
-	}
-}
+// tookSomething counts a message that the subscriber is done with.
+func (c *Conn) tookSomething() { c.out.taken.Add(messageWorth) }
 
 var errSelfBlock = packet.Errorf(packet.QuotaExceeded, "it publishes into its own full queue without taking from it")
 

@@ -31,6 +31,7 @@ type wire struct {
 	blocked   bool        // until the transport is writable again
 	clogged   atomic.Bool
 	pinned    atomic.Int64 // bytes of the large message
+	taken     atomic.Int64 // the subscriber's progress, for its [stallWatch]
 }
 
 type largeWrite struct {
@@ -78,7 +79,9 @@ func (w *wire) makeRoom(t *Turn) bool {
 func (w *wire) flush(t *Turn) {
 	if large := w.large; large != nil {
 		for i, part := range large.parts {
-			large.parts[i] = part[w.send(t, part):]
+			n := w.send(t, part)
+			large.parts[i] = part[n:]
+			w.taken.Add(int64(n))
 		}
 		if !w.blocked {
 			w.dropLarge(t)
