@@ -18,6 +18,9 @@ type Deque[T any] struct {
 // Len returns the number of elements.
 func (d *Deque[T]) Len() int { return d.n }
 
+// Cap returns the number of elements that it has memory for.
+func (d *Deque[T]) Cap() int { return len(d.ring) }
+
 // At returns the element i places from the front. The pointer is valid until
 // the next change.
 func (d *Deque[T]) At(i int) *T { return &d.ring[(d.head+i)&(len(d.ring)-1)] }

@@ -4,7 +4,6 @@ package few
 
 import (
 	"iter"
-	"maps"
 	"slices"
 )
 
@@ -12,29 +11,26 @@ import (
 type Map[V any] struct {
 	key   string // of value; empty if that place is free
 	value V
-	rest  map[string]V
+	rest  *Table[string, V]
 }
 
 // Len returns the number of keys.
-func (m *Map[V]) Len() int { return min(len(m.key), 1) + len(m.rest) }
+func (m *Map[V]) Len() int { return min(len(m.key), 1) + m.rest.Len() }
 
 // Get returns the value of a key, if it has one.
 func (m *Map[V]) Get(key string) (V, bool) {
 	if key == m.key && key != "" {
 		return m.value, true
 	}
-	value, ok := m.rest[key]
-	return value, ok
+	return m.rest.Get(key)
 }
 
 // Set gives a key a value.
 func (m *Map[V]) Set(key string, value V) {
-	if _, elsewhere := m.rest[key]; key != "" && !elsewhere && (m.key == "" || m.key == key) {
+	if _, elsewhere := m.rest.Get(key); key != "" && !elsewhere && (m.key == "" || m.key == key) {
 		m.key, m.value = key, value
-	} else if m.rest != nil {
-		m.rest[key] = value
 	} else {
-		m.rest = map[string]V{key: value}
+		m.rest = m.rest.With(key, value)
 	}
 }
 
@@ -43,16 +39,14 @@ func (m *Map[V]) Delete(key string) {
 	if key == m.key {
 		*m = Map[V]{rest: m.rest}
 	}
-	if delete(m.rest, key); len(m.rest) == 0 {
-		m.rest = nil
-	}
+	m.rest = m.rest.Without(key)
 }
 
 // All yields the keys and their values, in no order.
 func (m *Map[V]) All() iter.Seq2[string, V] {
 	return func(yield func(string, V) bool) {
 		if m.key == "" || yield(m.key, m.value) {
-			maps.All(m.rest)(yield)
+			m.rest.All()(yield)
 		}
 	}
 }

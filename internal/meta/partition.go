@@ -23,6 +23,7 @@ type partition struct {
 	byKey      map[shard.Key]*shard.Fact
 	bySeq      *btree.BTreeG[*shard.Fact]
 	tombstones deque.Deque[*shard.Fact]
+	buried     int // the bytes of their names
 
 	// doubted is, while the whole partition is being replaced, the keys that its
 	// replacement has yet to vouch for.
@@ -55,6 +56,7 @@ func (p *partition) put(f *shard.Fact) bool {
 	p.byKey[f.Key] = f
 	if p.bySeq.ReplaceOrInsert(f); f.Gone() {
 		p.tombstones.PushBack(f)
+		p.buried += len(f.Name)
 	}
 	// A writer that restarts numbers anew what it already had.
 	if old == nil || old.Retained == nil || f.Retained == nil || old.Retained.Version != f.Retained.Version {
@@ -86,10 +88,15 @@ func (p *partition) reach(seq uint64) {
 	}
 }
 
+// maxBuried is the most that the names of a partition's tombstones may take, in bytes.
+const maxBuried = 1 << 20
+
 // collect forgets the oldest tombstones, until few enough are left.
 func (p *partition) collect(keep int) {
-	for p.tombstones.Len() > keep && (*p.tombstones.At(0)).Seq <= p.seq && p.doubted == nil {
-		if f := p.tombstones.PopFront(); p.byKey[f.Key] == f {
+	for (p.tombstones.Len() > keep || p.buried > maxBuried) && (*p.tombstones.At(0)).Seq <= p.seq && p.doubted == nil {
+		f := p.tombstones.PopFront()
+		p.buried -= len(f.Name)
+		if p.byKey[f.Key] == f {
 			p.remove(f)
 			p.floor = max(p.floor, f.Seq)
 		}

@@ -10,13 +10,14 @@ import (
 	"github.com/google/btree"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/few"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
-// overhead is what a retained message takes beyond itself and its topic: an
-// item here and a map entry in its shard.
-const overhead = 128
+// overhead is what a retained message takes beyond itself, its topic and its origin: an
+// item here, and an entry each for its topic in its shard and for its origin here.
+const overhead = 192
 
 type item struct {
 	topic string
@@ -32,6 +33,7 @@ type Retained struct {
 	tree     *btree.BTreeG[item]
 	arrivals uint64
 	bytes    int64
+	byOrigin *few.Table[string, int64] // the part of bytes that each client published
 
 	sweep string // where Expired goes on
 }
@@ -52,10 +54,20 @@ func (r *Retained) Set(name string, msg *shard.Retained) {
 		old, _ = r.tree.Delete(it)
 	} else {
 		old, _ = r.tree.ReplaceOrInsert(it)
-		r.bytes += it.size()
+		r.count(it.Origin, it.size())
 	}
 	if old.Retained != nil {
-		r.bytes -= old.size()
+		r.count(old.Origin, -old.size())
+	}
+}
+
+func (r *Retained) count(origin string, bytes int64) {
+	r.bytes += bytes
+	before, _ := r.byOrigin.Get(origin)
+	if before+bytes == 0 {
+		r.byOrigin = r.byOrigin.Without(origin)
+	} else {
+		r.byOrigin = r.byOrigin.With(origin, before+bytes)
 	}
 }
 
@@ -80,6 +92,20 @@ func (r *Retained) Fits(msg *shard.Retained, limit int64) bool {
 		growth -= old.size()
 	}
 	return growth <= 0 || r.bytes+growth <= limit
+}
+
+// Growth returns the bytes by which the total would grow if msg became its topic's retained
+// message, and how many its origin has retained already.
+func (r *Retained) Growth(msg *shard.Retained) (growth, held int64) {
+	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	growth = it.size()
+	if old, ok := r.tree.Get(it); ok {
+		growth -= old.size()
+	}
+	held, _ = r.byOrigin.Get(msg.Origin)
+	return growth, held
 }
 
 // Expired looks at the next few retained messages, going round and round, and

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/holdfast-mqtt/holdfast/internal/few"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
@@ -25,6 +26,7 @@ type Route[S any] struct {
 type Router[S any] struct {
 	edition atomic.Uint64 // counts the changes
 	count   atomic.Int64
+	bytes   atomic.Int64 // of the trie
 	readers atomic.Uint32
 
 	// A reader takes one of these and a writer all, so that cores which only match
@@ -41,6 +43,7 @@ func (r *Router[S]) update(filter string, change func(*routes[S]) *routes[S]) {
 		r.locks[i].Lock()
 	}
 	r.trie.Update(filter, change)
+	r.bytes.Store(r.trie.Bytes())
 	r.edition.Add(1)
 	for i := range r.locks {
 		r.locks[i].Unlock()
@@ -50,15 +53,14 @@ func (r *Router[S]) update(filter string, change func(*routes[S]) *routes[S]) {
 // routes are those of one filter.
 type routes[S any] struct {
 	list  []Route[S]
-	index map[uint64]int // by ID; nil while the list is short
+	index *few.Table[uint64, int] // by ID; nil while the list is short
 }
 
 const shortList = 16
 
 func (r *routes[S]) find(id uint64) (int, bool) {
 	if r.index != nil {
-		i, ok := r.index[id]
-		return i, ok
+		return r.index.Get(id)
 	}
 	i := slices.IndexFunc(r.list, func(route Route[S]) bool { return route.ID == id })
 	return i, i >= 0
@@ -78,11 +80,10 @@ func (r *Router[S]) Add(filter string, route Route[S]) (added bool) {
 		r.count.Add(1)
 		added = true
 		rs.list = append(rs.list, route)
-		if rs.index == nil && len(rs.list) > shortList {
-			rs.index = map[uint64]int{}
-		}
-		for i := len(rs.index); rs.index != nil && i < len(rs.list); i++ {
-			rs.index[rs.list[i].ID] = i
+		if rs.index != nil || len(rs.list) > shortList {
+			for i := rs.index.Len(); i < len(rs.list); i++ {
+				rs.index = rs.index.With(rs.list[i].ID, i)
+			}
 		}
 		return rs
 	})
@@ -107,10 +108,12 @@ func (r *Router[S]) Remove(filter string, id uint64) (removed bool) {
 		}
 		rs.list[i] = rs.list[last]
 		if rs.index != nil {
-			rs.index[rs.list[i].ID] = i
-			delete(rs.index, id)
+			rs.index = rs.index.With(rs.list[i].ID, i).Without(id)
 		}
 		rs.list = slices.Delete(rs.list, last, last+1)
+		if last <= cap(rs.list)/4 {
+			rs.list = slices.Clone(rs.list)
+		}
 		return rs
 	})
 	return removed
@@ -118,3 +121,13 @@ func (r *Router[S]) Remove(filter string, id uint64) (removed bool) {
 
 // Len returns the number of routes.
 func (r *Router[S]) Len() int { return int(r.count.Load()) }
+
+// routeBytes is what a route takes beside the trie: its place in a list and an index that
+// have room to grow, or else a list to itself.
+const routeBytes = 112
+
+// Bytes returns about the memory that the routes take.
+func (r *Router[S]) Bytes() int64 { return r.bytes.Load() + r.count.Load()*routeBytes }
+
+// RouteBytes returns the most that a route for a filter adds to [Router.Bytes].
+func RouteBytes(filter string) int64 { return topic.TrieBytes(filter) + routeBytes }

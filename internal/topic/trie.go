@@ -3,12 +3,32 @@ package topic
 import (
 	"bytes"
 	"strings"
+
+	"github.com/holdfast-mqtt/holdfast/internal/few"
 )
 
 // Trie maps topic filters to values, and finds those whose filter matches a
 // name. The zero Trie is empty. Readers may share it; a writer must be alone.
 type Trie[V any] struct {
-	root node[V]
+	root  node[V]
+	bytes int64
+}
+
+// What the parts of a trie take, in bytes.
+const (
+	nodeBytes  = 80  // beside its level, with what the allocator rounds that up by
+	tableBytes = 272 // the smallest map of children
+	slotBytes  = 48  // one child in that, at the map's usual load
+)
+
+// Bytes returns about the memory that the trie takes, beside its values.
+func (t *Trie[V]) Bytes() int64 { return t.bytes }
+
+// TrieBytes returns the most that one filter adds to [Trie.Bytes]: it may share no level
+// with another, and may give one node its second child.
+func TrieBytes(filter string) int64 {
+	levels := strings.Count(filter, "/") + 1
+	return int64(len(filter)+levels*nodeBytes) + tableBytes + 2*slotBytes
 }
 
 type node[V any] struct {
@@ -17,7 +37,7 @@ type node[V any] struct {
 	// Most nodes have at most one literal child, which needs no map.
 	level    string
 	only     *node[V]
-	children map[string]*node[V]
+	children *few.Table[string, *node[V]]
 
 	plus, hash *node[V]
 }
@@ -31,7 +51,7 @@ func (n *node[V]) child(level string) *node[V] {
 	case n.only != nil && n.only.level == level:
 		return n.only
 	}
-	return n.children[level]
+	return n.children.Entries()[level]
 }
 
 // setChild adds a child, or removes it if child is nil.
@@ -43,13 +63,11 @@ func (n *node[V]) setChild(level string, child *node[V]) {
 		n.hash = child
 	case child == nil:
 		n.only = nil
-		if delete(n.children, level); len(n.children) == 0 {
-			n.children = nil
-		}
+		n.children = n.children.Without(level)
 	case n.children != nil:
-		n.children[level] = child
+		n.children = n.children.With(level, child)
 	case n.only != nil:
-		n.children = map[string]*node[V]{n.only.level: n.only, level: child}
+		n.children = n.children.With(n.only.level, n.only).With(level, child)
 		n.only = nil
 	default:
 		n.only = child
@@ -59,24 +77,36 @@ func (n *node[V]) setChild(level string, child *node[V]) {
 // Update replaces the value of a valid filter with what change returns. Nil
 // stands for no value, both ways.
 func (t *Trie[V]) Update(filter string, change func(old *V) *V) {
-	t.root.update(filter, change)
+	t.bytes += t.root.update(filter, change)
 }
 
-func (n *node[V]) update(filter string, change func(*V) *V) {
+// update returns the bytes by which the trie has grown.
+func (n *node[V]) update(filter string, change func(*V) *V) (growth int64) {
 	level, rest, more := strings.Cut(filter, "/")
+	growth = -n.tableBytes()
 	child := n.child(level)
 	if child == nil {
 		child = &node[V]{level: strings.Clone(level)}
 		n.setChild(child.level, child)
+		growth += int64(nodeBytes + len(level))
 	}
 	if more {
-		child.update(rest, change)
+		growth += child.update(rest, change)
 	} else {
 		child.value = change(child.value)
 	}
 	if child.empty() {
 		n.setChild(level, nil)
+		growth -= int64(nodeBytes + len(level))
 	}
+	return growth + n.tableBytes()
+}
+
+func (n *node[V]) tableBytes() int64 {
+	if n.children == nil {
+		return 0
+	}
+	return int64(tableBytes + n.children.Len()*slotBytes)
 }
 
 func (n *node[V]) empty() bool {
@@ -95,7 +125,7 @@ func (n *node[V]) match(name []byte, wild bool, found []*V) []*V {
 	}
 	literal := n.only
 	if literal == nil {
-		literal = n.children[string(level)]
+		literal = n.children.Entries()[string(level)]
 	} else if literal.level != string(level) {
 		literal = nil
 	}
