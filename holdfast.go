@@ -47,8 +47,11 @@ type Login struct {
 }
 
 // Broker is a running broker. It is safe for concurrent use.
+//
+// If its storage fails, it restarts by itself on the same addresses. That ends every
+// connection and subscription, and new calls wait until it is back.
 type Broker struct {
-	node      *broker.Broker
+	nodes     *supervisor
 	maxPacket int
 
 	// open ends with Close, and takes the program's connections with it.
@@ -67,7 +70,8 @@ func Start(ctx context.Context, opts Options) (*Broker, error) {
 		return nil, err
 	}
 	cfg := layers.Config
-	node, err := broker.Start(cfg, broker.Options{Logger: opts.Logger, Version: version(), Context: ctx})
+	nodeOpts := broker.Options{Logger: opts.Logger, Version: version(), Context: ctx}
+	node, err := broker.Start(cfg, nodeOpts)
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +79,9 @@ func Start(ctx context.Context, opts Options) (*Broker, error) {
 		_ = node.Close() // the first error is the one that explains
 		return nil, err
 	}
-	b := &Broker{node: node, maxPacket: int(cfg.Limits.MaxPacketSize), publishers: newPublishers()}
+	b := &Broker{maxPacket: int(cfg.Limits.MaxPacketSize), publishers: newPublishers()}
 	b.open, b.shut = context.WithCancel(context.Background())
+	b.nodes = supervise(b.open, node, cfg, nodeOpts)
 	return b, nil
 }
 
@@ -117,16 +122,16 @@ func version() string {
 }
 
 // Addrs returns where the broker accepts MQTT clients, in the order of its listeners.
-func (b *Broker) Addrs() []net.Addr { return b.node.Addrs() }
+func (b *Broker) Addrs() []net.Addr { return slices.Clone(b.nodes.addrs) }
 
 // AdminAddr returns where it serves the dashboard, the HTTP API and the metrics, or
 // nil if admin.address is empty.
-func (b *Broker) AdminAddr() net.Addr { return b.node.AdminAddr() }
+func (b *Broker) AdminAddr() net.Addr { return b.nodes.adminAddr }
 
 // Close disconnects the clients, stores what they leave, and frees the ports and the
 // data directory. Calls that are waiting, and later ones, fail with [net.ErrClosed].
 // Close fails if storage has, now or earlier. It may be called again.
 func (b *Broker) Close() error {
 	b.shut()
-	return b.node.Close()
+	return b.nodes.wait()
 }

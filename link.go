@@ -3,6 +3,7 @@ package holdfast
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -15,6 +16,8 @@ import (
 )
 
 var errClosed = fmt.Errorf("the broker or the subscription is closed: %w", net.ErrClosed)
+
+var errRestarting = errors.New("the broker is restarting, as its storage failed; try again")
 
 // window is the most deliveries in flight on a link. Each has room for its answer, so
 // taking one never waits for a broker that is itself waiting to be read.
@@ -32,7 +35,14 @@ type link struct {
 }
 
 func (b *Broker) connect(ctx context.Context) (*link, error) {
-	conn, err := b.node.Dial(auth.Peer{Remote: "program", Internal: true})
+	node, err := b.nodes.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := node.Dial(auth.Peer{Remote: "program", Internal: true})
+	if err != nil && b.open.Err() == nil {
+		return nil, errRestarting
+	}
 	if err != nil {
 		return nil, errClosed
 	}

@@ -83,6 +83,8 @@ type Broker struct {
 	volume *space.Guard
 	redis  *redisstore.Store // in place of volume
 
+	needsRestart chan struct{}
+
 	reloaders []reloader
 	reloading sync.Mutex
 	layers    atomic.Pointer[config.Layers] // the latest that were accepted; cfg is the first
@@ -131,6 +133,7 @@ func (b *Broker) start() error {
 	if err != nil {
 		return err
 	}
+	b.watchStorage()
 	limits, maxSockets := fitToFiles(b.cfg.Limits, listen.MaxFiles(), b.log)
 	hubOpts := session.Options{
 		Version: b.opts.Version, Queues: b.cfg.Queues, Sessions: b.cfg.Sessions, Limits: limits,

@@ -16,6 +16,9 @@ func (b *Broker) Running() bool { return b.ready.Load() }
 
 // Unready implements [admin.Broker].
 func (b *Broker) Unready() string {
+	if err := b.storageFailure(); err != nil {
+		return err.Error()
+	}
 	if b.member == nil || b.member.node.Ready() {
 		return ""
 	}

@@ -7,8 +7,10 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -32,7 +34,9 @@ holdfast config check /dev/null --print
 
 SIGTERM or SIGINT stops the broker cleanly, and a second one at once. SIGHUP
 reads the settings again, with certificates, passwords, ACLs and bridges, and names
-those that need a restart.`,
+those that need a restart.
+
+If storage fails the exit status is 1, so run it under a supervisor that restarts it.`,
 		Example: `  holdfast serve
   holdfast serve --config holdfast.yaml
   holdfast serve --listen :1883 --set auth.allow_anonymous=true
@@ -69,6 +73,10 @@ func serve(logs io.Writer, src config.Sources) error {
 	if err != nil {
 		return usageError{err}
 	}
+	// A panic would exit with 2, which tells a supervisor that the settings are wrong and
+	// that a restart is useless. This makes it end by SIGABRT.
+	debug.SetTraceback("crash")
+
 	s, cfg := &server{layers: layers}, layers.Config
 	must(s.level.UnmarshalText([]byte(cfg.Log.Level))) // slog knows them all by name
 	options := &slog.HandlerOptions{Level: &s.level}
@@ -117,8 +125,29 @@ func (s *server) run(ctx context.Context, reloads <-chan os.Signal) error {
 			s.reload(b)
 		case <-ctx.Done():
 			return b.Close()
+		case <-b.NeedsRestart():
+			return closeFailed(b)
 		}
 	}
+}
+
+// failedPatience is how long a broker whose storage has failed may take to close.
+const failedPatience = 10 * time.Second
+
+// closeFailed returns the failure, so that the process ends and its supervisor starts
+// another. A disk that hangs must not prevent that.
+func closeFailed(b *broker.Broker) error {
+	failure := errors.New(b.Unready())
+	closed := make(chan struct{})
+	go func() {
+		_ = b.Close() // it fails for the same cause
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(failedPatience):
+	}
+	return failure
 }
 
 func (s *server) reload(b *broker.Broker) {

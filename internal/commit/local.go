@@ -55,6 +55,7 @@ type Local struct {
 	opts  Options
 
 	failure     atomic.Pointer[error]
+	failed      chan struct{}
 	logged      atomic.Uint64
 	unsaved     atomic.Int64 // bytes logged since the last checkpoint was gathered
 	checkpoints atomic.Uint64
@@ -78,7 +79,7 @@ func Recover(state Machine, disk *store.Disk, log store.Log, opts Options) (*Loc
 		return nil, err
 	}
 	l := &Local{
-		state: state, disk: disk, log: log, opts: opts, end: end,
+		state: state, disk: disk, log: log, opts: opts, end: end, failed: make(chan struct{}),
 		due: make(chan struct{}, 1), stop: make(chan struct{}), upkeep: make(chan struct{}, 1),
 	}
 	l.unsaved.Store(int64(end - disk.Saved()))
@@ -150,6 +151,14 @@ func (l *Local) Commit(batch []byte) error {
 	return nil
 }
 
+// Sync makes all that has been committed survive a power cut. Commits go on meanwhile.
+func (l *Local) Sync() error {
+	if err := l.log.Sync(); err != nil {
+		return l.fail(err)
+	}
+	return l.Err()
+}
+
 func (l *Local) append(batch []byte) (store.Position, error) {
 	if err := l.Err(); err != nil {
 		return 0, err
@@ -174,10 +183,14 @@ func (l *Local) append(batch []byte) (store.Position, error) {
 func (l *Local) fail(cause error) error {
 	err := fmt.Errorf("%w: %w", shard.ErrStopped, cause)
 	if !errors.Is(cause, shard.ErrStopped) && l.failure.CompareAndSwap(nil, &err) {
-		l.opts.Logger.Error("storage failed, so nothing that must be stored will be acknowledged; mend the cause and restart", "error", cause)
+		l.opts.Logger.Error("storage failed, so nothing that must be stored will be acknowledged", "error", cause)
+		close(l.failed)
 	}
 	return l.Err()
 }
+
+// Failed is closed once the committer has stopped.
+func (l *Local) Failed() <-chan struct{} { return l.failed }
 
 // Err returns the failure that stopped the committer, or nil.
 func (l *Local) Err() error {

@@ -35,9 +35,9 @@ const (
 )
 
 var (
-	durable      = []string{"persistence.mode=durable"}
-	inMemory     = []string{"persistence.enabled=false"}
-	windowed     = []string{"persistence.max_queued_writes=100"}
+	durable  = []string{"persistence.mode=durable"}
+	inMemory = []string{"persistence.enabled=false"}
+	windowed = []string{"persistence.max_queued_writes=100"}
 
 	setups = []setup{
 		{name: "durable", settings: durable},

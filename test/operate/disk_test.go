@@ -50,7 +50,7 @@ func TestTornTail(t *testing.T) {
 		"half a record and zeros": {func(data []byte, last int) []byte { return slices.Concat(data[:last+2], zeros) }, 99},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b, segment, data := killed(t)
+			b, segment, data := killed(t, "persistence.mode=durable") // or all would be synced
 			rig.Must(t, os.WriteFile(segment, c.tear(data, offsetOf(t, data, 99)), 0o600))
 			b.Start()
 			if log := b.Output(); !strings.Contains(log, "torn end") || !strings.Contains(log, segment) {
@@ -65,7 +65,7 @@ func TestTornTail(t *testing.T) {
 }
 
 func TestFlippedByte(t *testing.T) {
-	b, segment, data := killed(t, "persistence.mode=super-durable")
+	b, segment, data := killed(t)
 	flipped := offsetOf(t, data, 50) + 100
 	data[flipped] ^= 1
 	rig.Must(t, os.WriteFile(segment, data, 0o600))
@@ -90,7 +90,8 @@ func TestFlippedByte(t *testing.T) {
 	expectMetric(t, b, 99, "holdfast_queued_messages")
 }
 
-// A limit on the size of files makes a real write fail.
+// A limit on the size of files makes a real write fail. The process must end, for its
+// supervisor to start another.
 func TestFailedWrite(t *testing.T) {
 	b := rig.New(t)
 	b.Ulimit = "-f 1024"
@@ -102,18 +103,12 @@ func TestFailedWrite(t *testing.T) {
 			t.Fatal("more was acknowledged than the log can hold")
 		}
 	}
-	expectMetric(t, b, 0, "holdfast_accepting_writes")
-	expectHealthy(t, b)
-	if !strings.Contains(b.Output(), "storage failed") {
-		t.Error("the failure was not logged")
+	if status := b.Wait(); status != 1 || !strings.Contains(b.Output(), "storage failed") {
+		t.Errorf("exit status %d, want 1 and the failure in the log", status)
 	}
 
-	late := b.Connect(rig.Clean("late"))
-	late.Send(&packet.Publish{Topic: []byte("meter"), QoS: 1, ID: 1})
-	late.ExpectDisconnect(packet.UnspecifiedError) // DISCONNECT has no "server unavailable"
-
 	b.Ulimit = ""
-	b.Crash()
+	b.Start()
 	expectMetric(t, b, 1, "holdfast_accepting_writes")
 	expectBacklog(t, b, acked)
 }

@@ -3,6 +3,7 @@
 package redis
 
 import (
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -32,6 +33,10 @@ func TestSecondBrokerFencesTheFirst(t *testing.T) {
 	rig.Await(t, "the first broker to say that it is displaced", func() bool { return strings.Contains(first.Output(), "another broker has taken over") })
 	<-ended
 	first.AwaitMetric(accepting, 0)
+	// It must not end, as its supervisor would restart it and it would take the keys back.
+	if status, body := first.Get("/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, "another broker") {
+		t.Errorf("the first broker's /readyz answers %d %q", status, body)
+	}
 	late := first.Dial(packet.V5)
 	if late.Send(rig.Persistent("late")); rig.Expect[*packet.Connack](late).Code != packet.ServerUnavailable {
 		t.Error("the first broker took a persistent session")
@@ -43,6 +48,9 @@ func TestSecondBrokerFencesTheFirst(t *testing.T) {
 		t.Fatalf("the first broker acknowledged %d messages, and the second has %d", acked.Load(), n)
 	}
 	publish(t, second, 100, from(n, messages))
+	if first.Exited() {
+		t.Error("the first broker has ended by itself")
+	}
 	first.Terminate() // its last checkpoint must not be written either
 	first.Wait()
 	move(second)
