@@ -78,6 +78,9 @@ func (b *Broker) redisWarnings() (warnings []string) {
 	if trouble := b.redis.Trouble(); trouble != "" && b.redis.Err() == nil {
 		warnings = append(warnings, "what must be stored is waiting for Redis: "+trouble)
 	}
+	if lag := b.redis.Lag(); lag != "" {
+		warnings = append(warnings, lag)
+	}
 	if warning := b.redis.Durability().Warning; warning != "" {
 		warnings = append(warnings, warning)
 	}

@@ -1,10 +1,12 @@
 package redisstore
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -25,30 +27,58 @@ const (
 // The client would write to standard error what the store logs better.
 var silenceClient = sync.OnceFunc(logging.Disable)
 
-// connect returns a client that neither retries nor times out by itself.
-func connect(at config.Redis) (*redis.Client, error) {
+// dialer makes clients that neither retry nor time out by themselves.
+type dialer struct {
+	at     config.Redis
+	secure *tls.Config
+	// life closes them all, which interrupts the calls that are waiting for a reply.
+	life context.Context
+}
+
+// link is a client of one server.
+type link struct {
+	*redis.Client
+	forget func() bool
+}
+
+func (l *link) close() {
+	l.forget()
+	l.Close()
+}
+
+func newDialer(life context.Context, at config.Redis) (dialer, error) {
 	silenceClient()
 	secure, err := tlsConfig(at)
-	if err != nil {
-		return nil, err
-	}
-	if at.Master != "" {
-		return redis.NewFailoverClient(&redis.FailoverOptions{
-			MasterName: at.Master, SentinelAddrs: at.Addrs, SentinelUsername: at.SentinelUsername, SentinelPassword: at.SentinelPassword,
-			Username: at.Username, Password: at.Password, DB: at.DB, TLSConfig: secure,
-			Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1,
-			ContextTimeoutEnabled: true, ReadTimeout: -1, WriteTimeout: -1,
-			PoolSize: maxConnections, PipelinePoolSize: -1, WriteBufferSize: writeBuffer,
-		}), nil
-	}
-	return redis.NewClient(&redis.Options{
-		Network: at.Network, Addr: at.Addrs[0],
-		Username: at.Username, Password: at.Password, DB: at.DB, TLSConfig: secure,
-		Protocol: 2, DisableIdentity: true, MaxRetries: -1, DialerRetries: 1,
-		ContextTimeoutEnabled: true, ReadTimeout: -1, WriteTimeout: -1,
-		PoolSize: maxConnections, PipelinePoolSize: -1, WriteBufferSize: writeBuffer,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	}), nil
+	return dialer{at: at, secure: secure, life: life}, err
+}
+
+// master returns a link for the work of the store.
+func (d dialer) master(address string) *link {
+	return d.link(&redis.Options{Addr: address, Username: d.at.Username, Password: d.at.Password, DB: d.at.DB, PoolSize: maxConnections, WriteBufferSize: writeBuffer})
+}
+
+// server returns a link for one question at a time, to a master or a replica.
+func (d dialer) server(address string) *link {
+	return d.link(&redis.Options{Addr: address, Username: d.at.Username, Password: d.at.Password, DB: d.at.DB, PoolSize: 1})
+}
+
+func (d dialer) sentinel(address string) *link {
+	return d.link(&redis.Options{Addr: address, Username: d.at.SentinelUsername, Password: d.at.SentinelPassword, PoolSize: 1})
+}
+
+// nowhere returns a link on which every call fails with an error.
+func (d dialer) nowhere(err error) *link {
+	return d.link(&redis.Options{Dialer: func(context.Context, string, string) (net.Conn, error) { return nil, err }})
+}
+
+func (d dialer) link(opts *redis.Options) *link {
+	opts.Network, opts.TLSConfig = d.at.Network, d.secure
+	opts.Protocol, opts.DisableIdentity, opts.PipelinePoolSize = 2, true, -1
+	opts.MaxRetries, opts.DialerRetries = -1, 1
+	opts.ContextTimeoutEnabled, opts.ReadTimeout, opts.WriteTimeout = true, -1, -1
+	opts.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	client := redis.NewClient(opts)
+	return &link{Client: client, forget: context.AfterFunc(d.life, func() { client.Close() })}
 }
 
 func tlsConfig(at config.Redis) (*tls.Config, error) {

@@ -98,7 +98,7 @@ func (s *Store) checkDurability() error {
 	var reply map[string]string
 	err := s.retry(0, func(ctx context.Context) (err error) {
 		cmd := redis.NewMapStringStringCmd(ctx, "CONFIG", "GET", "appendonly", "appendfsync", "no-appendfsync-on-rewrite", "save", "maxmemory-policy")
-		if err = s.client.Process(ctx, cmd); forbidden(err) {
+		if err = s.client().Process(ctx, cmd); forbidden(err) {
 			return nil
 		}
 		reply = cmd.Val()

@@ -115,6 +115,9 @@ func FuzzInfo(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		s, fields := new(Store), parseInfo(text)
 		s.server.Store(&serverInfo{fields: fields})
+		if len(replicasIn(fields)) > len(fields) {
+			t.Error("there are more replicas than lines")
+		}
 		if room := s.Check(0); room < -unlimited || room > unlimited || judge(fields, true).AtRisk == "" {
 			t.Errorf("the fields %q give a room of %d, or no verdict", slices.Sorted(maps.Keys(fields)), room)
 		}

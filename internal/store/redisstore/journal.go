@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"slices"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/deque"
@@ -13,6 +14,7 @@ type journalLimits struct {
 	age time.Duration
 	// Up to least bytes are kept whatever their age. Past most, one that Redis has
 	// written to its file is dropped early; if it has written none, writers wait.
+	// They wait too while a server that could become the master lacks the oldest.
 	least, most int64
 }
 
@@ -62,13 +64,20 @@ func (j *journal) tick() {
 }
 
 // trim drops what need not be kept, and reports whether there is room for more.
-func (j *journal) trim() (room bool) {
+func (j *journal) trim(c *coverage) (room bool) {
 	for j.ops.Len() > 1 && j.bytes > j.limits.least {
 		o := *j.ops.At(0)
-		if j.uptime-o.stored < j.limits.age && (j.bytes <= j.limits.most || o.after.number > j.written) {
-			return j.bytes <= j.limits.most
+		number, young := o.after.number, j.uptime-o.stored < j.limits.age
+		needed := number >= c.next || young && number > j.written
+		wanted := young || slices.Contains(c.absent, number)
+		full := j.bytes > j.limits.most
+		if needed || wanted && !full {
+			return !full
 		}
 		j.bytes -= j.ops.PopFront().size
 	}
 	return true
 }
+
+// first returns the number of the oldest operation.
+func (j *journal) first() uint64 { return (*j.ops.At(0)).after.number }

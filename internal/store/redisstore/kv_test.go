@@ -36,7 +36,7 @@ func (f afterEach) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pro
 
 // betweenParts calls f after each part of an update but its last.
 func betweenParts(s *Store, f func()) {
-	s.client.AddHook(afterEach(func(cmd redis.Cmder) {
+	s.client().AddHook(afterEach(func(cmd redis.Cmder) {
 		if args := cmd.Args(); len(args) > 12 && args[12] == "more" {
 			f()
 		}
@@ -101,7 +101,7 @@ func TestRoundTrips(t *testing.T) {
 		}
 	}))
 	var trips, received int
-	s.client.AddHook(afterEach(func(cmd redis.Cmder) {
+	s.client().AddHook(afterEach(func(cmd redis.Cmder) {
 		if trips++; cmd.Name() == "evalsha" {
 			received += len(fmt.Sprint(cmd.(*redis.Cmd).Val()))
 		}

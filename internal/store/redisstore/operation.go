@@ -22,6 +22,16 @@ func parseMark(owner, number string) mark {
 	return mark{owner, n}
 }
 
+// markIn reads the reply to HMGET head owner op.
+func markIn(reply []any) mark {
+	if len(reply) != 2 {
+		return mark{}
+	}
+	owner, _ := reply[0].(string)
+	number, _ := reply[1].(string)
+	return parseMark(owner, number)
+}
+
 // op is one operation.
 type op struct {
 	script        *redis.Script
@@ -65,13 +75,8 @@ func (s *Store) do(o *op) error {
 	}
 	s.lock()
 	defer s.unlock()
-	for delay := time.Duration(0); !s.journal.trim(); delay = firstRetry {
-		if err := s.pause(delay); err != nil {
-			return err
-		}
-		if err := s.probe(); err != nil {
-			return err
-		}
+	if err := s.makeRoom(); err != nil {
+		return err
 	}
 	o.before = s.journal.last().after
 	o.after = mark{s.token, o.before.number + 1}
@@ -81,6 +86,28 @@ func (s *Store) do(o *op) error {
 	}
 	s.sent.Add(o.size)
 	return nil
+}
+
+// makeRoom waits until the journal can take another operation. The caller holds the lock.
+func (s *Store) makeRoom() error {
+	for delay := time.Duration(0); ; {
+		c := s.coverage()
+		if s.journal.trim(c) {
+			s.outage.held.Store(nil)
+			return nil
+		}
+		if s.journal.first() >= c.next {
+			s.hold(c.laggard)
+			delay = watchEvery / 4
+		}
+		if err := s.pause(delay); err != nil {
+			return err
+		}
+		if err := s.probe(); err != nil {
+			return err
+		}
+		delay = firstRetry
+	}
 }
 
 // send offers Redis an operation, and returns the mark that the keys are then at.
@@ -93,7 +120,7 @@ func (s *Store) send(o *op, number any) (mark, error) {
 
 func (s *Store) askMark(script *redis.Script, size int64, keys []string, args ...any) (at mark, err error) {
 	err = s.retry(size, func(ctx context.Context) error {
-		reply, err := script.Run(ctx, s.client, keys, args...).StringSlice()
+		reply, err := script.Run(ctx, s.client(), keys, args...).StringSlice()
 		if err == nil {
 			at = parseMark(reply[0], reply[1])
 			s.journal.tick()
@@ -188,15 +215,13 @@ func (s *Store) read(size int64, query func(context.Context) (mark, error)) erro
 // show that no other broker had changed it.
 func (s *Store) fetch(size int64, commands func(context.Context, redis.Pipeliner)) error {
 	return s.read(size, func(ctx context.Context) (mark, error) {
-		pipe := s.client.Pipeline()
+		pipe := s.client().Pipeline()
 		first := pipe.HMGet(ctx, s.keys.head, "owner", "op")
 		commands(ctx, pipe)
 		last := pipe.HMGet(ctx, s.keys.head, "owner")
 		if _, err := pipe.Exec(ctx); err != nil || first.Val()[0] != last.Val()[0] {
 			return mark{}, err
 		}
-		owner, _ := first.Val()[0].(string)
-		number, _ := first.Val()[1].(string)
-		return parseMark(owner, number), nil
+		return markIn(first.Val()), nil
 	})
 }

@@ -32,6 +32,7 @@ const (
 type outage struct {
 	heard   atomic.Pointer[time.Time] // when it last answered a script that may write
 	repairs atomic.Int32
+	held    atomic.Pointer[string] // why writes wait for a replica, if they do
 
 	mu            sync.Mutex
 	waiting       int // calls that have failed, and are trying again
@@ -41,12 +42,28 @@ type outage struct {
 
 func (o *outage) hear() { o.heard.Store(new(time.Now())) }
 
+// hold notes that the journal is full of what a server lacks.
+func (s *Store) hold(laggard string) {
+	o := &s.outage
+	o.held.Store(new("the broker's memory for writes that a failover would lose is full: " + laggard))
+	o.mu.Lock()
+	due := time.Since(o.warned) >= warnEvery
+	if due {
+		o.warned = time.Now()
+	}
+	o.mu.Unlock()
+	if due {
+		s.logger.Warn("a failover would lose more than the broker could write again, so what must be stored waits", "error", laggard, "remedy", remedyLag)
+	}
+}
+
 // Trouble says why writes are waiting or failing, or nothing if they are not.
 func (s *Store) Trouble() string {
 	if err := s.Err(); err != nil {
 		return err.Error()
 	}
 	o := &s.outage
+	held := o.held.Load()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	switch {
@@ -56,6 +73,8 @@ func (s *Store) Trouble() string {
 		return "it is being given again what it has lost"
 	case time.Since(*o.heard.Load()) > silence:
 		return "it does not answer"
+	case held != nil:
+		return *held
 	}
 	return s.Durability().Refusal
 }

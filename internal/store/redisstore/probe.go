@@ -3,7 +3,6 @@ package redisstore
 import (
 	"context"
 	"fmt"
-	"log/slog"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 )
@@ -11,19 +10,16 @@ import (
 // Probe makes the checks of [Open], but takes no keys over and does not wait for a Redis
 // that is away. It reports whether a broker's keys are there.
 func Probe(ctx context.Context, at config.Redis, syncEach bool) (d Durability, hasStore bool, err error) {
-	client, err := connect(at)
+	s, err := newStore(at, Options{SyncEach: syncEach})
 	if err != nil {
 		return d, false, err
 	}
-	defer client.Close()
-	s := &Store{
-		client: client, where: "Redis at " + at.String(), keys: keysOf(at.Prefix),
-		opts: Options{SyncEach: syncEach}, logger: slog.New(slog.DiscardHandler),
-	}
-	s.life, s.end = context.WithCancelCause(ctx)
+	defer s.workers.Wait()
 	defer s.end(errClosed)
+	defer s.FailWith(ctx)()
+	s.findMaster()
 
-	if err := inspectScript.Run(ctx, client, s.keys.with("")).Err(); err != nil {
+	if err := inspectScript.Run(ctx, s.client(), s.keys.with("")).Err(); err != nil {
 		remedy := remedyFor(err)
 		if remedy == "" {
 			remedy = "check that Redis is running and well, and that the URI names its master"

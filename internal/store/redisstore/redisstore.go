@@ -5,7 +5,8 @@
 // So a retry does nothing twice, a broker whose keys have been taken over can
 // write no more, and whatever Redis loses is a suffix of one history. The recent
 // part of that is kept in a journal, and written again if Redis comes back
-// without it.
+// without it. Under Sentinel, an operation leaves the journal only once every
+// server that could become the master has it.
 //
 // Calls wait out an outage, however long. They fail only for good: when the keys
 // have another owner, when they are beyond repair, or when patience has been
@@ -55,7 +56,8 @@ type Store struct {
 	Log *Log
 	KV  *KV
 
-	client *redis.Client
+	master atomic.Pointer[link]
+	group  *group // nil without Sentinel
 	where  string // "Redis at …", free of secrets
 	keys   keys
 	opts   Options
@@ -86,26 +88,15 @@ var errClosed = errors.New("the store in Redis is closed")
 // Redis that cannot be reached until ctx ends. Each error is one line that names
 // a cause and a remedy.
 func Open(ctx context.Context, at config.Redis, opts Options) (*Store, error) {
-	client, err := connect(at)
+	s, err := newStore(at, opts)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{
-		client: client, where: "Redis at " + at.String(), keys: keysOf(at.Prefix), opts: opts, token: rand.Text(),
-		logger:  cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("redis", at.String()),
-		writing: make(chan struct{}, 1), journal: journal{limits: cmp.Or(opts.limits, defaultLimits)},
-	}
-	s.life, s.end = context.WithCancelCause(context.Background())
-	s.outage.hear()
-	s.Log, s.KV = newLog(s), newKV(s)
-	s.workers.Go(func() {
-		<-s.life.Done()
-		client.Close() // which interrupts the calls that are waiting for a reply
-	})
 	if opts.restore {
 		s.LimitPatience(restorePatience)
 	}
 	defer s.FailWith(ctx)()
+	s.findMaster()
 	if err := s.open(); err != nil {
 		s.end(err)
 		s.workers.Wait()
@@ -117,6 +108,44 @@ func Open(ctx context.Context, at config.Redis, opts Options) (*Store, error) {
 	}
 	return s, nil
 }
+
+// newStore returns a store that has not yet spoken to Redis.
+func newStore(at config.Redis, opts Options) (*Store, error) {
+	s := &Store{
+		where: "Redis at " + at.String(), keys: keysOf(at.Prefix), opts: opts, token: rand.Text(),
+		logger:  cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("redis", at.String()),
+		writing: make(chan struct{}, 1), journal: journal{limits: cmp.Or(opts.limits, defaultLimits)},
+	}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	dial, err := newDialer(s.life, at)
+	if err != nil {
+		s.end(err)
+		return nil, err
+	}
+	s.outage.hear()
+	s.Log, s.KV = newLog(s), newKV(s)
+	if at.Master == "" {
+		s.master.Store(dial.master(at.Addrs[0]))
+	} else {
+		s.group = newGroup(s, dial)
+	}
+	return s, nil
+}
+
+// findMaster asks the Sentinels, if there are any, and goes on asking while the store lives.
+func (s *Store) findMaster() {
+	if s.group == nil {
+		return
+	}
+	s.group.survey()
+	s.workers.Go(func() {
+		for s.pause(watchEvery) == nil {
+			s.group.survey()
+		}
+	})
+}
+
+func (s *Store) client() *redis.Client { return s.master.Load().Client }
 
 // vet fails for a Redis that must not be written to.
 func (s *Store) vet() error {
@@ -182,7 +211,7 @@ func (s *Store) claim() error {
 func (s *Store) inspect() (owner string, err error) {
 	var reply []string
 	err = s.retry(0, func(ctx context.Context) (err error) {
-		reply, err = inspectScript.Run(ctx, s.client, s.keys.with("")).StringSlice()
+		reply, err = inspectScript.Run(ctx, s.client(), s.keys.with("")).StringSlice()
 		return err
 	})
 	if err != nil {
@@ -229,10 +258,14 @@ func (s *Store) Rewritten() uint64 { return s.rewritten.Load() }
 // closePatience is how long Close waits to learn that Redis has everything.
 const closePatience = 5 * time.Second
 
-// Close checks that Redis still has all that was written, and disconnects.
+// Close checks that Redis still has all that was written, on every server that could
+// become the master, and disconnects.
 func (s *Store) Close() error {
 	s.LimitPatience(closePatience)
 	err := s.verify()
+	if err == nil {
+		err = s.awaitReplicas(closePatience)
+	}
 	s.end(errClosed)
 	s.workers.Wait()
 	return err

@@ -160,9 +160,10 @@ func TestJournalLimits(t *testing.T) {
 			j.add(&op{size: 10, after: mark{"a", number}, stored: j.uptime})
 		}
 	}
+	covered := unreplicated
 	want := func(why string, room bool, ops int) {
 		t.Helper()
-		if got := j.trim(); got != room || j.ops.Len() != ops {
+		if got := j.trim(covered); got != room || j.ops.Len() != ops {
 			t.Fatalf("%s: room is %t with %d operations, want %t with %d", why, got, j.ops.Len(), room, ops)
 		}
 	}
@@ -175,6 +176,13 @@ func TestJournalLimits(t *testing.T) {
 	j.written = 5
 	want("what is written gives way", true, 5)
 	j.uptime += time.Second
+	covered = &coverage{next: 3}
+	add(1)
+	want("what a replica lacks is kept, however old", false, 6)
+	covered = &coverage{next: 9, absent: []uint64{4}}
+	want("what an absent one lacks is kept while there is room", true, 5)
+	add(1)
+	j.uptime += time.Second
 	want("what is old goes, but for the least", true, 2)
 }
 
@@ -183,7 +191,7 @@ func TestAFullJournalMakesWayForWhatRedisHasWritten(t *testing.T) {
 	server, m := redistest.Start(t, redistest.Options{}), newModel()
 	s := open(t, server.URI(), Options{SegmentSize: 2000, unwatched: true, limits: journalLimits{age: time.Hour, most: 50_000}})
 	must(t, m.work(s, 300))
-	if s.journal.trim(); s.journal.bytes > 100_000 {
+	if s.journal.trim(unreplicated); s.journal.bytes > 100_000 {
 		t.Errorf("the journal holds %d bytes", s.journal.bytes)
 	}
 	m.check(t, s)

@@ -30,7 +30,7 @@ func Restore(ctx context.Context, at config.Redis, logger *slog.Logger, build fu
 	if s.clear() == nil {
 		s.lock() // or the watcher could find the keys gone, and write them again
 		_ = s.retry(0, func(ctx context.Context) error {
-			return abandonScript.Run(ctx, s.client, s.keys.with(""), s.token).Err()
+			return abandonScript.Run(ctx, s.client(), s.keys.with(""), s.token).Err()
 		})
 		s.end(errClosed)
 		s.unlock()

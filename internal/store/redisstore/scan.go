@@ -114,7 +114,7 @@ func (kv *KV) scan(at func() *version, from, to string, visit func(key, value []
 func (kv *KV) readPage(from, to string, keys, bytes int) (page []pair, end string, err error) {
 	var reply []string
 	err = kv.s.read(int64(bytes), func(ctx context.Context) (_ mark, err error) {
-		if reply, err = scanScript.Run(ctx, kv.s.client, kv.s.keys.with(""), "["+from, "("+to, keys, bytes).StringSlice(); err != nil {
+		if reply, err = scanScript.Run(ctx, kv.s.client(), kv.s.keys.with(""), "["+from, "("+to, keys, bytes).StringSlice(); err != nil {
 			return mark{}, err
 		}
 		return parseMark(reply[0], reply[1]), nil

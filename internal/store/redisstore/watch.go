@@ -50,7 +50,7 @@ func (s *Store) watch() {
 	for checked := time.Now(); s.pause(watchEvery) == nil; {
 		s.lock()
 		err := s.probe()
-		s.journal.trim()
+		s.journal.trim(s.coverage())
 		s.unlock()
 		every := checkEvery
 		if !s.Durability().checked {
@@ -83,12 +83,12 @@ func (s *Store) measure() error {
 	}
 	err := s.retry(0, func(ctx context.Context) error {
 		if !barred {
-			text, err := s.client.Info(ctx).Result()
+			text, err := s.client().Info(ctx).Result()
 			if info.fields = parseInfo(text); !forbidden(err) {
 				return err
 			}
 		}
-		err := fullScript.Run(ctx, s.client, nil).Err()
+		err := fullScript.Run(ctx, s.client(), nil).Err()
 		if info.full = redis.IsOOMError(err); info.full {
 			return nil
 		}
