@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -20,6 +21,17 @@ import (
 const (
 	hashPBKDF2 = "sha512-pbkdf2"
 	hashArgon2 = "argon2id"
+)
+
+// The rounds of PBKDF2, unless --iterations says.
+const (
+	// chosenRounds is OWASP's figure for SHA-512. A password that a person chose has little
+	// but this between it and whoever has the file.
+	chosenRounds = 210_000
+	// generatedRounds lets a fleet log in quickly. A long random password needs no more.
+	generatedRounds = 1000
+	// shortestGenerated is the length below which even a random password can be guessed.
+	shortestGenerated = 12
 )
 
 type passwdFlags struct {
@@ -36,6 +48,8 @@ func newPasswdCommand() *cobra.Command {
 		Long: `Add, change or delete a user in a password file, which is created if need be.
 
 The password is asked for, or read from standard input if that is not a terminal.
+One that is typed, or has under 12 characters, gets 210000 rounds of PBKDF2. Any
+other is taken to be random, and gets 1000, so that a fleet can log in quickly.
 Mosquitto reads the file too. Send the broker SIGHUP to have it take effect.`,
 		Example: `  holdfast passwd passwords alice
   holdfast passwd passwords sensor-17 < secret.txt
@@ -59,7 +73,7 @@ Mosquitto reads the file too. Send the broker SIGHUP to have it take effect.`,
 	flags := cmd.Flags()
 	flags.BoolVarP(&f.remove, "delete", "D", false, "delete the user")
 	flags.StringVar(&f.scheme, "hash", hashPBKDF2, "hash with `SCHEME`: "+hashPBKDF2+", or "+hashArgon2+", which Mosquitto 2.0 cannot read")
-	flags.IntVar(&f.iterations, "iterations", 1000, "run `N` rounds of PBKDF2; more slow down guessing and logins alike")
+	flags.IntVar(&f.iterations, "iterations", 0, "run `N` rounds of PBKDF2; more slow down guessing and logins alike")
 	completeFlag(cmd, "hash", hashPBKDF2, hashArgon2)
 	cmd.MarkFlagsMutuallyExclusive("delete", "hash")
 	cmd.MarkFlagsMutuallyExclusive("delete", "iterations")
@@ -67,21 +81,19 @@ Mosquitto reads the file too. Send the broker SIGHUP to have it take effect.`,
 }
 
 func (f passwdFlags) setPassword(cmd *cobra.Command, file, user string) error {
-	hash := func(password []byte) (string, error) { return auth.HashPBKDF2(password, f.iterations) }
+	roundsGiven := cmd.Flags().Changed("iterations")
 	switch {
 	case f.scheme != hashPBKDF2 && f.scheme != hashArgon2:
 		return usageErrorf("unknown --hash %q; use %s or %s", f.scheme, hashPBKDF2, hashArgon2)
-	case f.iterations < 1 || f.iterations > auth.MaxIterations:
+	case roundsGiven && (f.iterations < 1 || f.iterations > auth.MaxIterations):
 		return usageErrorf("--iterations %d is out of range; use 1 to %d", f.iterations, auth.MaxIterations)
-	case f.scheme == hashArgon2 && cmd.Flags().Changed("iterations"):
+	case f.scheme == hashArgon2 && roundsGiven:
 		return usageErrorf("--iterations is for %s; leave it out", hashPBKDF2)
-	case f.scheme == hashArgon2:
-		hash = auth.HashArgon2
 	}
 	if err := auth.CheckUser(user); err != nil {
 		return usageError{err}
 	}
-	password, err := readNewPassword(cmd)
+	password, typed, err := readNewPassword(cmd)
 	switch {
 	case err != nil:
 		return err
@@ -90,28 +102,40 @@ func (f passwdFlags) setPassword(cmd *cobra.Command, file, user string) error {
 	case len(password) > math.MaxUint16, bytes.ContainsAny(password, "\x00\r\n"):
 		return usageErrorf("the password must be one line of text, of at most %d bytes", math.MaxUint16)
 	}
-	hashed, err := hash(password)
+	hashed, err := f.hash(password, typed)
 	if err != nil {
 		return err
 	}
 	return auth.SetPassword(file, user, hashed)
 }
 
-func readNewPassword(cmd *cobra.Command) ([]byte, error) {
+func (f passwdFlags) hash(password []byte, typed bool) (string, error) {
+	switch {
+	case f.scheme == hashArgon2:
+		return auth.HashArgon2(password)
+	case f.iterations > 0:
+		return auth.HashPBKDF2(password, f.iterations)
+	case typed || utf8.RuneCount(password) < shortestGenerated:
+		return auth.HashPBKDF2(password, chosenRounds)
+	}
+	return auth.HashPBKDF2(password, generatedRounds)
+}
+
+func readNewPassword(cmd *cobra.Command) (password []byte, typed bool, err error) {
 	in, ok := cmd.InOrStdin().(*os.File)
 	if !ok || !term.IsTerminal(int(in.Fd())) {
 		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 2*math.MaxUint16))
-		return bytes.TrimRight(bytes.TrimPrefix(text, []byte("\ufeff")), "\r\n"), err
+		return bytes.TrimRight(bytes.TrimPrefix(text, []byte("\ufeff")), "\r\n"), false, err
 	}
-	password, err := askUnseen(cmd.ErrOrStderr(), int(in.Fd()), "Password: ")
+	password, err = askUnseen(cmd.ErrOrStderr(), int(in.Fd()), "Password: ")
 	if err != nil {
-		return nil, err
+		return nil, true, err
 	}
 	again, err := askUnseen(cmd.ErrOrStderr(), int(in.Fd()), "Again: ")
 	if err == nil && !bytes.Equal(password, again) {
 		err = errors.New("the passwords differ; nothing was changed")
 	}
-	return password, err
+	return password, true, err
 }
 
 // askUnseen reads a line without echo, and turns echo back on even after Ctrl-C.

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -243,4 +244,19 @@ func TestSameDecisionsAsMosquitto(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestMosquittoReadsTheHashOfAChosenPassword(t *testing.T) {
+	s := newSite(t, "")
+	s.passwd("alice", "sesame")
+	file, err := os.ReadFile(s.passwords)
+	rig.Must(t, err)
+	if !strings.HasPrefix(string(file), "alice:$7$210000$") {
+		t.Fatalf("the file is %s", file)
+	}
+	judge, err := launch.Start(t.Context(), launch.Mosquitto("user root", "password_file "+s.passwords))
+	rig.Must(t, err)
+	defer func() { rig.Must(t, judge.Stop()) }()
+	at(t, judge.Address).Connect(with("alice", "sesame", rig.Clean("in Mosquitto")))
+	rig.Serve(t, s.settings()...).Connect(with("alice", "sesame", rig.Clean("in Holdfast")))
 }
