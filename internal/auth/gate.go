@@ -79,6 +79,8 @@ func (g *Gate) Admit(l Login, done func(*Grant, error)) {
 	switch {
 	case l.Peer.Internal:
 		done(&Grant{internal: true}, nil)
+	case p != nil && l.Peer.ForeignPage != "" && !p.restsOnSecret(&l):
+		done(nil, refusePage(l.Peer))
 	case l.Peer.Name != "":
 		done(g.Renew(l.proved(l.Peer.Name, nil)))
 	case p == nil, !p.settings.Authenticates(), !l.HasUser && !p.takesAsToken(l.Password):

@@ -8,6 +8,8 @@ type Peer struct {
 	Name string
 	// Revoked, unless nil, says why the certificate would be refused now, or returns nil.
 	Revoked func() error
+	// ForeignPage is the origin of the web page that it is, unless the listener allows that.
+	ForeignPage string
 	// Internal marks a part of the broker itself, such as a bridge. No rule binds it.
 	Internal bool
 }

@@ -28,16 +28,19 @@ type Listener struct {
 	CRLFile           string `key:"crl_file"`
 	RequireClientCert bool   `key:"require_client_cert"`
 	// CertIdentity may be empty. See [Listener.Identity].
-	CertIdentity string `key:"cert_identity" oneof:"common_name subject dns email uri none"`
+	CertIdentity string `key:"cert_identity" oneof:"common_name first_common_name subject openssl_subject dns email uri none"`
 
 	// AllowedOrigins are the web pages that may open a WebSocket, as patterns for
-	// [path.Match]. If it is empty, all may.
+	// [path.Match], or AnyOrigin. If it is empty, any may that has a password or a token.
 	AllowedOrigins []string `key:"allowed_origins"`
 
 	ProxyProtocol bool `key:"proxy_protocol"`
 	// TrustedProxies may be empty. See [Listener.Proxies].
 	TrustedProxies []string `key:"trusted_proxies"`
 }
+
+// AnyOrigin in a listener's allowed_origins allows every page, even one that has no origin.
+const AnyOrigin = "*"
 
 // The values of a listener's protocol. An empty one is plain TCP.
 const (
@@ -55,6 +58,11 @@ const (
 	IdentityEmail      = "email"
 	IdentityURI        = "uri"
 	IdentityNone       = "none"
+
+	// These give the names that Mosquitto does. They are values of their own, since
+	// stored sessions and ACL files have the names that common_name and subject give.
+	IdentityFirstCommonName = "first_common_name"
+	IdentityOpenSSLSubject  = "openssl_subject"
 )
 
 // TLS reports whether the listener encrypts.
@@ -136,6 +144,9 @@ func (l Listener) check(key string) error {
 		}
 	}
 	for i, origin := range l.AllowedOrigins {
+		if origin == AnyOrigin {
+			continue
+		}
 		scheme, host, _ := strings.Cut(origin, "://")
 		if _, err := path.Match(origin, ""); err != nil || scheme == "" || host == "" || strings.Contains(host, "/") {
 			return blame(itemKey(key+".allowed_origins", i), "%s is not an origin; write one like https://app.example.com or https://*.example.com, with no path", quote(origin))
@@ -192,7 +203,12 @@ func (c Config) checkAddresses() error {
 		if err != nil {
 			return err
 		}
-		if !isLoopback(host) && !l.RequireClientCert && c.Auth.AllowAnonymous == nil && !c.Auth.Authenticates() {
+		unguarded := !l.RequireClientCert && c.Auth.AllowAnonymous == nil && !c.Auth.Authenticates()
+		if unguarded && l.ProxyProtocol {
+			return blame(key+".proxy_protocol", "a proxy brings clients from other machines, and they are not authenticated; "+
+				"set auth.password_file, or auth.allow_anonymous: true to admit anyone")
+		}
+		if unguarded && !isLoopback(host) {
 			return blame(key+".address", "%s is open to other machines and clients are not authenticated; "+
 				"set auth.allow_anonymous: true to admit anyone, or listen on 127.0.0.1", quote(l.Address))
 		}

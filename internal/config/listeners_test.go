@@ -8,9 +8,10 @@ import (
 func TestListenerSettings(t *testing.T) {
 	const secure = "protocol: tls, cert_file: c, key_file: k"
 	for keys, want := range map[string]string{
-		secure + ", min_tls_version: 1.3, ca_file: a, crl_file: r, cert_identity: URI":    "",
-		"protocol: ws, allowed_origins: ['https://*.example.com']":                        "",
-		"proxy_protocol: true, trusted_proxies: [10.0.0.7, 10.1.0.0/16, '2001:db8::/32']": "",
+		secure + ", min_tls_version: 1.3, ca_file: a, crl_file: r, cert_identity: URI":                                                      "",
+		"protocol: ws, allowed_origins: ['https://*.example.com']":                                                                          "",
+		"protocol: ws, allowed_origins: ['*']":                                                                                              "",
+		secure + ", ca_file: a, require_client_cert: true, proxy_protocol: true, trusted_proxies: [10.0.0.7, 10.1.0.0/16, '2001:db8::/32']": "",
 
 		"protocol: wss":                                        "cert_file: missing",
 		"protocol: tls, cert_file: c":                          "key_file: missing",
@@ -38,6 +39,18 @@ func TestOnlyARequiredCertificateAuthenticates(t *testing.T) {
 		c.Listeners = []Listener{{Address: ":8883", Protocol: ProtocolTLS, CertFile: "c", KeyFile: "k", CAFile: "a", RequireClientCert: required}}
 		if err := c.Validate(); (err == nil) != required {
 			t.Errorf("require_client_cert %v: %v", required, err)
+		}
+	}
+}
+
+func TestALoopbackListenerBehindAProxyIsPublic(t *testing.T) {
+	const proxied = "listeners: [{address: '127.0.0.1:1883', proxy_protocol: true}]\n"
+	if _, err := loadText("f", proxied); err == nil || !strings.Contains(err.Error(), "auth.allow_anonymous") {
+		t.Errorf("with no word of who may connect: %v", err)
+	}
+	for _, guard := range []string{"auth.allow_anonymous: true", "auth.allow_anonymous: false", "auth.password_file: p"} {
+		if _, err := loadText("f", proxied+guard); err != nil {
+			t.Errorf("%s: %v", guard, err)
 		}
 	}
 }

@@ -6,12 +6,16 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/auth"
 )
 
 // maxGreeting is the most that a client may send before MQTT begins.
@@ -94,7 +98,8 @@ func (h *handshake) run(port *Port, a *arrival) error {
 		a.tunnel.tls, stream = secure, secure
 	}
 	if rules.WebSocket() {
-		if err := upgrade(stream, rules.AllowedOrigins); err != nil {
+		admit := func(request *http.Request) error { return h.admitOrigin(request, rules, &a.peer) }
+		if err := upgrade(stream, admit); err != nil {
 			return err
 		}
 		a.tunnel.frames, a.tunnel.closeCode = new(frames), closeNormal
@@ -104,6 +109,15 @@ func (h *handshake) run(port *Port, a *arrival) error {
 	}
 	a.early = h.unread
 	return h.SetDeadline(time.Time{})
+}
+
+// admitOrigin refuses a foreign page, or marks it for the gate if a login may yet admit it.
+func (h *handshake) admitOrigin(request *http.Request, rules *Rules, peer *auth.Peer) error {
+	peer.ForeignPage = foreignPage(request, rules.AllowedOrigins)
+	if peer.ForeignPage != "" && len(rules.AllowedOrigins) > 0 {
+		return fmt.Errorf("the origin %q is not in allowed_origins", peer.ForeignPage)
+	}
+	return h.server.hub.Gate.Screen(*peer)
 }
 
 func (h *handshake) unproxy(rules *Rules, a *arrival) error {

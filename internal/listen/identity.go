@@ -71,6 +71,10 @@ func identity(cert *x509.Certificate, field string) (name string, _ error) {
 		if _, err := asn1.Unmarshal(cert.RawSubject, &subject); err == nil {
 			name = subject.String()
 		}
+	case field == config.IdentityFirstCommonName:
+		name = firstCommonName(cert.RawSubject)
+	case field == config.IdentityOpenSSLSubject:
+		name = opensslSubject(cert.RawSubject)
 	case field == config.IdentityDNS && len(cert.DNSNames) > 0:
 		name = cert.DNSNames[0]
 	case field == config.IdentityEmail && len(cert.EmailAddresses) > 0:

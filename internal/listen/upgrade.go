@@ -9,9 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -23,13 +21,13 @@ const maxRequest = 16 << 10
 var subprotocols = []string{"mqtt", "mqttv3.1"}
 
 // upgrade answers the opening request of a WebSocket, as in RFC 6455 section 4.2.
-// Any path will do.
-func upgrade(conn io.ReadWriter, origins []string) error {
+// Any path will do. A request that is well formed is refused if admit says why.
+func upgrade(conn io.ReadWriter, admit func(*http.Request) error) error {
 	head, err := readRequestHead(conn)
 	if err != nil {
 		return err
 	}
-	status, headers, err := answerUpgrade(head, origins)
+	status, headers, err := answerUpgrade(head, admit)
 	body := ""
 	if err != nil {
 		body = err.Error() + "\n"
@@ -62,7 +60,7 @@ func readRequestHead(r io.Reader) ([]byte, error) {
 	return head, nil
 }
 
-func answerUpgrade(head []byte, origins []string) (status int, headers string, _ error) {
+func answerUpgrade(head []byte, admit func(*http.Request) error) (status int, headers string, _ error) {
 	if len(head) > maxRequest {
 		return http.StatusRequestHeaderFieldsTooLarge, "", errors.New("the request is over 16 KiB; send fewer cookies")
 	}
@@ -74,7 +72,7 @@ func answerUpgrade(head []byte, origins []string) (status int, headers string, _
 	has := func(name, token string) bool {
 		return httpguts.HeaderValuesContainsToken(request.Header.Values(name), token)
 	}
-	key, origin := request.Header.Get("Sec-WebSocket-Key"), request.Header.Get("Origin")
+	key := request.Header.Get("Sec-WebSocket-Key")
 	nonce, err := base64.StdEncoding.DecodeString(key)
 	chosen := slices.IndexFunc(subprotocols, func(name string) bool { return has("Sec-WebSocket-Protocol", name) })
 	switch {
@@ -88,19 +86,12 @@ func answerUpgrade(head []byte, origins []string) (status int, headers string, _
 		return http.StatusBadRequest, "", errors.New("data came before the WebSocket was open")
 	case chosen < 0: // [MQTT-6.0.0-3]
 		return http.StatusBadRequest, "", errors.New(`the client must offer the subprotocol "mqtt"`)
-	case !originAllowed(origin, origins):
-		return http.StatusForbidden, "", fmt.Errorf("the origin %.100q is not in allowed_origins", origin)
+	}
+	if err := admit(request); err != nil {
+		return http.StatusForbidden, "", err
 	}
 	proof := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
 	return http.StatusSwitchingProtocols, fmt.Sprintf(
 		"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: %s\r\nSec-WebSocket-Protocol: %s\r\n",
 		base64.StdEncoding.EncodeToString(proof[:]), subprotocols[chosen]), nil // [MQTT-6.0.0-4]
-}
-
-// originAllowed passes a client that names no origin, since a browser always does.
-func originAllowed(origin string, patterns []string) bool {
-	return origin == "" || len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(strings.ToLower(pattern), strings.ToLower(origin))
-		return matched || strings.EqualFold(pattern, origin) // an IPv6 address has brackets
-	})
 }

@@ -1,7 +1,9 @@
 package listen
 
 import (
+	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -17,7 +19,12 @@ func answerTo(request io.Reader) (string, error) {
 	err := upgrade(struct {
 		io.Reader
 		io.Writer
-	}{request, &answer}, []string{"https://*.example.com"})
+	}{request, &answer}, func(request *http.Request) error {
+		if page := foreignPage(request, []string{"https://*.example.com"}); page != "" {
+			return fmt.Errorf("%q is foreign", page)
+		}
+		return nil
+	})
 	return answer.String(), err
 }
 

@@ -52,6 +52,9 @@ func (im *importer) carryListeners() {
 		im.noteDropped(p.section)
 		im.noteUnusedTLS(p)
 	}
+	if slices.ContainsFunc(ports, (*port).WebSocket) {
+		im.remarks = append(im.remarks, "A web page that connects with no password must be named in its listener's allowed_origins.")
+	}
 	im.carryListenerLimits(ports)
 	im.placeAdmin(ports)
 }
@@ -142,9 +145,9 @@ func (p *port) secure() {
 
 	identity, naming := config.IdentityNone, line{}
 	if l := p.get("use_identity_as_username"); l.isTrue() {
-		identity, naming = "", l // the common name is the default
+		identity, naming = config.IdentityFirstCommonName, l
 	} else if l := p.get("use_subject_as_username"); l.isTrue() {
-		identity, naming = config.IdentitySubject, l
+		identity, naming = config.IdentityOpenSSLSubject, l
 	}
 	switch ca := p.get("cafile"); {
 	case !required.isTrue() && naming.given():

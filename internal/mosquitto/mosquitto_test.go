@@ -88,6 +88,7 @@ const (
 
 func TestListeners(t *testing.T) {
 	const mutual = tlsOut + ", ca_file: ca, require_client_cert: true"
+	const named = mutual + ", cert_identity: first_common_name"
 	for _, c := range []translation{
 		{"an empty file is local and open", "", open, nil, 0},
 		{"a password file closes it", "password_file p; allow_anonymous false", "auth: {password_file: p}", nil, 0},
@@ -107,9 +108,9 @@ func TestListeners(t *testing.T) {
 
 		{"TLS asks for no certificate", tls + "cafile ca; crlfile crl; tls_version tlsv1.3", tlsOut + ", min_tls_version: '1.3'}]", []int{4, 5}, 0},
 		{"a certificate spares no password", tls + "cafile ca; crlfile crl; require_certificate true", mutual + ", crl_file: crl, cert_identity: none}]", nil, 0},
-		{"the subject", tls + "cafile ca; require_certificate true; use_subject_as_username true", mutual + ", cert_identity: subject}]", nil, 0},
-		{"the common name comes first", tls + "cafile ca; require_certificate true; use_identity_as_username true; use_subject_as_username true", mutual + "}]", nil, 0},
-		{"fewer authorities", tls + "cafile ca; capath d; require_certificate true; use_identity_as_username true", mutual + "}]", []int{5}, 0},
+		{"the subject", tls + "cafile ca; require_certificate true; use_subject_as_username true", mutual + ", cert_identity: openssl_subject}]", nil, 0},
+		{"the common name comes first", tls + "cafile ca; require_certificate true; use_identity_as_username true; use_subject_as_username true", named + "}]", nil, 0},
+		{"fewer authorities", tls + "cafile ca; capath d; require_certificate true; use_identity_as_username true", named + "}]", []int{5}, 0},
 		{"secure WebSocket", tls + "protocol websockets", strings.Replace(tlsOut, "tls", "wss", 1) + "}]", nil, 0},
 
 		{"the same guard twice", "per_listener_settings true; listener 1; password_file p; listener 2; password_file p",
@@ -119,9 +120,9 @@ func TestListeners(t *testing.T) {
 		{"another ACL", "per_listener_settings true; listener 1; password_file p; acl_file a; listener 2; password_file p",
 			"auth: {password_file: p, acl_file: a}, listeners: [{address: ':1'}]", []int{5}, 1},
 		{"certificates need no password file", "per_listener_settings true; " + tls + "cafile ca; require_certificate true; use_identity_as_username true; listener 1; password_file p",
-			strings.Replace(mutual, closed, "auth: {password_file: p}", 1) + "}, {address: ':1'}]", nil, 0},
+			strings.Replace(named, closed, "auth: {password_file: p}", 1) + "}, {address: ':1'}]", nil, 0},
 		{"but they need their ACL", "per_listener_settings true; " + tls + "cafile ca; require_certificate true; use_identity_as_username true; acl_file a; listener 1; allow_anonymous true",
-			strings.Replace(mutual, "false", "false, acl_file: a", 1) + "}]", []int{9}, 1},
+			strings.Replace(named, "false", "false, acl_file: a", 1) + "}]", []int{9}, 1},
 		{"$SYS under an ACL", "sys_interval 0; acl_file a", "auth: {allow_anonymous: true, acl_file: a}", []int{1}, 0},
 	} {
 		c.run(t)

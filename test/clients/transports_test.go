@@ -114,7 +114,8 @@ func haproxy(t *testing.T, source, listener, options string) string {
 
 func TestMosquittoThroughHAProxy(t *testing.T) {
 	ca := certtest.NewCA(t, "site")
-	s := rig.ServeSite(t, []string{"proxy_protocol: true", secure("tls", ca) + ", proxy_protocol: true, trusted_proxies: [127.0.0.1]"})
+	s := rig.ServeSite(t, []string{"proxy_protocol: true", secure("tls", ca) + ", proxy_protocol: true, trusted_proxies: [127.0.0.1]"},
+		"auth.allow_anonymous=true")
 	for i, c := range []struct {
 		listener              int
 		options, source, want string

@@ -34,7 +34,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 // None runs out of time, so an honest client gets in only by taking a place.
 func TestStalledHandshakesStarveNobody(t *testing.T) {
 	p := newPKI(t)
-	s := rig.ServeSite(t, []string{p.listener("tls"), "protocol: ws", "proxy_protocol: true"}, "limits.connect_timeout=1h")
+	s := rig.ServeSite(t, []string{p.listener("tls"), "protocol: ws", "proxy_protocol: true"}, "limits.connect_timeout=1h", "auth.allow_anonymous=true")
 	hello := new(recorder)
 	_ = tls.Client(hello, p.trusting()).Handshake() // it gets no further
 	stalls := []struct {

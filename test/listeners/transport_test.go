@@ -150,7 +150,7 @@ func TestProxyHeaderIsTakenOnlyFromTrustedAddresses(t *testing.T) {
 	s := rig.ServeSite(t, []string{
 		"proxy_protocol: true", p.listener("tls") + ", proxy_protocol: true",
 		"proxy_protocol: true, trusted_proxies: [192.0.2.0/24]", "protocol: tcp",
-	})
+	}, "auth.allow_anonymous=true")
 	open := func(n int, header string) *rig.Client {
 		var conn net.Conn = &prefixed{dial(t, s.Endpoints[n].Address), []byte(header)}
 		if s.Endpoints[n].TLS {
@@ -179,7 +179,7 @@ func TestIdleConnectionsHaveNoGoroutine(t *testing.T) {
 	}
 	const each = 50
 	p := newPKI(t)
-	s := rig.ServeSite(t, append(p.everyListener(), "proxy_protocol: true"))
+	s := rig.ServeSite(t, append(p.everyListener(), "proxy_protocol: true"), "auth.allow_anonymous=true")
 	before := s.Metric("go_goroutines")
 	for i := range each {
 		for n := range protocols {
@@ -203,13 +203,13 @@ func TestHandshakesAreBoundedInTimeAndSize(t *testing.T) {
 			t.Fatalf("%.20q did not end the connection", sent)
 		}
 	}
-	s := rig.ServeSite(t, listeners, "limits.connect_timeout=100ms")
+	s := rig.ServeSite(t, listeners, "limits.connect_timeout=100ms", "auth.allow_anonymous=true")
 	for n, start := range []string{"\x16\x03\x01", "GET / HT", "PROXY TCP4"} {
 		ends(s.Endpoints[n].Address, []byte(start))
 		s.AwaitLog(s.Endpoints[n].Address + ".*limits.connect_timeout")
 	}
 
-	s = rig.ServeSite(t, listeners, "limits.connect_timeout=1h")
+	s = rig.ServeSite(t, listeners, "limits.connect_timeout=1h", "auth.allow_anonymous=true")
 	record := append([]byte{0x16, 3, 1, 0x20, 0, 1, 0, 0xff, 0xff}, make([]byte, 0x2000-4)...)
 	ends(s.Endpoints[0].Address, bytes.Repeat(record, 7))
 	s.AwaitLog("over 48 KiB")
