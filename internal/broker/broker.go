@@ -203,7 +203,7 @@ func (b *Broker) persistence() string {
 		return config.ModeSuperDurable // a voter that forgets loses commits
 	}
 	if b.redis != nil {
-		return cmp.Or(b.cfg.Persistence.Mode, config.ModeDurable)
+		return b.redis.Durability().Mode
 	}
 	return b.cfg.Persistence.DiskMode()
 }

@@ -26,7 +26,7 @@ func crashLoss(cfg config.Config, redis *inspect.Redis) inspect.Loss {
 	if p.MaxQueuedWrites > 0 {
 		level, crash, also = inspect.LosesSome, fmt.Sprintf("up to %d acknowledged QoS 1 messages", p.MaxQueuedWrites), " also"
 	}
-	// In super-durable, the broker writes to no Redis that is known to promise less.
+	// The broker writes to no Redis that is known to keep less than its mode promises.
 	switch synced := p.Mode == config.ModeSuperDurable; {
 	case p.RedisURI == "" && p.DiskMode() == config.ModeSuperDurable, redis != nil && redis.Durability == redisstore.Always:
 		return inspect.Loss{Level: level, Sentence: "A crash or a power cut would lose " + crash + "."}
@@ -34,6 +34,8 @@ func crashLoss(cfg config.Config, redis *inspect.Redis) inspect.Loss {
 		crash += "; a power cut could" + also + " lose the last second"
 	case redis == nil && synced:
 		crash += `; Redis would lose nothing if it has "appendfsync always", which this mode requires`
+	case redis == nil && p.Mode != config.ModeBestEffort:
+		crash += "; Redis could" + also + ` lose up to 2 seconds with "appendfsync everysec", and nothing with "appendfsync always"`
 	case redis == nil:
 		crash += "; Redis could" + also + " lose what its own settings allow, which a test of the connection tells"
 	default:

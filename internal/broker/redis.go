@@ -30,7 +30,7 @@ func (b *Broker) recoverRedis() (*shard.State, error) {
 		ctx = context.Background()
 	}
 	b.redis, err = redisstore.Open(ctx, at, redisstore.Options{
-		SyncEach: settings.Mode == config.ModeSuperDurable, MinFree: int64(settings.MinFree),
+		Mode: settings.Mode, MinFree: int64(settings.MinFree),
 		SegmentSize: b.opts.SegmentSize, Logger: b.opts.Logger,
 	})
 	if err != nil {

@@ -129,7 +129,7 @@ func checkRedis(ctx context.Context, from, to config.Persistence) error {
 	if !to.Enabled || to.RedisURI == "" || from.Enabled && from.RedisURI == to.RedisURI && from.Mode == to.Mode {
 		return nil
 	}
-	test, err := testRedis(ctx, to.RedisURI, to.Mode == config.ModeSuperDurable)
+	test, err := testRedis(ctx, to.RedisURI, to.Mode)
 	if err == nil && !test.OK {
 		return inspect.Errorf(inspect.ErrInvalid, "the broker could not start with these settings: %s", test.Message)
 	}
@@ -141,25 +141,25 @@ func (b *Broker) TestRedis(ctx context.Context, uri string) (inspect.RedisTest, 
 	if uri = cmp.Or(strings.TrimSpace(uri), b.layers.Load().Config.Persistence.RedisURI); uri == "" {
 		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "persistence.redis_uri is not set; give a uri to test")
 	}
-	return testRedis(ctx, uri, false)
+	return testRedis(ctx, uri, b.layers.Load().Config.Persistence.Mode)
 }
 
 const redisPatience = 5 * time.Second
 
-func testRedis(ctx context.Context, uri string, syncEach bool) (inspect.RedisTest, error) {
+func testRedis(ctx context.Context, uri, mode string) (inspect.RedisTest, error) {
 	at, err := config.ParseRedisURI(uri)
 	if err != nil {
 		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, redisPatience, fmt.Errorf("no answer from Redis at %s in %v; check its address", at, redisPatience))
 	defer cancel()
-	d, hasStore, err := redisstore.Probe(ctx, at, syncEach)
+	d, hasStore, err := redisstore.Probe(ctx, at, mode)
 	test := inspect.RedisTest{OK: err == nil, Server: at.String(), Durability: d.Level, CanLose: d.AtRisk, HasStore: hasStore}
 	if err != nil {
 		test.Message = cmp.Or(context.Cause(ctx), err).Error()
 		return test, nil
 	}
-	if test.Message = cmp.Or(d.Warning, "Redis answers, and can lose "+d.AtRisk) + "."; hasStore {
+	if test.Message = cmp.Or(d.Warning, "Redis answers. The mode would be "+d.Mode+", and Redis can lose "+d.AtRisk) + "."; hasStore {
 		test.Message += " It holds a broker's store; a broker that starts on it takes that over."
 	}
 	return test, nil

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 )
 
 // The levels of [Durability].
@@ -22,9 +24,11 @@ const (
 // Durability is Redis's half of the promise, by its settings.
 type Durability struct {
 	Level string
+	// Mode is the one in force: that which is set, or else that which Redis is set up for.
+	Mode string
 	// AtRisk says what can be lost.
 	AtRisk string
-	// Warning, unless empty, says that this is less than durable, or may be.
+	// Warning, unless empty, says that Redis may keep less than the mode promises.
 	Warning string
 	// Refusal, unless empty, says why nothing is written to this Redis.
 	Refusal string
@@ -68,23 +72,30 @@ func levelOf(settings map[string]string) string {
 }
 
 // judge says what Redis's settings, of which any may be missing, are good for.
-func judge(settings map[string]string, syncEach bool) Durability {
+func judge(settings map[string]string, mode string) Durability {
 	level := levelOf(settings)
-	d := Durability{Level: level, AtRisk: atRisk[level]}
+	d := Durability{Level: level, Mode: cmp.Or(mode, config.ModeDurable), AtRisk: atRisk[level]}
 	lines := `"appendonly yes", "appendfsync everysec"`
-	if syncEach {
+	if mode == config.ModeSuperDurable {
 		lines = `"appendonly yes", "appendfsync always"`
 	}
 	if settings["no-appendfsync-on-rewrite"] == "yes" {
 		lines += `, "no-appendfsync-on-rewrite no"`
 	}
 	switch {
+	case mode == config.ModeBestEffort:
+	case level == Always:
+		d.Mode = cmp.Or(mode, config.ModeSuperDurable)
+	case level == Unknown && mode == "" && settings["appendonly"] != "yes":
+		// For all that can be seen, it keeps nothing. A mode that is set is the operator's word for it.
+		d.Refusal = "it forbids CONFIG GET and INFO does not say whether it has an append-only file, so what it keeps cannot be checked: " +
+			"allow those, or make sure that it has " + lines + " and set persistence.mode to durable, or set it to best-effort"
 	case level == Unknown:
 		d.Warning = "Redis's durability could not be checked, as it forbids CONFIG GET; make sure that it has " + lines + `, "maxmemory-policy noeviction"`
-	case syncEach && level != Always:
+	case level == EverySec && mode == config.ModeSuperDurable:
 		d.Refusal = "persistence.mode is super-durable, but Redis can lose " + d.AtRisk + ": put " + lines + " in redis.conf, or use the mode durable"
-	case level != EverySec && level != Always:
-		d.Warning = "Redis gives less than durable, and can lose " + d.AtRisk + "; put " + lines + " in redis.conf"
+	case level != EverySec:
+		d.Refusal = "it can lose " + d.AtRisk + ": put " + lines + " in redis.conf, or accept that loss with persistence.mode: best-effort"
 	}
 	// The volatile policies take only keys that expire, which ours never do.
 	if policy := settings["maxmemory-policy"]; strings.HasPrefix(policy, "allkeys") {
@@ -114,7 +125,7 @@ func (s *Store) checkDurability() error {
 		"maxmemory-policy": info["maxmemory_policy"],
 	}
 	maps.Copy(settings, reply)
-	d := judge(settings, s.opts.SyncEach)
+	d := judge(settings, s.opts.Mode)
 	d.checked = reply != nil
 	if old := s.promise.Swap(&d); old != nil && *old == d {
 		return nil
@@ -125,6 +136,9 @@ func (s *Store) checkDurability() error {
 	case d.Refusal != "":
 	case d.Warning != "":
 		s.logger.Warn(d.Warning, "durability", d.Level)
+	case d.Level != Always && d.Level != EverySec:
+		s.logger.Warn("Redis gives less than durable, or may", "durability", d.Level, "can_lose", d.AtRisk,
+			"remedy", `put "appendonly yes", "appendfsync everysec" in redis.conf`)
 	default:
 		s.logger.Info("Redis's durability is checked", "durability", d.Level, "can_lose", d.AtRisk,
 			"maxmemory_policy", cmp.Or(settings["maxmemory-policy"], Unknown))

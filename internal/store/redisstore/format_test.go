@@ -118,7 +118,7 @@ func FuzzInfo(f *testing.F) {
 		if len(replicasIn(fields)) > len(fields) {
 			t.Error("there are more replicas than lines")
 		}
-		if room := s.Check(0); room < -unlimited || room > unlimited || judge(fields, true).AtRisk == "" {
+		if room := s.Check(0); room < -unlimited || room > unlimited || judge(fields, "").AtRisk == "" {
 			t.Errorf("the fields %q give a room of %d, or no verdict", slices.Sorted(maps.Keys(fields)), room)
 		}
 	})

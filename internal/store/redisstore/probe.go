@@ -9,8 +9,8 @@ import (
 
 // Probe makes the checks of [Open], but takes no keys over and does not wait for a Redis
 // that is away. It reports whether a broker's keys are there.
-func Probe(ctx context.Context, at config.Redis, syncEach bool) (d Durability, hasStore bool, err error) {
-	s, err := newStore(at, Options{SyncEach: syncEach})
+func Probe(ctx context.Context, at config.Redis, mode string) (d Durability, hasStore bool, err error) {
+	s, err := newStore(at, Options{Mode: mode})
 	if err != nil {
 		return d, false, err
 	}

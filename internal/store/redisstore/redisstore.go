@@ -33,8 +33,8 @@ import (
 
 // Options adjusts a [Store]. The zero value is ready to use.
 type Options struct {
-	// SyncEach refuses a Redis that is known not to sync before it replies.
-	SyncEach bool
+	// Mode is persistence.mode. A Redis that is known to keep less is refused.
+	Mode string
 	// MinFree is the memory to leave in Redis, up to an eighth of what it may use.
 	MinFree int64
 	// SegmentSize is the most that a segment holds, unless that is one batch. Zero

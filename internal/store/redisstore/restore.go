@@ -17,7 +17,7 @@ const restorePatience = 10 * time.Second
 // left. No broker opens them until it has succeeded. If it fails, it deletes
 // them if it can.
 func Restore(ctx context.Context, at config.Redis, logger *slog.Logger, build func(store.Log, store.KV) error) error {
-	s, err := Open(ctx, at, Options{Logger: logger, restore: true})
+	s, err := Open(ctx, at, Options{Mode: config.ModeBestEffort, Logger: logger, restore: true})
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redistest"
 )
 
@@ -103,6 +104,8 @@ func TestTLS(t *testing.T) {
 	refused(t, "rediss://"+addr+"?ca_file="+key, small, "holds no certificate")
 }
 
+var superDurable = Options{Mode: config.ModeSuperDurable}
+
 func TestDurability(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{})
@@ -116,37 +119,45 @@ func TestDurability(t *testing.T) {
 			server.Do(args...)
 		}
 	}
-	for _, c := range []struct{ settings, level, logged string }{
-		{"appendfsync always", Always, "can_lose=nothing"},
-		{"maxmemory-policy volatile-lru", EverySec, "up to 2 seconds"},
-		{"appendfsync no", Unsynced, `put \"appendonly yes\", \"appendfsync everysec\" in redis.conf`},
-		{"appendfsync always no-appendfsync-on-rewrite yes", Unsynced, `\"no-appendfsync-on-rewrite no\" in redis.conf`},
-		{"appendonly no", None, "everything, when Redis stops"},
+	const lines = `put "appendonly yes", "appendfsync everysec"`
+	for _, c := range []struct{ settings, level, follows, refusal string }{
+		{"appendfsync always", Always, config.ModeSuperDurable, ""},
+		{"maxmemory-policy volatile-lru", EverySec, config.ModeDurable, ""},
+		{"appendfsync no", Unsynced, "", lines + " in redis.conf"},
+		{"appendfsync always no-appendfsync-on-rewrite yes", Unsynced, "", lines + `, "no-appendfsync-on-rewrite no" in redis.conf`},
+		{"appendonly no", None, "", "everything, when Redis stops: " + lines},
 	} {
 		set(c.settings)
 		log := new(logs)
-		s := open(t, server.URI(), Options{Logger: log.logger()})
+		s := open(t, server.URI(), Options{Mode: config.ModeBestEffort, Logger: log.logger()})
 		d := s.Durability()
-		if d.Level != c.level || !log.has(c.logged) || log.has("WARN") != (c.level != Always && c.level != EverySec) {
+		if d.Level != c.level || d.Mode != config.ModeBestEffort || !log.has(d.AtRisk) || log.has("WARN") != (c.refusal != "") {
 			t.Errorf("with %s: got %+v, and the log %s", c.settings, d, &log.text)
 		}
 		if c.level != Always {
-			refused(t, server.URI(), Options{SyncEach: true}, "super-durable", `"appendfsync always"`)
+			refused(t, server.URI(), superDurable, `"appendfsync always"`)
+		}
+		if c.refusal != "" {
+			refused(t, server.URI(), Options{}, c.refusal, "best-effort")
+			refused(t, server.URI(), Options{Mode: config.ModeDurable}, c.refusal)
 		}
 		must(t, s.Close()) // so it was not displaced by one that was refused
+		if c.refusal == "" {
+			if d := open(t, server.URI(), Options{}).Durability(); d.Mode != c.follows {
+				t.Errorf("with %s and no mode: got %+v", c.settings, d)
+			}
+		}
 	}
 	server.Do("CONFIG", "SET", "save", "3600 1")
-	if d := open(t, server.URI(), small).Durability(); d.Level != Snapshot {
-		t.Errorf("with snapshots: got %+v", d)
-	}
+	refused(t, server.URI(), small, "since the last snapshot")
 	set("maxmemory-policy allkeys-lru")
-	refused(t, server.URI(), small, "allkeys-lru", `"maxmemory-policy noeviction"`)
+	refused(t, server.URI(), Options{Mode: config.ModeBestEffort}, "allkeys-lru", `"maxmemory-policy noeviction"`)
 }
 
 func TestWritesWaitWhileSettingsAreUnfit(t *testing.T) {
 	t.Parallel()
 	server, log := redistest.Start(t, redistest.Options{Config: []string{"appendfsync always"}}), new(logs)
-	s := open(t, server.URI(), Options{SyncEach: true, Logger: log.logger()})
+	s := open(t, server.URI(), Options{Mode: config.ModeSuperDurable, Logger: log.logger()})
 	server.Do("CONFIG", "SET", "appendfsync", "everysec")
 	await(t, "the change to be seen", func() bool { return log.has("settings have changed") && s.Trouble() != "" })
 	level := make(chan string)
@@ -166,14 +177,22 @@ func TestConfigAndInfoForbidden(t *testing.T) {
 		"user hosted on >secret ~* +@all -config", "user blind on >secret ~* +@all -config -info",
 	}})
 	hosted, blind, log := "redis://hosted:secret@"+server.Addr, "redis://blind:secret@"+server.Addr, new(logs)
-	if s := open(t, hosted, Options{SyncEach: true, Logger: log.logger()}); s.Durability().Level != Unknown || !log.has("could not be checked") || log.has("secret") {
+	if s := open(t, hosted, Options{Mode: config.ModeSuperDurable, Logger: log.logger()}); s.Durability().Level != Unknown || !log.has("could not be checked") || log.has("secret") {
 		t.Errorf("got %+v, and the log %s", s.Durability(), &log.text)
 	}
 	server.Do("CONFIG", "SET", "maxmemory-policy", "allkeys-random")
 	refused(t, hosted, small, "allkeys-random") // which INFO gives away
 	server.Do("CONFIG", "SET", "maxmemory-policy", "noeviction")
 
-	s := exercise(t, blind)
+	if d := open(t, hosted, small).Durability(); d.Mode != config.ModeDurable || d.Warning == "" {
+		t.Errorf("with an append-only file and no mode: got %+v", d)
+	}
+	refused(t, blind, small, "cannot be checked", "set persistence.mode to durable")
+	server.Do("CONFIG", "SET", "appendonly", "no")
+	refused(t, hosted, small, `"appendonly yes"`)
+
+	s := open(t, blind, Options{Mode: config.ModeDurable})
+	must(t, newModel().work(s, 100))
 	if s.Check(0) != unlimited {
 		t.Errorf("the room is %d", s.Check(0))
 	}
