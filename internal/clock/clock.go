@@ -2,8 +2,9 @@
 //
 // Broker time starts from the wall clock, but then advances only as real time
 // passes: on the monotonic clock while the broker runs, and by the wall-clock
-// time that it was down, if that is positive. A wall clock that is set, in
-// either direction, therefore expires nothing early.
+// time that it was down, if that is short. A wall clock that is set, in either
+// direction, therefore expires nothing early. A longer outage may be the work of a
+// wrong clock, so a single broker keeps it apart, in its [Downtime].
 package clock
 
 import (
@@ -37,12 +38,16 @@ type Clock struct {
 	base    atomic.Int64
 }
 
-// Resume returns a clock that continues from the last reading that was stored,
-// which is zero on a first start.
+// Resume returns the clock of a node of a cluster. It continues from the last reading
+// that was stored, which is zero on a first start.
 func Resume(last Reading, wall func() time.Time) *Clock {
 	down := max(wall().UnixMilli()-last.Wall, 0)
+	return startAt(last.Now+Time(down), wall)
+}
+
+func startAt(now Time, wall func() time.Time) *Clock {
 	c := &Clock{wall: wall, started: time.Now()}
-	c.base.Store(int64(last.Now) + down)
+	c.base.Store(int64(now))
 	return c
 }
 
