@@ -132,17 +132,35 @@ func (l *Login) proved(user string, holds proof) *Grant {
 func (l *Login) unproved() *Grant {
 	named := l.HasUser
 	return &Grant{User: l.User, HasUser: named, clientID: l.ClientID, revoked: l.Peer.Revoked, proof: func(p *policy) error {
-		switch {
-		case !p.settings.AdmitsAnonymous():
-			return errAnonymous
-		case named && (p.settings.Authenticates() || p.certified):
-			return fmt.Errorf("%w: the user's name must now be proved", ErrNotAuthorized)
-		}
-		return nil
+		return p.refuseUnproved(named)
 	}}
 }
 
-var errAnonymous = fmt.Errorf("%w: anonymous clients are refused; log in, or set auth.allow_anonymous", ErrNotAuthorized)
+var (
+	errAnonymous = fmt.Errorf("%w: anonymous clients are refused; log in, or set auth.allow_anonymous", ErrNotAuthorized)
+	errUnproved  = fmt.Errorf("%w: the user's name must now be proved", ErrNotAuthorized)
+)
+
+func (p *policy) refuseUnproved(named bool) error {
+	switch {
+	case !p.settings.AdmitsAnonymous():
+		return errAnonymous
+	case named && (p.settings.Authenticates() || p.certified):
+		return errUnproved
+	}
+	return nil
+}
+
+// AdmitsUnproved reports whether a client can connect anonymously or, if named, under a
+// name that it does not prove.
+func (g *Gate) AdmitsUnproved(named bool) bool {
+	return g == nil || g.policy.Load().refuseUnproved(named) == nil
+}
+
+// HandsOver reports whether the operator lets any login have a session with no owner.
+func (g *Gate) HandsOver(clientID string) bool {
+	return g == nil || g.policy.Load().settings.HandsOver(clientID)
+}
 
 // Renew returns a grant's successor under the rules now in force, which is the
 // grant itself if they are the same, or says why the client has lost its access.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
@@ -17,8 +18,10 @@ type Auth struct {
 	PasswordFile   string   `key:"password_file"`
 	ACLFile        string   `key:"acl_file"`
 	DenySubscribe  []string `key:"deny_subscribe"`
-	JWT            JWT      `key:"jwt"`
-	HTTP           Callback `key:"http"`
+	// HandOver has patterns of client ids, whose sessions go to any login if they have no owner.
+	HandOver []string `key:"hand_over"`
+	JWT      JWT      `key:"jwt"`
+	HTTP     Callback `key:"http"`
 	// Hook, unless nil, takes the place of HTTP.
 	Hook Hook
 }
@@ -68,6 +71,11 @@ func (a Auth) AdmitsAnonymous() bool {
 		return *a.AllowAnonymous
 	}
 	return !a.Authenticates()
+}
+
+// HandsOver reports whether HandOver has a client id.
+func (a Auth) HandsOver(clientID string) bool {
+	return slices.ContainsFunc(a.HandOver, func(pattern string) bool { return match(pattern, clientID) })
 }
 
 func (c Config) validateAuth() error {

@@ -413,7 +413,7 @@ func TestStrangerDoesNotHastenAWill(t *testing.T) {
 	})
 }
 
-func TestSessionWithNoOwnerGoesToItsFirstUser(t *testing.T) {
+func TestSessionWithNoOwnerGoesToTheUserWhoResumesIt(t *testing.T) {
 	guarded5.run(t, func(w *world) {
 		m := message("a", "x", 1)
 		w.subscriber("c", "a", 1, login("on trust", ""), persistent).leave()

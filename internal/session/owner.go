@@ -9,9 +9,9 @@ import (
 
 // A client id belongs to the authenticated user who has it, for as long as that has a
 // connection, a session or a will. Anybody else is turned away from its line, and has had
-// no effect. One that no such user has goes to whoever comes next.
+// no effect. One that no such user has goes to whoever comes next, unless it has an [unowned].
 
-var errNotYours = packet.Errorf(packet.NotAuthorized, "the client id belongs to another user")
+var errNotYours = packet.Errorf(packet.NotAuthorized, "the client id belongs to another user, or to a session that this login may not take over")
 
 func (w waiter) user() shard.User {
 	if w.claimant != nil {
@@ -22,15 +22,28 @@ func (w waiter) user() shard.User {
 
 // admits reports whether a waiter has the right to the client id, as things stand.
 func (cl *client) admits(w waiter) bool {
+	admitted, _ := cl.judge(w)
+	return admitted
+}
+
+// judge is admits, with the objection if it is one that only an operator can overrule.
+func (cl *client) judge(w waiter) (admitted bool, objection string) {
 	var owner string
 	switch {
 	case shard.IsSeat(cl.id), isResident(cl.id):
+		return true, ""
 	case cl.holder != nil:
 		owner = cl.holder.user.Owner()
 	case !cl.isGuests():
 		owner = cl.hub.State.Dossier(cl.id).User.Owner()
 	}
-	return owner == "" || owner == w.user().Owner()
+	if owner != "" {
+		return owner == w.user().Owner(), ""
+	}
+	if !cl.isGuests() { // a guest is judged again by the server of its client id
+		objection = cl.hub.objectionTo(w, cl.id)
+	}
+	return objection == "", objection
 }
 
 // holderUnproven reports whether the holder is a guest that may yet be turned away itself.
@@ -45,8 +58,13 @@ func (cl *client) turnAway(t *Turn) bool {
 	}
 	before := len(cl.waiting)
 	cl.waiting = slices.DeleteFunc(cl.waiting, func(w waiter) bool {
+		admitted, objection := cl.judge(w)
+		if objection != "" {
+			cl.hub.Logger.Warn("a session with no owner was kept from a client; if it is that client's, list its id in auth.hand_over, or delete the session",
+				"client_id", cl.id, "user", w.user().Name, "reason", objection)
+		}
 		switch {
-		case cl.admits(w):
+		case admitted:
 			return false
 		case w.claimant != nil:
 			cl.hub.member.answer(msgDenied, w.claimant.holder, cl.id)
