@@ -24,7 +24,7 @@ func (s *State) Apply(batch []byte, end store.Position) error {
 	if len(batch) < BatchHeaderLen {
 		return store.ErrMalformed
 	}
-	if err := checkFormat(uint64(batch[0])); err != nil {
+	if err := s.readFormat(uint64(batch[0])); err != nil {
 		return err
 	}
 	switch number := binary.LittleEndian.Uint64(batch[1:]); {
@@ -48,12 +48,18 @@ func (s *State) outcome(d *store.Decoder) error {
 	return d.Err()
 }
 
-func checkFormat(version uint64) error {
-	if version != format {
-		return fmt.Errorf("records are in format %d, and this build reads format %d; run the version of Holdfast that wrote them", version, format)
+// readFormat checks the format of a batch, a checkpoint or an image that is about to be read.
+func (s *State) readFormat(version uint64) error {
+	if version < 1 || version > format {
+		return fmt.Errorf("records are in format %d, and this build reads formats 1 to %d; run the version of Holdfast that wrote them", version, format)
 	}
+	s.needFormat(version)
 	return nil
 }
+
+// needFormat says that the state may now hold what only a format can. Until then it is
+// written in an older one, so that a cluster which is half upgraded can still go back.
+func (s *State) needFormat(version uint64) { s.format = max(s.format, version) }
 
 func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 	switch kind := d.Uint(); kind {
@@ -111,6 +117,8 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 		s.purge(ID(d.Uint()))
 	case typeUnretain:
 		s.unretain(Unretain{d.Text(), d.Uint()})
+	case typeUnanswered, typeBypass, typeSetAside, typeSetAsideAt, typeRetry, typeRetryAt, typePurgeDead:
+		s.applyDead(kind, d)
 	default:
 		if s.replicated() {
 			s.applyReplicated(kind, d)

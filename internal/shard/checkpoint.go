@@ -16,6 +16,7 @@ import (
 //	'g' id:8       | name | queue |
 //	's' id:8       | client id | durable | attached | expiry | detached at | limit |
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
+//	'a' id:8       | gaps | n | (reason | queue | gaps) … |, if it has gaps or has had dead letters
 //	'u' id:8       | subscription … |
 //	'r' topic      | version | origin | body |
 //	'w' client id  | delay | due | body |
@@ -23,12 +24,13 @@ import (
 //	'd' client id  | user | events, as bytes |
 //	'k' shard:8    | replica |
 //
-//	delivery     = | serial | released | group | QoS<<1 + retain, in the group | entry |
+//	delivery     = | serial | bypassed<<1 + released | group | QoS<<1 + retain, in the group | entry |
 //	subscription = | filter | options | identifiers | replaying | next | since | group |
 const (
 	keyHead          = 'h'
 	keyGroup         = 'g'
 	keySession       = 's'
+	keyAside         = 'a'
 	keySubscriptions = 'u'
 	keyRetained      = 'r'
 	keyWill          = 'w'
@@ -64,7 +66,7 @@ type saver interface {
 // last batch applied, from which recovery will replay the log.
 func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	c := s.disk.Checkpoint(pos)
-	head := store.AppendUint(nil, format, s.batch, s.lastID.Load(), s.version)
+	head := store.AppendUint(nil, s.format, s.batch, s.lastID.Load(), s.version)
 	c.Set([]byte{keyHead}, s.time.appendFields(head), nil)
 	for _, q := range s.dirty.queues {
 		if base := q.base(); base.saved || !base.ended {
@@ -119,7 +121,9 @@ func (s *State) PageOut() {
 	for _, saved := range s.saving {
 		q := saved.base()
 		q.mu.Lock()
-		q.paged.PageOut()
+		for _, f := range q.fifos {
+			f.paged.PageOut()
+		}
 		q.mu.Unlock()
 	}
 	s.saving = nil
@@ -138,7 +142,40 @@ func (q *Queue) set(c *store.Checkpoint, kind byte, value []byte) {
 func (g *Group) save(c *store.Checkpoint) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.set(c, keyGroup, g.paged.Save(c, store.AppendBytes(nil, g.name)))
+	g.set(c, keyGroup, g.waiting.paged.Save(c, store.AppendBytes(nil, g.name)))
+	g.saveAside(c)
+}
+
+// saveAside stores the queue's gaps and dead letters.
+func (q *Queue) saveAside(c *store.Checkpoint) {
+	if q.dead == nil && q.waiting.gaps == nil && !q.savedAside {
+		return
+	}
+	q.savedAside = true
+	var dead []byte
+	var n uint64
+	for reason, f := range q.deadFIFOs {
+		dead = f.appendGaps(f.paged.Save(c, store.AppendUint(dead, uint64(reason))))
+		n++
+	}
+	q.set(c, keyAside, append(store.AppendUint(q.waiting.appendGaps(nil), n), dead...))
+}
+
+func (s *State) loadAside(id ID, d *store.Decoder) {
+	owner := s.queue(id)
+	if owner == nil {
+		d.Fail()
+		return
+	}
+	q := owner.base()
+	q.savedAside = true
+	q.waiting.loadGaps(d)
+	for range d.Count() {
+		f := s.fifoFor(q, decodeReason(d))
+		f.paged.Load(d)
+		f.loadGaps(d)
+	}
+	s.touch(owner)
 }
 
 func (s *Session) save(c *store.Checkpoint) {
@@ -149,7 +186,8 @@ func (s *Session) save(c *store.Checkpoint) {
 		d := s.window.At(i)
 		b = c.AppendEntry(d.appendState(b), &d.Entry)
 	}
-	s.set(c, keySession, s.paged.Save(c, b))
+	s.set(c, keySession, s.waiting.paged.Save(c, b))
+	s.saveAside(c)
 	if s.subsDirty {
 		s.subsDirty = false
 		s.set(c, keySubscriptions, s.appendSubscriptions(nil))
@@ -179,7 +217,7 @@ func (s *Session) appendSubscriptions(b []byte) []byte {
 func (s *State) Load(kv store.Reader) error {
 	var formatErr error
 	err := store.Scan(kv, keyHead, func(_ []byte, d *store.Decoder) {
-		formatErr = checkFormat(d.Uint())
+		formatErr = s.readFormat(d.Uint())
 		s.batch = d.Uint()
 		s.lastID.Store(d.Uint())
 		s.version, s.time = d.Uint(), decodeClock(d)
@@ -196,7 +234,7 @@ func (s *State) Load(kv store.Reader) error {
 	for _, kind := range []struct {
 		key  byte
 		load func(ID, *store.Decoder)
-	}{{keyGroup, s.loadGroup}, {keySession, s.loadSession}, {keySubscriptions, s.loadSubscriptions}} {
+	}{{keyGroup, s.loadGroup}, {keySession, s.loadSession}, {keyAside, s.loadAside}, {keySubscriptions, s.loadSubscriptions}} {
 		if err := store.ScanNumbered(kv, kind.key, func(id uint64, d *store.Decoder) { kind.load(ID(id), d) }); err != nil {
 			return err
 		}
@@ -232,7 +270,7 @@ func (s *State) loadReplicas(kv store.Reader) error {
 
 func (s *State) loadQueue(loaded saver, d *store.Decoder) {
 	q := loaded.base()
-	q.paged.Load(d)
+	q.waiting.paged.Load(d)
 	q.saved = true
 	s.touch(loaded)
 }

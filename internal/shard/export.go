@@ -28,8 +28,9 @@ const (
 )
 
 var (
-	errOutrun = errors.New("queues drain faster than they can be copied")
-	errWiped  = errors.New("the shard has moved, or is being replaced")
+	errOutrun     = errors.New("queues drain faster than they can be copied")
+	errRearranged = errors.New("an operator took a message out of a queue and purged the rest while it was being copied")
+	errWiped      = errors.New("the shard has moved, or is being replaced")
 )
 
 // Export yields an image of a shard as it was at one moment, while the shard goes
@@ -37,11 +38,12 @@ var (
 // about to leave before the cursor has reached it. It belongs to the applying
 // goroutine.
 type Export struct {
-	state *State
-	shard *shard
-	err   error
-	size  int    // of a chunk
-	chunk []byte // the last, whose memory the next takes
+	state  *State
+	shard  *shard
+	err    error
+	format uint64
+	size   int    // of a chunk
+	chunk  []byte // the last, whose memory the next takes
 
 	// No log follows a backup, so that cannot leave out what has been consumed.
 	backup bool
@@ -52,17 +54,20 @@ type Export struct {
 	wills    []func([]byte) []byte
 	retained []*Retained
 
-	unread  []*unread // in the order that they will be read
-	byQueue map[ID]*unread
-	places  deque.Deque[place]
-	held    int64 // the memory that those take
-	limit   int64
-	absent  int // entries of the present chunk that have no body
+	unread []*unread // in the order that they will be read
+	byFIFO map[*fifo]*unread
+	places deque.Deque[place]
+	held   int64 // the memory that those take
+	limit  int64
+	absent int // entries of the present chunk that have no body
 }
 
-// unread is the part of a queue that an export has yet to read.
+// unread is the part of a sequence that an export has yet to read.
 type unread struct {
 	queue  *Queue
+	fifo   *fifo
+	id     ID   // of the queue, with the reason
+	gapped bool // an entry has been taken from its middle since the export began
 	cursor store.Cursor
 	depth  store.Depth
 	ahead  []place // read, and waiting for other queues to reach the same bodies
@@ -71,7 +76,7 @@ type unread struct {
 // Export starts an image of a shard. The caller must close it.
 func (s *State) Export(shard int) *Export {
 	sh := &s.shards[shard]
-	x := &Export{state: s, shard: sh, size: chunkBytes, byQueue: map[ID]*unread{}}
+	x := &Export{state: s, shard: sh, format: s.format, size: chunkBytes, byFIFO: map[*fifo]*unread{}}
 	x.items = [][]byte{sh.appendReplica(store.AppendUint(nil, imageShard, s.lastID.Load()*Count))}
 	x.items = sh.appendDossiers(x.items)
 	for _, id := range slices.Sorted(maps.Keys(sh.groups)) {
@@ -115,7 +120,7 @@ func (s *State) ImageSize(shard int) (size int64) {
 	const perItem = 32
 	sh := &s.shards[shard]
 	queue := func(q *Queue) {
-		depth := q.Depth()
+		depth := q.Depth().Plus(q.DeadLetters())
 		size += int64(len(q.name)) + depth.Bytes + (1+depth.Messages)*perItem
 	}
 	for _, session := range sh.sessions {
@@ -141,9 +146,13 @@ func appendMessage(dst []byte, m *store.Message) []byte {
 }
 
 func (x *Export) watch(q *Queue) {
-	if q.count() > 0 {
-		u := &unread{queue: q, cursor: store.CursorOver(q.waiting.Span()), depth: q.waiting.Depth()}
-		x.unread, x.byQueue[q.id] = append(x.unread, u), u
+	for reason, f := range q.fifos {
+		if f.count() == 0 {
+			continue
+		}
+		head, tail := f.Span()
+		u := &unread{queue: q, fifo: f, id: q.id.with(reason), cursor: store.CursorOver(head, tail, f.gapPositions()), depth: f.Depth()}
+		x.unread, x.byFIFO[f] = append(x.unread, u), u
 	}
 }
 
@@ -194,18 +203,19 @@ func sameBody(a, b *store.Entry) bool {
 	return a.ID == b.ID && (a.ID != 0 || a.Msg != nil && a.Msg == b.Msg)
 }
 
-// pop takes the first entry that waits. The shard is locked.
-func (q *Queue) pop() store.Entry {
+// popCaptured pops an entry, and gives it to the exports that have yet to read it. The
+// shard is locked.
+func (q *Queue) popCaptured(f *fifo) store.Entry {
 	if len(q.home.exports) == 0 {
-		return q.waiting.Pop()
+		return f.Pop()
 	}
-	position, _ := q.waiting.Span()
-	e := q.waiting.Pop()
+	position, _ := f.Span()
+	e := f.Pop()
 	for _, x := range slices.Clone(q.home.exports) {
-		if u := x.byQueue[q.id]; u != nil && u.cursor.Pass(position) {
+		if u := x.byFIFO[f]; u != nil && u.cursor.Pass(position) {
 			x.flush(u)
 			u.depth.Remove(&e)
-			p := place{Delivery: Delivery{Entry: e}, queue: q.id}
+			p := place{Delivery: Delivery{Entry: e}, queue: u.id}
 			if x.bodies != nil {
 				p.Msg = nil
 			}
@@ -218,27 +228,41 @@ func (q *Queue) pop() store.Entry {
 	return e
 }
 
+// gapped tells the exports that an entry has been taken from the middle of a sequence. They
+// still find it there.
+func (q *Queue) gapped(f *fifo) {
+	for _, x := range q.home.exports {
+		if u := x.byFIFO[f]; u != nil {
+			u.gapped = true
+		}
+	}
+}
+
 // clearing tells the exports that what they have yet to read of a queue is about to
 // be dropped. Nothing will have seen more of it than its depth and its front.
-func (q *Queue) clearing() {
-	for _, x := range q.home.exports {
-		u := x.byQueue[q.id]
+func (q *Queue) clearing(f *fifo) {
+	for _, x := range slices.Clone(q.home.exports) {
+		u := x.byFIFO[f]
 		if u == nil || u.depth.Messages == 0 {
+			continue
+		}
+		if u.gapped { // that entry lives on, and its body is needed
+			x.fail(errRearranged)
 			continue
 		}
 		x.flush(u)
 		e := store.Entry{QoS: 1, Len: uint32(u.depth.Bytes / u.depth.Messages)}
-		entries, _ := q.waiting.Browse(&u.cursor, nil) // a failure shows when the queue itself reads
+		entries, _ := f.browseSome(&u.cursor) // a failure shows when the queue itself reads
 		for _, next := range slices.Backward(entries) {
 			e.At, e.Expires = next.At, next.Expires
 			x.state.mem.Release(next.Msg)
 		}
 		longer := u.depth.Bytes % u.depth.Messages
-		x.push(place{Delivery: Delivery{Entry: e}, queue: q.id, absent: u.depth.Messages - longer})
+		x.push(place{Delivery: Delivery{Entry: e}, queue: u.id, absent: u.depth.Messages - longer})
 		if e.Len++; longer > 0 {
-			x.push(place{Delivery: Delivery{Entry: e}, queue: q.id, absent: longer})
+			x.push(place{Delivery: Delivery{Entry: e}, queue: u.id, absent: longer})
 		}
-		u.depth, u.cursor = store.Depth{}, store.CursorOver(0, 0)
+		u.depth, u.cursor = store.Depth{}, store.CursorOver(0, 0, nil)
 	}
 }
 
@@ -263,16 +287,18 @@ func (x *Export) read() {
 	}
 	x.merge(lists, unfinished)
 	for len(x.unread) > 0 && x.unread[0].depth.Messages == 0 && len(x.unread[0].ahead) == 0 {
-		delete(x.byQueue, x.unread[0].queue.id)
+		delete(x.byFIFO, x.unread[0].fifo)
 		x.unread = x.unread[1:]
 	}
 }
 
 func (u *unread) readAhead() error {
-	entries, err := u.queue.Browse(&u.cursor, nil)
+	u.queue.mu.Lock()
+	entries, err := u.fifo.browseSome(&u.cursor)
+	u.queue.mu.Unlock()
 	u.ahead = make([]place, len(entries))
 	for i, e := range entries {
-		u.ahead[i] = place{Delivery: Delivery{Entry: e}, queue: u.queue.id}
+		u.ahead[i] = place{Delivery: Delivery{Entry: e}, queue: u.id}
 		u.depth.Remove(&e)
 	}
 	if err != nil || len(entries) == 0 {
@@ -285,7 +311,7 @@ func (u *unread) readAhead() error {
 // chunk is good until the next call.
 func (x *Export) Next() (chunk []byte, last bool, err error) {
 	defer func() { x.chunk = chunk }()
-	chunk = store.AppendUint(x.chunk[:0], format)
+	chunk = store.AppendUint(x.chunk[:0], x.format)
 	for x.absent = 0; x.weigh(chunk) < x.size && x.err == nil; {
 		switch {
 		case len(x.items) > 0:

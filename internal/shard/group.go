@@ -38,10 +38,11 @@ func (s *Session) Room() int {
 }
 
 func (s *Session) room() int {
-	if !s.attached || s.window.Len() >= Lap || s.borrowed > 0 && s.flight.Bytes >= windowBytes {
+	own, borrowed, bytes := s.occupied()
+	if !s.attached || s.window.Len() >= Lap || borrowed > 0 && bytes >= windowBytes {
 		return 0
 	}
-	return max(s.limit-s.window.Len(), 1-s.borrowed, 0)
+	return max(s.limit-own-borrowed, 1-borrowed, 0)
 }
 
 // WakeGroups tells the session's groups that it is ready to take from them.
@@ -51,6 +52,17 @@ func (s *Session) WakeGroups() {
 	for _, g := range s.groups {
 		g.watcher.Wake()
 	}
+}
+
+// Lender returns the group that a delivery came from, or nil if there is none or the session
+// has left it. It is for the visitor of [Session.Deliveries].
+func (s *Session) Lender(d *Delivery) *Group {
+	for _, g := range s.groups {
+		if g.id == d.group {
+			return g
+		}
+	}
+	return nil
 }
 
 func (s *State) group(id ID) *Group { return s.byID(id).groups[id] }
@@ -127,7 +139,7 @@ func (s *State) disband(g *Group) {
 	s.feed.Ungrouped(g)
 	s.tell(Fact{Key: Key{g.id, g.name}})
 	g.ended = true
-	s.clear(g, Ended)
+	s.clearEnded(g)
 }
 
 func (s *State) take(r Take) {
@@ -142,7 +154,7 @@ func (s *State) take(r Take) {
 	m := g.members[i]
 	for n := 0; n < r.Count && g.count() > 0 && m.Session.room() > 0; n++ {
 		g.mu.Lock()
-		e := g.pop()
+		e := g.pop(&g.waiting)
 		g.mu.Unlock()
 		m.borrow(Delivery{Entry: e, group: g.id, groupQoS: e.QoS, groupRetain: e.Retain})
 	}
@@ -165,7 +177,8 @@ func (m Member) borrow(d Delivery) {
 func (s *Session) Spare() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.attached && s.borrowed < 2*s.limit && s.window.Len() < Lap && s.flight.Bytes < 2*windowBytes
+	_, borrowed, bytes := s.occupied()
+	return s.attached && borrowed < 2*s.limit && s.window.Len() < Lap && bytes < 2*windowBytes
 }
 
 func (s *State) pass(r Pass) {
@@ -184,9 +197,7 @@ func (s *State) pass(r Pass) {
 		return
 	}
 	from.mu.Lock()
-	d := from.window.Remove(at)
-	from.borrowed--
-	from.flight.Remove(&d.Entry)
+	d := from.remove(at)
 	from.mu.Unlock()
 	if i, ok := g.member(r.To); ok && g.members[i].Session.attached && g.members[i].Session.window.Len() < Lap {
 		to := g.members[i]
@@ -196,15 +207,14 @@ func (s *State) pass(r Pass) {
 	} else {
 		s.giveBack(d)
 	}
-	s.complete(Complete{Session: r.From}) // of nothing: it has room again
+	s.freed(from)
 }
 
 // giveBack puts a message that was lent at the front of its group.
 func (s *State) giveBack(d Delivery) {
 	g := s.group(d.group)
-	d.QoS, d.Retain, d.SubIDs = d.groupQoS, d.groupRetain, nil
 	g.mu.Lock()
-	g.waiting.PushFront(d.Entry)
+	g.waiting.PushFront(d.asLent())
 	g.mu.Unlock()
 	s.touch(g)
 	g.watcher.Wake()

@@ -1,8 +1,6 @@
 package shard
 
 import (
-	"slices"
-
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -21,7 +19,7 @@ import (
 //	          | imageClaim | client id | holder |
 //	          | imageMessage | blob | n | place … |
 //	          | imageAbsent | count | length | at | expires | place |
-//	place   = | queue | QoS<<1 + retain | subscription identifiers | in flight | delivery, if so |
+//	place   = | reason<<56 + queue | terms | in flight | delivery, if so |
 //
 // An absent message is one whose body had gone by the time that its turn came. The
 // entries that follow the image drop it, so only its size and times matter.
@@ -42,7 +40,7 @@ const (
 // ApplyImage adds the next chunk of an image to a shard that was wiped for it.
 func (s *State) ApplyImage(shard int, chunk []byte, end store.Position) error {
 	d := store.NewDecoder(chunk)
-	if err := checkFormat(d.Uint()); err != nil {
+	if err := s.readFormat(d.Uint()); err != nil {
 		return err
 	}
 	s.begin(shard, 0, end-store.Position(len(chunk)))
@@ -133,13 +131,13 @@ func (s *State) restoreMessage(d *store.Decoder, end store.Position) {
 // place is where a message is in a shard.
 type place struct {
 	Delivery
-	queue    ID
+	queue    ID // with its reason, if it is a dead letter
 	inFlight bool
 	absent   int64 // if not zero, it stands for that many messages with no body
 }
 
 func (p *place) append(dst []byte) []byte {
-	dst = store.AppendBytes(store.AppendUint(dst, uint64(p.queue), store.PackQoS(p.QoS, p.Retain)), p.SubIDs)
+	dst = p.AppendTerms(store.AppendUint(dst, uint64(p.queue)))
 	if dst = store.AppendUint(dst, store.Bit(p.inFlight)); p.inFlight {
 		dst = p.appendState(dst)
 	}
@@ -148,10 +146,7 @@ func (p *place) append(dst []byte) []byte {
 
 func decodePlace(d *store.Decoder, e store.Entry) place {
 	p := place{queue: ID(d.Uint())}
-	e.QoS, e.Retain = d.QoS()
-	if ids := d.Bytes(); len(ids) > 0 {
-		e.SubIDs = slices.Clone(ids)
-	}
+	e.DecodeTerms(d)
 	if p.inFlight = d.Bool(); p.inFlight {
 		p.decodeState(d)
 	}
@@ -160,19 +155,21 @@ func decodePlace(d *store.Decoder, e store.Entry) place {
 }
 
 func (s *State) restore(p place, d *store.Decoder) {
-	target, session := s.queue(p.queue), s.session(p.queue)
-	if d.Err() != nil || target == nil || p.inFlight && session == nil {
+	id, reason := p.queue.split()
+	target, session := s.queue(id), s.session(id)
+	if d.Err() != nil || target == nil || reason >= reasonLimit || p.inFlight && session == nil {
 		d.Fail()
 		return
 	}
 	q := target.base()
+	p.Attempts = s.share(p.Tried())
 	s.mem.Hold(p.Msg)
 	q.mu.Lock()
 	if p.inFlight {
 		session.window.PushBack(p.Delivery)
 		session.tally(&p.Delivery)
 	} else {
-		q.waiting.Push(p.Entry)
+		s.fifoFor(q, reason).Push(p.Entry)
 	}
 	q.mu.Unlock()
 	s.touch(target)

@@ -91,6 +91,10 @@ func TestImageOfAChangingShard(t *testing.T) {
 			for last := false; !last && (!cutShort || w.IntN(6) > 0); {
 				change(w.IntN(2) * w.IntN(12))
 				chunk, isLast, err := x.Next()
+				if errors.Is(err, errRearranged) {
+					cutShort = true
+					break
+				}
 				must(t, err)
 				target.give(logChunk, chunk)
 				target.disturb(w.Rand, true)
@@ -247,7 +251,7 @@ func TestExportFailsCleanly(t *testing.T) {
 }
 
 func TestRefusesANewerImage(t *testing.T) {
-	if err := inMemory(t).ApplyImage(tested, []byte{format + 1}, 0); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if err := inMemory(t).ApplyImage(tested, []byte{format + 1}, 0); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -277,21 +281,37 @@ func makeImage(t testing.TB, seed uint64, steps int) (g goldenImage, meaning str
 	return g, n.describe()
 }
 
-func TestGoldenImage(t *testing.T) {
-	const sample, meaning = "testdata/image1.json", "testdata/image1.txt"
+func TestGoldenImages(t *testing.T) {
 	if *update {
 		g, text := makeImage(t, 1, 120)
 		encoded, _ := json.Marshal(g)
-		must(t, errors.Join(os.WriteFile(sample, encoded, 0o644), os.WriteFile(meaning, []byte(text), 0o644)))
+		must(t, errors.Join(os.WriteFile("testdata/image2.json", encoded, 0o644), os.WriteFile("testdata/image2.txt", []byte(text), 0o644)))
 	}
-	var g goldenImage
-	must(t, json.Unmarshal(readFile(t, sample), &g))
+	for _, name := range []string{"testdata/image1", "testdata/image2"} {
+		var g goldenImage
+		must(t, json.Unmarshal(readFile(t, name+".json"), &g))
+		n := onDisk(t)
+		n.install(g.Chunks)
+		for _, entry := range g.Entries {
+			n.give(logEntry, entry)
+		}
+		expectEqual(t, "the sample no longer means what "+name+".txt says", n.describe(), string(readFile(t, name+".txt")))
+	}
+}
+
+// Until a cluster's last member is upgraded, the others must read what this one writes.
+func TestReplicaWritesTheOldFormatUntilItNeedsTheNew(t *testing.T) {
 	n := onDisk(t)
-	n.install(g.Chunks)
-	for _, entry := range g.Entries {
-		n.give(logEntry, entry)
+	targets := n.openAway(1)
+	n.enter(publishes(0, 3, 1, targets))
+	for want := byte(1); want <= 2; want++ {
+		n.checkpoint()
+		n = n.restart()
+		if head, image := n.kv["h"][0], n.image()[0][0]; head != want || image != want {
+			t.Errorf("a checkpoint in format %d and an image in format %d, want %d", head, image, want)
+		}
+		n.enter(SetAsideAt{Queue: targets[0].Queue, Position: 1}.Append(nil))
 	}
-	expectEqual(t, "the sample no longer means what "+meaning+" says", n.describe(), string(readFile(t, meaning)))
 }
 
 // FuzzImage checks that no chunk makes a replica panic, or queue more than a chunk may.

@@ -81,7 +81,7 @@ func (m Merger) vacate(seat *Session) {
 	m.unsubscribe(Unsubscribe{seat.id, filter})
 	for seat.count() > 0 { // it was lent by a group that has ended, and never sent
 		seat.mu.Lock()
-		seat.window.PushBack(Delivery{Entry: seat.pop(), Serial: AllSent})
+		seat.window.PushBack(Delivery{Entry: seat.pop(&seat.waiting), Serial: AllSent})
 		seat.mu.Unlock()
 	}
 	for seat.window.Len() > 0 {

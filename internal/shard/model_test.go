@@ -29,6 +29,9 @@ func describeEntry(s *State, e store.Entry) string {
 		body = describeMessage(m)
 		s.mem.Release(m)
 	}
+	if e.Attempts != nil {
+		body += fmt.Sprintf(" %+v", *e.Attempts)
+	}
 	return fmt.Sprintf("%v len=%d retain=%v ids=%q of %s", e.Stamp(), e.Len, e.Retain, e.SubIDs, body)
 }
 
@@ -39,14 +42,24 @@ func describe(s *State) string {
 	waiting := func(q *Queue) {
 		front, _ := q.Front()
 		line("  depth %v, front %v", q.Depth(), front)
-		for c := new(store.Cursor); !c.Done; {
-			entries, err := q.Browse(c, nil)
-			if err != nil {
-				line("  %v", err)
-				return
+		if dead := q.DeadLetters(); dead.Messages > 0 {
+			line("  dead %v, by reason %v", dead, q.DeadByReason())
+		}
+		for reason := range reasonLimit {
+			what, browse := "waiting", q.Browse
+			if reason != 0 {
+				what = fmt.Sprint("dead letter ", reason)
+				browse = func(c *store.Cursor, dst []store.Entry) ([]store.Entry, error) { return q.BrowseDead(reason, c, dst) }
 			}
-			for _, e := range entries {
-				line("  waiting %s", describeEntry(s, e))
+			for c := new(store.Cursor); !c.Done; {
+				entries, err := browse(c, nil)
+				if err != nil {
+					line("  %v", err)
+					return
+				}
+				for _, e := range entries {
+					line("  %s %s", what, describeEntry(s, e))
+				}
 			}
 		}
 	}
@@ -62,6 +75,9 @@ func describe(s *State) string {
 			}
 			for _, d := range x.Window(s.mem) {
 				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.Serial.PacketID(), d.Released, d.group, describeEntry(s, d.Entry))
+			}
+			if x.bypassed != (bypassed{}) {
+				line("  bypassed %+v", x.bypassed)
 			}
 			waiting(&x.Queue)
 		}
@@ -128,6 +144,9 @@ func (w *workload) step(s *State) (b []byte) {
 	queue := id
 	if group != nil && w.IntN(2) == 0 {
 		queue = group.id
+	}
+	if w.IntN(4) == 0 {
+		return w.failure(session, queue, serial)
 	}
 	switch w.IntN(26) {
 	case 0, 1:
@@ -196,6 +215,34 @@ func (w *workload) step(s *State) (b []byte) {
 	return b
 }
 
+// failure makes the records of deliveries that fail.
+func (w *workload) failure(session *Session, queue ID, serial Serial) (b []byte) {
+	reason, now := Reason(1+w.IntN(3)), clock.Time(w.count)
+	switch w.IntN(16) {
+	case 0:
+		return Unanswered{Session: session.id, First: serial, End: serial + 3, Failed: w.IntN(2) == 0}.Append(b)
+	case 1:
+		return Bypass{Session: session.id, Serial: serial}.Append(b)
+	case 2, 3, 4:
+		return SetAsideAt{Queue: queue, Position: w.Int64N(int64(3 * w.burst)), At: now}.Append(b)
+	case 5, 6:
+		r := Retry{Queue: queue, Offer: w.IntN(2) == 0}
+		r.Counts[reason], r.Counts[ByOperator] = w.Int64N(int64(w.burst)), w.Int64N(2)
+		return r.Append(b)
+	case 7, 8:
+		return RetryAt{Queue: queue, Position: w.Int64N(int64(2 * w.burst))}.Append(b)
+	case 9:
+		if w.IntN(4) == 0 {
+			return PurgeDead{Queue: queue}.Append(b)
+		}
+	}
+	for n := range Serial(1 + w.IntN(w.burst)) {
+		r := SetAside{Session: session.id, Serial: serial + n, Reason: reason, Answered: w.IntN(2) == 0, Begun: w.IntN(8) == 0, At: now, Detail: "why"[:3*w.IntN(2)]}
+		b = r.Append(b)
+	}
+	return b
+}
+
 // A state that is saved, lost and recovered at random points must equal one that
 // never stopped, and must leave nothing behind once it is emptied.
 func TestRecoveryEqualsNeverStopping(t *testing.T) {
@@ -237,7 +284,7 @@ func checkEmpties(t *testing.T, n *node) {
 	}
 	n.mustCommit(b)
 	n.checkpoint()
-	if keys := n.kv.keys(); !slices.Equal(keys, []string{"h", "p"}) || n.mem.Used() != 0 || n.Queued() != 0 || n.WillBytes() != 0 {
+	if keys := n.kv.keys(); !slices.Equal(keys, []string{"h", "p"}) || n.mem.Used() != 0 || n.Queued()+n.DeadLetters() != 0 || n.WillBytes() != 0 {
 		t.Fatalf("left over: %d bytes, %d deliveries, %d bytes of wills, keys %q", n.mem.Used(), n.Queued(), n.WillBytes(), keys)
 	}
 }

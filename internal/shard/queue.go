@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -14,28 +15,23 @@ type Queue struct {
 	watcher Watcher
 
 	// Its depth, waiting and in flight, for those who take no lock.
-	messages, bytes atomic.Int64
+	messages, bytes         atomic.Int64
+	deadMessages, deadBytes atomic.Int64
 
 	home    *shard
 	mu      *sync.Mutex // its shard's
-	waiting store.Queue
-	flight  store.Depth // of a session's window
+	waiting fifo
+	dead    *deadLetters // nil until it has had one
+	flight  store.Depth  // of a session's window
 
 	// For checkpoints, and so the applying goroutine's alone.
-	paged               *store.PagedQueue // waiting, if the state has a disk
 	dirty, saved, ended bool
+	savedAside          bool // it has a key of that kind
 }
 
 func (s *State) initQueue(q *Queue, id ID, name string) {
 	q.id, q.name, q.home, q.mu = id, name, s.byID(id), &s.byID(id).mu
-	if s.disk != nil {
-		q.paged = s.disk.NewQueue(uint64(id), q.mu)
-		if q.waiting = q.paged; s.replicated() { // an image can bring an id back
-			q.paged.StartAfter(s.entry.start)
-		}
-	} else {
-		q.waiting = s.mem.NewQueue()
-	}
+	q.waiting = s.newFIFO(q, id)
 	s.sawID(id)
 }
 
@@ -63,6 +59,20 @@ func (q *Queue) Front() (front store.Stamp, ok bool) {
 	return q.waiting.Front(), true
 }
 
+// Stale reports whether an [Expire] would drop anything.
+func (q *Queue) Stale(now, before clock.Time) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.firstStale(now, before) != nil
+}
+
+// Waiting returns the number of entries that are not yet in flight.
+func (q *Queue) Waiting() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.count()
+}
+
 // Browse is [store.Queue.Browse] for the entries that wait.
 func (q *Queue) Browse(c *store.Cursor, dst []store.Entry) ([]store.Entry, error) {
 	q.mu.Lock()
@@ -70,7 +80,7 @@ func (q *Queue) Browse(c *store.Cursor, dst []store.Entry) ([]store.Entry, error
 	return q.waiting.Browse(c, dst)
 }
 
-func (q *Queue) count() int { return int(q.waiting.Depth().Messages) }
+func (q *Queue) count() int { return q.waiting.count() }
 
 func (q *Queue) base() *Queue { return q }
 
@@ -107,6 +117,9 @@ func (s *State) touch(changed saver) {
 		q.home.queued.Add(depth.Messages - q.messages.Swap(depth.Messages))
 		q.home.queuedBytes.Add(depth.Bytes - q.bytes.Swap(depth.Bytes))
 	}
+	if q.dead != nil {
+		q.countDead()
+	}
 	if !q.dirty && s.disk != nil {
 		q.dirty = true
 		s.dirty.queues = append(s.dirty.queues, changed)
@@ -133,31 +146,41 @@ const (
 	Purged
 )
 
-// clear drops all that waits in a queue.
-func (s *State) clear(cleared saver, why Loss) {
+// clear drops one sequence of a queue.
+func (s *State) clear(cleared saver, f *fifo, why Loss) {
 	q := cleared.base()
 	q.mu.Lock()
-	n := q.count()
-	q.clearing()
-	q.waiting.Clear()
+	n := f.count()
+	q.clearing(f)
+	f.Clear()
 	q.mu.Unlock()
 	s.touch(cleared)
 	q.watcher.Lost(why, n)
 }
 
+// clearEnded drops all that waits, or is set aside, in a queue that has ended.
+func (s *State) clearEnded(ended saver) {
+	s.clear(ended, &ended.base().waiting, Ended)
+	s.clearDead(ended, Ended)
+}
+
 // maxTrim is the most entries that one record drops one by one.
 const maxTrim = 4096
 
-// trim drops entries from the front of a queue while they should go.
-func (s *State) trim(id ID, why Loss, goes func(*Queue) bool) {
+// trim drops the first entry of whichever sequence of a queue next names, until that is nil.
+func (s *State) trim(id ID, why Loss, next func(*Queue) *fifo) {
 	trimmed := s.queue(id)
 	if trimmed == nil {
 		return
 	}
 	q, n := trimmed.base(), 0
 	q.mu.Lock()
-	for ; n < maxTrim && q.count() > 0 && goes(q); n++ {
-		e := q.pop()
+	for ; n < maxTrim; n++ {
+		f := next(q)
+		if f == nil {
+			break
+		}
+		e := q.pop(f)
 		s.drop(&e)
 	}
 	q.mu.Unlock()
@@ -168,18 +191,32 @@ func (s *State) trim(id ID, why Loss, goes func(*Queue) bool) {
 }
 
 func (s *State) evict(r Evict) {
-	s.trim(r.Queue, Evicted, func(q *Queue) bool {
-		depth := q.waiting.Depth().Plus(q.flight)
-		return q.count() > 1 && depth.Exceeds(r.Keep)
+	s.trim(r.Queue, Evicted, func(q *Queue) *fifo {
+		if !q.waiting.Depth().Plus(q.flight).Plus(q.deadDepth()).Exceeds(r.Keep) {
+			return nil
+		}
+		if dead := q.oldestDead(); dead != nil || q.count() <= 1 {
+			return dead
+		}
+		return &q.waiting
 	})
 }
 
 func (s *State) expire(r Expire) {
-	s.trim(r.Queue, Expired, func(q *Queue) bool { return q.waiting.Front().Stale(r.Now, r.Before) })
+	s.trim(r.Queue, Expired, func(q *Queue) *fifo { return q.firstStale(r.Now, r.Before) })
+}
+
+func (q *Queue) firstStale(now, before clock.Time) *fifo {
+	for _, f := range q.fifos {
+		if f.count() > 0 && f.Front().Stale(now, before) {
+			return f
+		}
+	}
+	return nil
 }
 
 func (s *State) purge(id ID) {
 	if q := s.queue(id); q != nil {
-		s.clear(q, Purged)
+		s.clear(q, &q.base().waiting, Purged)
 	}
 }

@@ -19,8 +19,9 @@ import (
 // Fields are numbers and byte strings, as package store writes them. A list
 // starts with its length, and a QoS shares a number with its retain flag.
 const (
-	// format versions batches and checkpoints alike.
-	format = 1
+	// format versions batches, checkpoints and images alike. Each has all that the one
+	// before had: 2 adds dead letters and the count of tries.
+	format = 2
 
 	// BatchHeaderLen is the room that a batch needs before its first record.
 	BatchHeaderLen = 9
@@ -65,6 +66,15 @@ const (
 	typeOwn
 	typeNote
 	typePass
+
+	// Format 2.
+	typeUnanswered
+	typeBypass
+	typeSetAside
+	typeSetAsideAt
+	typeRetry
+	typeRetryAt
+	typePurgeDead
 )
 
 // Open attaches a connection to a session. If the session is new, it replaces
@@ -311,8 +321,8 @@ func (r Pass) Append(dst []byte) []byte {
 	return store.AppendUint(dst, typePass, uint64(r.From), uint64(r.Serial), uint64(r.To))
 }
 
-// Evict drops the oldest messages that wait, up to 4,096, until the queue is no
-// deeper than Keep or only the newest waits.
+// Evict drops dead letters, and then the oldest messages that wait, up to 4,096, until the
+// queue is no deeper than Keep or only the newest waits.
 type Evict struct {
 	Queue ID
 	Keep  store.Depth
@@ -324,7 +334,8 @@ func (r Evict) Append(dst []byte) []byte {
 }
 
 // Expire drops the oldest messages that wait, up to 4,096, until it meets one that
-// has not expired by Now and was not published before Before.
+// has not expired by Now and was not published before Before. It does the same with the
+// dead letters of each reason.
 type Expire struct {
 	Queue       ID
 	Now, Before clock.Time
@@ -396,22 +407,4 @@ type ClearWill struct {
 // Append encodes the record.
 func (r ClearWill) Append(dst []byte) []byte {
 	return store.AppendBytes(append(dst, typeClearWill), r.ClientID)
-}
-
-// Clock ties broker time to the wall clock, and promises another Clock record
-// by AliveUntil. After a crash, that bounds when the connections ended.
-type Clock struct {
-	clock.Reading
-	AliveUntil clock.Time
-}
-
-// Append encodes the record.
-func (r Clock) Append(dst []byte) []byte { return r.appendFields(append(dst, typeClock)) }
-
-func (r Clock) appendFields(dst []byte) []byte {
-	return store.AppendUint(dst, uint64(r.Now), uint64(r.Wall), uint64(r.AliveUntil))
-}
-
-func decodeClock(d *store.Decoder) Clock {
-	return Clock{clock.Reading{Now: clock.Time(d.Uint()), Wall: int64(d.Uint())}, clock.Time(d.Uint())}
 }

@@ -3,7 +3,7 @@ package shard
 import "github.com/holdfast-mqtt/holdfast/internal/store"
 
 // Version is the cluster version that this build needs to use all its records.
-const Version = 1
+const Version = 2
 
 // AppendOwned wraps the records of a shard's server. They are applied only if they
 // enter the log in the term that it serves, and so never behind its successor's.

@@ -28,7 +28,7 @@ func (s *State) ApplyAfterGap(batch []byte, end store.Position) (strays int64, e
 	if number <= s.batch {
 		return 0, nil
 	}
-	if err := checkFormat(uint64(batch[0])); err != nil {
+	if err := s.readFormat(uint64(batch[0])); err != nil {
 		return 0, err
 	}
 	s.batch = number
@@ -40,6 +40,10 @@ func (s *State) ApplyAfterGap(batch []byte, end store.Position) (strays int64, e
 			_, _ = d.Uint(), d.Uint()
 		case typeComplete, typeEvict:
 			_, _, _ = d.Uint(), d.Uint(), d.Uint()
+		case typeSetAside:
+			decodeSetAside(&d)
+		case typeSetAsideAt:
+			decodeSetAsideAt(&d)
 		case typeDetach:
 			r := decodeDetach(&d)
 			r.Unsent = AllSent
@@ -85,7 +89,10 @@ func (s *State) allQueues() []*Queue {
 // has lost messages. Like Salvage, it is for a state that no broker serves.
 func (s *State) Audit(a *store.Audit, lost func(q *Queue, messages int64)) {
 	for _, q := range s.allQueues() {
-		n := a.Queue(q.paged)
+		var n int64
+		for _, f := range q.fifos {
+			n += a.Queue(f.paged, f.gapPositions())
+		}
 		if session := s.session(q.id); session != nil {
 			for i := range session.window.Len() {
 				// A client that has sent PUBREC has the message.
@@ -104,7 +111,10 @@ func (s *State) Audit(a *store.Audit, lost func(q *Queue, messages int64)) {
 // then spent.
 func (s *State) Salvage(to *store.Salvage) {
 	for _, q := range s.allQueues() {
-		to.Sift(q.paged)
+		for _, f := range q.fifos {
+			to.Sift(f.paged, f.gapPositions())
+			f.gaps = nil
+		}
 		if session := s.session(q.id); session != nil {
 			var kept deque.Deque[Delivery]
 			for i := range session.window.Len() {

@@ -29,8 +29,9 @@ type Session struct {
 
 	// The window holds the deliveries that have a packet id, by serial.
 	window   deque.Deque[Delivery]
-	limit    int    // for the session's own deliveries; zero when detached
-	borrowed int    // how many of the window came from groups
+	limit    int // for the session's own deliveries; zero when detached
+	borrowed int // how many of the window came from groups
+	bypassed bypassed
 	next     Serial // for the next delivery
 	resend   Serial // those before it predate this connection
 
@@ -145,7 +146,7 @@ func (s *State) end(id ID) {
 	session.flight, session.ended = store.Depth{}, true
 	sh.mu.Unlock()
 	session.watcher.Lost(Ended, unsettled)
-	s.clear(session, Ended)
+	s.clearEnded(session)
 	sh.stored.Add(-session.weight())
 	s.prune(session.name)
 }

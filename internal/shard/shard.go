@@ -88,6 +88,11 @@ type Watcher interface {
 	Arrived(store.Depth)
 	// Lost counts messages that will not be delivered.
 	Lost(why Loss, n int)
+
+	// SetAside says that a message has become a dead letter, perhaps after an offer, and
+	// Retried that some have gone back to the queue.
+	SetAside(why Reason, offered bool)
+	Retried(n int)
 }
 
 // State is all the shards of a node.
@@ -107,6 +112,7 @@ type State struct {
 	willBytes atomic.Int64
 
 	// The rest belongs to the applying goroutine.
+	format  uint64 // the oldest in which it can be written
 	batch   uint64 // the number of the last batch applied
 	version uint64 // of the last retained message
 	time    Clock
@@ -114,9 +120,13 @@ type State struct {
 	dirty   dirt
 	saving  []saver // the queues of the checkpoint being written
 	publish Publish // reused, for its targets
+
+	lastAttempts *store.Attempts
 }
 
 type shard struct {
+	state *State
+
 	// The applying goroutine holds mu to write, and others to read, these maps
 	// and what they point to.
 	mu       sync.Mutex
@@ -127,22 +137,25 @@ type shard struct {
 	wills    map[string]*Will
 	retained map[string]*Retained
 	dossiers map[string]Dossier
+	withDead map[ID]*Queue // those that have dead letters
 	replica
 
 	exports []*Export // the applying goroutine's
 
 	stored, queued atomic.Int64 // sessions but for seats, and deliveries
 	queuedBytes    atomic.Int64
+	deadLetters    atomic.Int64
 	standby        atomic.Bool // another node serves it
 	userChanges    atomic.Uint64
 }
 
 // New returns an empty state whose queues live on disk, or if that is nil, in mem.
 func New(mem *store.Memory, disk *store.Disk) *State {
-	s := &State{mem: mem, disk: disk, feed: noFeed{}}
+	s := &State{mem: mem, disk: disk, feed: noFeed{}, format: 1}
 	s.dirty.reset()
 	for i := range s.shards {
 		sh := &s.shards[i]
+		sh.state, sh.withDead = s, map[ID]*Queue{}
 		sh.sessions, sh.clients = map[ID]*Session{}, map[string]*Session{}
 		sh.groups, sh.named = map[ID]*Group{}, map[string]*Group{}
 		sh.wills, sh.retained = map[string]*Will{}, map[string]*Retained{}
@@ -284,6 +297,8 @@ func (noFeed) Unsubscribed(*Session, string)             {}
 func (noFeed) Retained(string, *Retained)                {}
 func (noFeed) Arrived(store.Depth)                       {}
 func (noFeed) Lost(Loss, int)                            {}
+func (noFeed) SetAside(Reason, bool)                     {}
+func (noFeed) Retried(int)                               {}
 func (noFeed) Posted(int)                                {}
 func (noFeed) Unclaimed(string)                          {}
 func (noFeed) Discarded(ID)                              {}

@@ -48,7 +48,7 @@ func TestRefusesWhatItCannotApply(t *testing.T) {
 	newer := batchOf(1, nil)
 	newer[0]++
 	for want, batch := range map[string][]byte{
-		"format 2":  newer,
+		"format 3":  newer,
 		"missing":   batchOf(2, nil),
 		"malformed": batchOf(1, []byte{99}),
 	} {
@@ -56,7 +56,7 @@ func TestRefusesWhatItCannotApply(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if err := newState().Load(mapKV{"h": {format + 1}}); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if err := newState().Load(mapKV{"h": {format + 1}}); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("a newer checkpoint: %v", err)
 	}
 }
@@ -94,12 +94,12 @@ type golden struct {
 	Log        disktest.Files
 }
 
-// The second sample adds the write window's records.
-func TestGoldenFormat1(t *testing.T) {
+// The second sample adds the write window's records, and the third dead letters.
+func TestGoldenFormats(t *testing.T) {
 	if *update {
-		writeGolden(t, "testdata/format1-window.json", "testdata/format1-window.txt")
+		writeGolden(t, "testdata/format2.json", "testdata/format2.txt")
 	}
-	for _, name := range []string{"format1", "format1-window"} {
+	for _, name := range []string{"format1", "format1-window", "format2"} {
 		t.Run(name, func(t *testing.T) { checkGolden(t, "testdata/"+name+".json", "testdata/"+name+".txt") })
 	}
 }
@@ -111,7 +111,11 @@ func checkGolden(t *testing.T, sample, meaning string) {
 	for _, pair := range g.Checkpoint {
 		kv.Set(pair[0], pair[1])
 	}
-	for _, kind := range "hgsurwpqilf" {
+	kinds := "hgsurwpqilf"
+	if kv["h"][0] >= 2 {
+		kinds += "a"
+	}
+	for _, kind := range kinds {
 		if !slices.ContainsFunc(kv.keys(), func(key string) bool { return rune(key[0]) == kind }) {
 			t.Errorf("the sample has no key of kind %c", kind)
 		}

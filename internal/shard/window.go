@@ -46,6 +46,7 @@ type Delivery struct {
 	store.Entry
 	Serial   Serial
 	Released bool // the client has sent PUBREC
+	bypassed bool
 
 	// The group that lent it, if any, and the flags that it had there.
 	group       ID
@@ -59,13 +60,24 @@ func (d *Delivery) Borrowed() bool { return d.group != 0 }
 // Lender returns the group that a borrowed delivery came from.
 func (d *Delivery) Lender() ID { return d.group }
 
+// asLent returns a borrowed delivery as its group had it.
+func (d *Delivery) asLent() store.Entry {
+	e := d.Entry
+	e.QoS, e.Retain, e.SubIDs = d.groupQoS, d.groupRetain, nil
+	return e
+}
+
 // appendState encodes all but the entry.
 func (d *Delivery) appendState(dst []byte) []byte {
-	return store.AppendUint(dst, uint64(d.Serial), store.Bit(d.Released), uint64(d.group), store.PackQoS(d.groupQoS, d.groupRetain))
+	flags := store.Bit(d.bypassed)<<1 | store.Bit(d.Released)
+	return store.AppendUint(dst, uint64(d.Serial), flags, uint64(d.group), store.PackQoS(d.groupQoS, d.groupRetain))
 }
 
 func (d *Delivery) decodeState(in *store.Decoder) {
-	d.Serial, d.Released, d.group = Serial(in.Uint()), in.Bool(), ID(in.Uint())
+	d.Serial = Serial(in.Uint())
+	flags := in.Uint()
+	d.Released, d.bypassed = flags&1 != 0, flags&2 != 0
+	d.group = ID(in.Uint())
 	d.groupQoS, d.groupRetain = in.QoS()
 }
 
@@ -129,13 +141,35 @@ func (s *Session) Window(mem *store.Memory) []Delivery {
 
 // admits reports whether the window has room for one of the session's own entries.
 func (s *Session) admits() bool {
-	return s.window.Len()-s.borrowed < s.limit && s.window.Len() < Lap && s.flight.Bytes < windowBytes
+	own, _, bytes := s.occupied()
+	return own < s.limit && s.window.Len() < Lap && bytes < windowBytes
+}
+
+// bypassed counts the deliveries of a window that have had a [Bypass].
+type bypassed struct {
+	own, borrowed int32
+	bytes         int64
+}
+
+func (b *bypassed) add(d *Delivery, sign int32) {
+	if d.Borrowed() {
+		b.borrowed += sign
+	} else {
+		b.own += sign
+	}
+	b.bytes += int64(sign) * int64(d.Len)
+}
+
+// occupied returns what takes room in the window.
+func (s *Session) occupied() (own, borrowed int, bytes int64) {
+	b := &s.bypassed
+	return s.window.Len() - s.borrowed - int(b.own), s.borrowed - int(b.borrowed), s.flight.Bytes - b.bytes
 }
 
 // refill moves waiting entries into the window, and reports whether there were any.
 func (s *Session) refill() (admitted bool) {
 	for s.admits() && s.count() > 0 {
-		s.admit(Delivery{Entry: s.pop()})
+		s.admit(Delivery{Entry: s.pop(&s.waiting)})
 		admitted = true
 	}
 	return admitted
@@ -153,6 +187,67 @@ func (s *Session) tally(d *Delivery) {
 	if s.flight.Add(&d.Entry); d.group != 0 {
 		s.borrowed++
 	}
+	if d.bypassed {
+		s.bypassed.add(d, +1)
+	}
+}
+
+// remove takes a delivery out of the window, and its counts.
+func (s *Session) remove(i int) Delivery {
+	d := s.window.Remove(i)
+	s.flight.Remove(&d.Entry)
+	if d.group != 0 {
+		s.borrowed--
+	}
+	if d.bypassed {
+		s.bypassed.add(&d, -1)
+		d.bypassed = false
+	}
+	return d
+}
+
+func (s *State) bypass(r Bypass) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	i, ok := session.find(r.Serial)
+	if !ok || session.window.At(i).bypassed {
+		return
+	}
+	session.mu.Lock()
+	d := session.window.At(i)
+	d.bypassed = true
+	session.bypassed.add(d, +1)
+	s.uncache(&d.Entry)
+	session.mu.Unlock()
+	s.freed(session)
+}
+
+// uncache forgets the body of an entry if the disk has it, as it may be long before that is
+// wanted.
+func (s *State) uncache(e *store.Entry) {
+	if s.disk != nil {
+		s.mem.Release(e.Msg)
+		e.Msg = nil
+	}
+}
+
+func (s *State) unanswered(r Unanswered) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	session.mu.Lock()
+	for i := session.search(r.First); i < session.window.Len() && session.window.At(i).Serial < r.End; i++ {
+		d := session.window.At(i)
+		tried := d.Tried()
+		tried.Tries++
+		tried.Failures += uint32(store.Bit(r.Failed))
+		d.Attempts = s.share(tried)
+	}
+	session.mu.Unlock()
+	s.touch(session)
 }
 
 func (s *State) skip(r Skip) {
@@ -185,14 +280,17 @@ func (s *State) complete(r Complete) {
 	session.mu.Lock()
 	for n := range Serial(r.Count) {
 		if i, ok := session.find(r.First + n); ok {
-			d := session.window.Remove(i)
-			if d.group != 0 {
-				session.borrowed--
-			}
-			session.flight.Remove(&d.Entry)
+			d := session.remove(i)
 			s.drop(&d.Entry)
 		}
 	}
+	session.mu.Unlock()
+	s.freed(session)
+}
+
+// freed fills the room that a session's window has gained.
+func (s *State) freed(session *Session) {
+	session.mu.Lock()
 	admitted := session.refill()
 	session.mu.Unlock()
 	s.touch(session)
@@ -214,13 +312,11 @@ func (s *State) recall(session *Session, unsent Serial) {
 	var kept deque.Deque[Delivery]
 	var returned []Delivery
 	session.mu.Lock()
-	session.borrowed, session.flight = 0, store.Depth{}
+	session.borrowed, session.bypassed, session.flight = 0, bypassed{}, store.Depth{}
 	for i := session.window.Len() - 1; i >= 0; i-- {
 		d := *session.window.At(i)
-		if s.disk != nil { // it may be long before the body is wanted
-			s.mem.Release(d.Msg)
-			d.Msg = nil
-		}
+		d.bypassed = false
+		s.uncache(&d.Entry)
 		sent := d.Serial < unsent
 		switch {
 		case d.group != 0 && s.group(d.group) != nil && (!sent || d.QoS < 2):

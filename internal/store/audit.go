@@ -154,15 +154,17 @@ func (a *Audit) InFlight(e *Entry) bool {
 	return a.fate(e) == lost
 }
 
-// Queue checks a queue, and returns how many of its messages are lost.
-func (a *Audit) Queue(q *PagedQueue) (losses int64) {
+// Queue checks a queue, and returns how many of its messages are lost. The entries at
+// the positions of its gaps are no longer messages of it.
+func (a *Audit) Queue(q *PagedQueue, gaps []int64) (losses int64) {
 	a.queues[q.id] = q
 	for i := range q.returned.Len() {
 		a.held = append(a.held, q.returned.At(i).ID)
 	}
 	var depth Depth
-	a.err = cmp.Or(a.err, q.each(func(e *Entry) {
-		if depth.Add(e); a.fate(e) == lost {
+	a.err = cmp.Or(a.err, q.each(func(position int64, e *Entry) {
+		depth.Add(e)
+		if a.fate(e) == lost && !isGap(position, gaps) {
 			losses++
 		}
 	}))
@@ -175,9 +177,10 @@ func (a *Audit) Queue(q *PagedQueue) (losses int64) {
 
 // each visits the entries of a queue that has been saved, passing over any that
 // its chunks lack.
-func (q *PagedQueue) each(visit func(*Entry)) error {
+func (q *PagedQueue) each(visit func(position int64, e *Entry)) error {
+	head, _ := q.Span()
 	for i := range q.returned.Len() {
-		visit(q.returned.At(i))
+		visit(head+int64(i), q.returned.At(i))
 	}
 	if q.head == q.tail {
 		return nil
@@ -185,7 +188,7 @@ func (q *PagedQueue) each(visit func(*Entry)) error {
 	return scan(q.disk.kv, chunkKey(q.id, q.head+1), chunkKey(q.id, q.tail+1), func(key []byte, in *Decoder) bool {
 		decodeChunk(in, keyUint(key, 1), func(pos uint64, e *Entry) {
 			if pos >= q.head {
-				visit(e)
+				visit(int64(pos), e)
 			}
 		})
 		return true

@@ -112,7 +112,8 @@ func (d *Disk) Err() error {
 	return nil
 }
 
-func (d *Disk) fail(err error) { d.failure.CompareAndSwap(nil, &err) }
+// Fail notes such a failure.
+func (d *Disk) Fail(err error) { d.failure.CompareAndSwap(nil, &err) }
 
 // Locate gives an entry the id of its body, whose blob is at a position of the log.
 func (d *Disk) Locate(e *Entry, pos Position, blobLen int) {

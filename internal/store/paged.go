@@ -114,7 +114,7 @@ func (q *PagedQueue) next() *deque.Deque[Entry] {
 	}
 	err := q.read(q.head, q.front.PushBack)
 	if q.disk.resident.Add(int64(q.front.Len())); err != nil {
-		q.disk.fail(err)
+		q.disk.Fail(err)
 		return nil
 	}
 	return &q.front
@@ -195,7 +195,7 @@ func (q *PagedQueue) Browse(c *Cursor, dst []Entry) ([]Entry, error) {
 	add := func(e Entry) {
 		if c.next < c.end {
 			q.disk.mem.Hold(e.Msg)
-			dst, c.next = append(dst, e), c.next+1
+			dst = c.yield(dst, e, q.disk.mem)
 		}
 	}
 	for stop := min(c.end, c.next+browseStep); c.next < stop; {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
@@ -74,17 +75,54 @@ type Cursor struct {
 	Done bool
 
 	started   bool
-	next, end int64 // positions
-	offset    int64 // in a spilled stream, of the entry at position offsetOf
+	next, end int64   // positions
+	gaps      []int64 // those that it passes over, ascending
+	offset    int64   // in a spilled stream, of the entry at position offsetOf
 	offsetOf  int64
 }
 
-// CursorOver returns a cursor for the entries between two positions.
-func CursorOver(head, tail int64) Cursor { return Cursor{started: true, next: head, end: tail} }
+// CursorOver returns a cursor for the entries between two positions, but for some gaps.
+func CursorOver(head, tail int64, gaps []int64) Cursor {
+	return Cursor{started: true, next: head, end: tail, gaps: gaps}
+}
+
+// Omit has a cursor that has yet to start pass over some positions, which it keeps.
+func (c *Cursor) Omit(gaps []int64) {
+	if !c.started {
+		c.gaps = gaps
+	}
+}
+
+func isGap(position int64, gaps []int64) bool {
+	_, found := slices.BinarySearch(gaps, position)
+	return found
+}
+
+// Advance returns the position that is n entries after head, not counting gaps.
+func Advance(head, n int64, gaps []int64) int64 {
+	position := head + n
+	for _, gap := range gaps {
+		if gap <= position {
+			position++
+		}
+	}
+	return position
+}
+
+// yield appends the entry at the cursor, which has a reference for the caller, and moves on.
+func (c *Cursor) yield(dst []Entry, e Entry, mem *Memory) []Entry {
+	if isGap(c.next, c.gaps) {
+		mem.Release(e.Msg)
+	} else {
+		dst = append(dst, e)
+	}
+	c.next++
+	return dst
+}
 
 // Pass moves the cursor past a position, and reports whether it had yet to yield it.
 func (c *Cursor) Pass(position int64) bool {
-	unread := c.next <= position && position < c.end
+	unread := c.next <= position && position < c.end && !isGap(position, c.gaps)
 	c.next = max(c.next, position+1)
 	return unread
 }
@@ -99,7 +137,7 @@ const (
 // within fits the cursor to a queue that now spans the given positions.
 func (c *Cursor) within(head, tail int64) {
 	if !c.started {
-		c.started, c.next, c.end, c.Skip = true, head+min(c.Skip, tail-head), tail, 0
+		c.started, c.next, c.end, c.Skip = true, Advance(head, min(c.Skip, tail-head), c.gaps), tail, 0
 	}
 	c.next = max(c.next, head)
 	c.Done = c.next >= c.end
@@ -122,20 +160,29 @@ func (s Stamp) Stale(now, before clock.Time) bool { return expired(s.Expires, no
 // Entry is a message on its way to one subscriber. With a [Disk] it has an ID,
 // and its message is only a cache; without, it has a message.
 type Entry struct {
-	Msg     *Message
-	SubIDs  packet.Props // Subscription Identifier properties; immutable
-	ID      MessageID
-	At      clock.Time
-	Expires clock.Time
-	Len     uint32 // as Body.Len
-	QoS     byte
-	Retain  bool
-	framing byte // what its blob takes beyond Len
-	saved   bool // the index counts it, rather than a chunk that lists it
+	Msg      *Message
+	SubIDs   packet.Props // Subscription Identifier properties; immutable
+	Attempts *Attempts    // nil until it has failed to be delivered
+	ID       MessageID
+	At       clock.Time
+	Expires  clock.Time
+	Len      uint32 // as Body.Len
+	QoS      byte
+	Retain   bool
+	framing  byte // what its blob takes beyond Len
+	saved    bool // the index counts it, rather than a chunk that lists it
 }
 
 // EntryOf returns an entry for a body, with no message yet.
 func EntryOf(b *Body) Entry { return Entry{At: b.At, Expires: b.Expires, Len: uint32(b.Len())} }
+
+// Copy returns an entry for the same body that a [Disk] counts apart. It adds no reference
+// to the message.
+func (e *Entry) Copy() Entry {
+	other := *e
+	other.saved = false
+	return other
+}
 
 // Stamp returns the entry's stamp.
 func (e *Entry) Stamp() Stamp { return Stamp{e.At, e.Expires, e.QoS} }
@@ -145,11 +192,11 @@ func (e *Entry) blobLen() uint32 { return e.Len + uint32(e.framing) }
 // append encodes an entry that follows prev. Neighbours in a queue are alike, so
 // the first two fields are differences.
 //
-//	| id | at | expires | length | framing | QoS<<1 + retain | subscription identifiers |
+//	| id | at | expires | length | framing | terms |
 func (e *Entry) append(dst []byte, prev *Entry) []byte {
 	dst = binary.AppendVarint(binary.AppendVarint(dst, int64(e.ID-prev.ID)), int64(e.At-prev.At))
-	dst = AppendUint(dst, uint64(e.Expires), uint64(e.Len), uint64(e.framing), PackQoS(e.QoS, e.Retain))
-	return AppendBytes(dst, e.SubIDs)
+	dst = AppendUint(dst, uint64(e.Expires), uint64(e.Len), uint64(e.framing))
+	return e.appendTerms(dst, prev.Attempts)
 }
 
 // decode replaces e with the entry that follows it.
@@ -157,8 +204,5 @@ func (e *Entry) decode(d *Decoder) {
 	e.ID += MessageID(d.int())
 	e.At += clock.Time(d.int())
 	e.Expires, e.Len, e.framing = clock.Time(d.Uint()), uint32(d.Uint()), byte(d.Uint())
-	e.QoS, e.Retain = d.QoS()
-	if ids := d.Bytes(); string(ids) != string(e.SubIDs) {
-		e.SubIDs = append(packet.Props(nil), ids...)
-	}
+	e.DecodeTerms(d)
 }

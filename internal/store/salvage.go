@@ -41,8 +41,9 @@ func (s *Salvage) Keep(e *Entry) bool {
 	return true
 }
 
-// Sift writes new chunks for the entries of a queue whose bodies are sound.
-func (s *Salvage) Sift(q *PagedQueue) {
+// Sift writes new chunks for the entries of a queue whose bodies are sound, and
+// leaves out its gaps.
+func (s *Salvage) Sift(q *PagedQueue, gaps []int64) {
 	sifted := PagedQueue{disk: q.disk, id: q.id}
 	var entries []byte
 	var prev Entry
@@ -52,8 +53,8 @@ func (s *Salvage) Sift(q *PagedQueue) {
 		s.pair(chunkKey(q.id, sifted.tail), append(AppendUint(nil, n), entries...))
 		entries, prev, n, size = entries[:0], Entry{}, 0, 0
 	}
-	err := q.each(func(e *Entry) {
-		if !s.Keep(e) {
+	err := q.each(func(position int64, e *Entry) {
+		if isGap(position, gaps) || !s.Keep(e) {
 			return
 		}
 		if sifted.depth.Add(e); sifted.depth.Messages == 1 {

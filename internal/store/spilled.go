@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"encoding/binary"
 	"sync"
 
@@ -13,7 +12,7 @@ import (
 // spilledQueue keeps its front in memory. Once that has had its share, the rest
 // goes to a stream in the disk buffer, until the stream is empty again.
 //
-//	entry  = | header | QoS<<1 + retain | subscription identifiers | body, if it has one |
+//	entry  = | header | terms | body, if it has one |
 //	header = | size of the rest:4 | length:4 | at:8 | expires:8 | QoS:1 |
 type spilledQueue struct {
 	mem  *Memory
@@ -76,7 +75,7 @@ func (q *spilledQueue) Push(e Entry) {
 	}
 	scratch(func(b []byte) []byte {
 		b = append(b, make([]byte, spilledHeaderLen)...)
-		if b = AppendBytes(AppendUint(b, PackQoS(e.QoS, e.Retain)), e.SubIDs); e.Msg != nil {
+		if b = e.AppendTerms(b); e.Msg != nil {
 			var body Body
 			e.Msg.View(&body)
 			b = body.Append(b)
@@ -193,10 +192,7 @@ func (q *spilledQueue) readEntry(offset int64, h spilledHeader) (e Entry, err er
 			return b
 		}
 		d := NewDecoder(b)
-		_, e.Retain = d.QoS()
-		if ids := d.Bytes(); len(ids) > 0 {
-			e.SubIDs = bytes.Clone(ids)
-		}
+		e.DecodeTerms(&d)
 		if d.More() {
 			var body Body
 			if body.Decode(&d); d.Err() == nil {
@@ -220,7 +216,7 @@ func (q *spilledQueue) Browse(c *Cursor, dst []Entry) ([]Entry, error) {
 		if c.next < firstSpilled {
 			e := *q.front.At(int(c.next - q.head))
 			q.mem.Hold(e.Msg)
-			dst, c.next = append(dst, e), c.next+1
+			dst = c.yield(dst, e, q.mem)
 			continue
 		}
 		if q.lost.Messages > 0 {
@@ -230,7 +226,7 @@ func (q *spilledQueue) Browse(c *Cursor, dst []Entry) ([]Entry, error) {
 		if err == nil && c.offsetOf == c.next {
 			var e Entry
 			e, err = q.readEntry(c.offset, h)
-			dst, c.next, size = append(dst, e), c.next+1, size+int(h.size)
+			dst, size = c.yield(dst, e, q.mem), size+int(h.size)
 		}
 		if err != nil {
 			return dst, err

@@ -12,12 +12,12 @@ import (
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 
-const novelty = "applied a record of version 2"
+const novelty = "applied a record of version 3"
 
-// nextRelease puts a record of a new type in each batch that is made at cluster version 2.
+// nextRelease puts a record of a new type in each batch that is made at cluster version 3.
 // Today's build would stop at the first.
 var nextRelease = []rig.Edit{
-	{File: "internal/shard/record_cluster.go", Old: "const Version = 1\n", New: "const Version = 2\n"},
+	{File: "internal/shard/record_cluster.go", Old: "const Version = 2\n", New: "const Version = 3\n"},
 	{File: "internal/shard/replica.go", Old: "case typeOwned:", New: "case typeNovelty:\napplyNovelty()\ncase typeOwned:"},
 	{File: "internal/cluster/stream.go", Old: "o.Append(s.spare)", New: "o.AppendNovelty(o.Append(s.spare))"},
 	{File: "internal/shard/novelty.go", New: `package shard
@@ -29,7 +29,7 @@ const typeNovelty = 127
 var applyNovelty = sync.OnceFunc(func() { println("` + novelty + `") })
 
 func (o Origin) AppendNovelty(dst []byte) []byte {
-	if o.Version < 2 {
+	if o.Version < 3 {
 		return dst
 	}
 	return append(dst, typeNovelty)
@@ -37,8 +37,8 @@ func (o Origin) AppendNovelty(dst []byte) []byte {
 `},
 }
 
-// farRelease has dropped the versions up to 2.
-var farRelease = rig.Edit{File: "internal/broker/cluster.go", Old: "cluster.Options{", New: "cluster.Options{Version: 4, OldestVersion: 3,"}
+// farRelease has dropped the versions up to 3.
+var farRelease = rig.Edit{File: "internal/broker/cluster.go", Old: "cluster.Options{", New: "cluster.Options{Version: 5, OldestVersion: 4,"}
 
 func TestRollingUpgrade(t *testing.T) {
 	c := newCluster(t)
@@ -51,7 +51,7 @@ func TestRollingUpgrade(t *testing.T) {
 			c.awaitHealth()
 			c.AwaitAcks(50)
 			for _, n := range c.running() {
-				if version := c.status(n).Version; version != 1 || strings.Contains(n.log(), novelty) {
+				if version := c.status(n).Version; version != 2 || strings.Contains(n.log(), novelty) {
 					t.Fatalf("before %s is upgraded, %s is at version %d or has the new record", c.nodes[i].name, n.name, version)
 				}
 			}
@@ -59,7 +59,7 @@ func TestRollingUpgrade(t *testing.T) {
 			c.restart(i)
 		}
 	})
-	c.awaitStatus("version 2", func(s inspect.Cluster) bool { return s.Version == 2 })
+	c.awaitStatus("version 3", func(s inspect.Cluster) bool { return s.Version == 3 })
 	for _, n := range c.running() {
 		rig.Await(t, n.name+" to apply the new record", func() bool { return strings.Contains(n.Output(), novelty) })
 	}
@@ -78,7 +78,7 @@ func TestRollingUpgrade(t *testing.T) {
 	if n.Spawn(); n.Wait() == 0 {
 		t.Error("the old build exits with 0 on the data of the new")
 	}
-	expectText(t, n.Output(), "the cluster is at version 2", "upgrade it")
+	expectText(t, n.Output(), "the cluster is at version 3", "upgrade it")
 	n.Program = next
 	c.start(0)
 	c.awaitHealth()
