@@ -225,7 +225,7 @@ func (l *lane) finish(m *message, delivered bool) {
 		l.qos0--
 	case m.sourceQoS == 1: // Azure Event Grid ends the connection on any other code
 		l.from.reply(packet.PUBACK, m.ID, packet.Success)
-	case delivered && m.QoS == 2:
+	case delivered && (m.QoS == 2 || l.traffic == &l.bridge.record.out): // this broker would set it aside
 		l.from.reply(packet.PUBREC, m.ID, packet.Success)
 	default: // the destination expects no PUBREL, and none follows a failure
 		l.from.reply(packet.PUBREC, m.ID, packet.UnspecifiedError)

@@ -38,7 +38,7 @@ func (v ownView) Overview() inspect.Overview {
 	o := inspect.Overview{
 		Version: b.opts.Version, UptimeSeconds: int64(time.Since(b.began).Seconds()),
 		Persistence: b.persistence(), AcceptingWrites: s.AcceptingWrites,
-		Connections: s.Connected, Sessions: s.Sessions, Queued: s.Queued, Retained: int64(s.Retained), Dropped: s.Dropped,
+		Connections: s.Connected, Sessions: s.Sessions, Queued: s.Queued, DeadLetters: s.DeadLetters, Retained: int64(s.Retained), Dropped: s.Dropped,
 		Largest: b.hub.LargestQueues(namedQueues), Redis: s.Redis, Warnings: append([]string{}, b.redisWarnings()...),
 		Bridges: s.Bridges, CrashLoss: crashLoss(b.running(), s.Redis),
 	}
@@ -110,6 +110,28 @@ func (v ownView) Browse(ctx context.Context, id string, from int64, visit func(*
 
 func (v ownView) Purge(ctx context.Context, id string) (int64, error) {
 	n, err := v.b.hub.Purge(ctx, id)
+	return n, settled(err)
+}
+
+func (v ownView) BrowseDead(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	if err := cmp.Or(v.current(), v.b.redisAway()); err != nil {
+		return err
+	}
+	return v.b.hub.BrowseDead(ctx, id, from, visit)
+}
+
+func (v ownView) PurgeDead(ctx context.Context, id string) (int64, error) {
+	n, err := v.b.hub.PurgeDead(ctx, id)
+	return n, settled(err)
+}
+
+func (v ownView) SetAside(ctx context.Context, id string, position int64) (int64, error) {
+	n, err := v.b.hub.SetAside(ctx, id, position)
+	return n, settled(err)
+}
+
+func (v ownView) Retry(ctx context.Context, id string, position int64) (int64, error) {
+	n, err := v.b.hub.Retry(ctx, id, position)
 	return n, settled(err)
 }
 

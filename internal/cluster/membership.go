@@ -106,6 +106,12 @@ func (n *Node) followIncarnations() {
 	}
 	n.openChannels()
 	n.hub.Members(n.turn, live)
+
+	var everywhere [shard.Count]bool
+	for part := range everywhere {
+		everywhere[part] = len(n.control.voters(part)) == len(n.control.members)
+	}
+	n.hub.Agree(n.control.version, everywhere)
 }
 
 func (n *Node) logMembers() {

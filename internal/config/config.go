@@ -6,7 +6,8 @@
 //	key:"name"      the last part of the dotted key
 //	min:"" max:""   inclusive bounds, written as a user would write them
 //	oneof:"a b"     the only values of a string
-//	unset:""        such a string may also be empty, which leaves the choice to the broker
+//	unset:""        it may also be empty or zero, which leaves the choice to the broker
+//	unlimited:"none" the word for [Unlimited], where zero is unset
 //	zero:"none"     the word for a zero that turns the setting off
 //	secret:""       the value appears in no error and is never printed
 //	secret:"query"  nor is the query of this URL
@@ -20,6 +21,7 @@
 package config
 
 import (
+	"math"
 	"path/filepath"
 	"time"
 )
@@ -155,6 +157,9 @@ type Log struct {
 	Level  string `key:"level" oneof:"debug info warn error"`
 	Format string `key:"format" oneof:"text json"`
 }
+
+// Unlimited is the value of a count that has been given no limit.
+const Unlimited = math.MaxInt32
 
 // Size is a number of bytes.
 type Size int64

@@ -13,6 +13,24 @@ type Policy struct {
 	WhenFull    string        `key:"when_full" oneof:"backpressure reject drop-oldest drop-newest"`
 	MaxAge      time.Duration `key:"max_age" min:"1s" zero:"none"`
 	KeepQoS0    bool          `key:"keep_qos0"`
+
+	// MaxDeliveries is zero when unset. See [Policy.DeliveryLimit].
+	MaxDeliveries int `key:"max_deliveries" min:"1" unset:"" unlimited:"none"`
+}
+
+// defaultDeliveries is queues.max_deliveries where one message could stop the work of many.
+const defaultDeliveries = 5
+
+// DeliveryLimit returns how often a message may fail alone before it is set aside, or zero if
+// there is no limit. worker says that the queue is a group's or a bridge's.
+func (p Policy) DeliveryLimit(worker bool) int {
+	switch {
+	case p.MaxDeliveries == Unlimited:
+		return 0
+	case p.MaxDeliveries == 0 && worker:
+		return defaultDeliveries
+	}
+	return p.MaxDeliveries
 }
 
 // The values of queues.when_full.

@@ -17,11 +17,11 @@ func TestPolicyFor(t *testing.T) {
 	}
 	const week = 7 * 24 * time.Hour
 	for id, want := range map[string]Policy{
-		"billing":              {5, 64 << 20, Backpressure, 0, false},
-		"Billing":              {5, 64 << 20, Backpressure, week, true},
-		"dashboard-1":          {1000, 64 << 20, DropOldest, week, true},
-		"site/cam-é":           {5, 64 << 20, Reject, week, true},
-		"$share/workers/a/+/#": {5, 1536 << 20, Backpressure, week, true},
+		"billing":              {5, 64 << 20, Backpressure, 0, false, 0},
+		"Billing":              {5, 64 << 20, Backpressure, week, true, 0},
+		"dashboard-1":          {1000, 64 << 20, DropOldest, week, true, 0},
+		"site/cam-é":           {5, 64 << 20, Reject, week, true, 0},
+		"$share/workers/a/+/#": {5, 1536 << 20, Backpressure, week, true, 0},
 	} {
 		if got := c.Queues.PolicyFor(id); got != want {
 			t.Errorf("%s: got %+v, want %+v", id, got, want)

@@ -54,7 +54,7 @@ func (s setting) node() *yaml.Node {
 		if !plain.MatchString(n.Value) {
 			n.Style = yaml.DoubleQuotedStyle
 		}
-	case s.value.Kind() == reflect.Pointer && s.value.IsNil():
+	case s.text() == "":
 		n.Value = "null"
 	default:
 		n.Value = s.text()

@@ -108,7 +108,7 @@ func (s setting) set(text string) (err error) {
 		*p = new(bool)
 		**p, err = parseBool(text)
 	case *int:
-		*p, err = parseInt(text)
+		*p, err = s.parseCount(text)
 	case *Size:
 		*p, err = ParseSize(text)
 	case *time.Duration:
@@ -142,6 +142,13 @@ func (s setting) text() string {
 			return ""
 		}
 		return strconv.FormatBool(*v)
+	case int:
+		if word, ok := s.tag.Lookup("unlimited"); ok && v == Unlimited {
+			return word
+		} else if ok && v == 0 {
+			return ""
+		}
+		return strconv.Itoa(v)
 	case time.Duration:
 		return formatDuration(v)
 	default:
@@ -157,6 +164,24 @@ func parseBool(text string) (bool, error) {
 		return false, nil
 	}
 	return false, fmt.Errorf("%s is not a boolean; write true or false", quote(text))
+}
+
+// parseCount is parseInt, with the words of a count that may be unset or unlimited.
+func (s setting) parseCount(text string) (int, error) {
+	word, ok := s.tag.Lookup("unlimited")
+	switch {
+	case !ok:
+		return parseInt(text)
+	case text == "":
+		return 0, nil
+	case strings.EqualFold(text, word), strings.EqualFold(text, "off"):
+		return Unlimited, nil
+	}
+	n, err := parseInt(text)
+	if err == nil && n < 1 {
+		err = fmt.Errorf("%d is out of range; use at least 1, or %s", n, word)
+	}
+	return n, err
 }
 
 func parseInt(text string) (int, error) {

@@ -62,6 +62,15 @@ type Broker interface {
 	// Purge drops the messages of a queue that are not in flight, and counts them.
 	Purge(ctx context.Context, id string) (int64, error)
 
+	// A dead letter is a message that a queue could not deliver, and has set aside.
+	// BrowseDead and PurgeDead are Browse and Purge for those.
+	BrowseDead(ctx context.Context, id string, from int64, visit func(*Message) bool) error
+	PurgeDead(ctx context.Context, id string) (int64, error)
+	// SetAside makes a dead letter of the message at a position of a queue, and Retry puts
+	// the dead letter at a position, or [All], at its back. Both count what they moved.
+	SetAside(ctx context.Context, id string, position int64) (int64, error)
+	Retry(ctx context.Context, id string, position int64) (int64, error)
+
 	// Retained calls visit for each retained message that matches a filter, in
 	// order of topic, starting after the given one, until it returns false.
 	Retained(ctx context.Context, filter, after string, visit func(*Message) bool) error
@@ -78,6 +87,9 @@ type Broker interface {
 	Backup(ctx context.Context, w io.Writer, size func(int64)) error
 }
 
+// All stands for every position.
+const All = -1
+
 // Overview is the state of a broker at a glance.
 type Overview struct {
 	Version         string            `json:"version"`
@@ -88,6 +100,7 @@ type Overview struct {
 	Connections     int64             `json:"connections"`
 	Sessions        int64             `json:"sessions"`
 	Queued          int64             `json:"queued_messages"`
+	DeadLetters     int64             `json:"dead_letters"`
 	Retained        int64             `json:"retained_messages"`
 	Dropped         map[string]uint64 `json:"dropped"` // by reason
 	Memory          Room              `json:"memory"`
@@ -156,6 +169,24 @@ type Queue struct {
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
 	Connected        bool    `json:"connected"`
 	Node             string  `json:"node,omitempty"` // the one that serves it, in a cluster
+	InFlight         int     `json:"in_flight"`      // of its messages
+	Full             bool    `json:"full"`           // it is at a limit, or has had its share of the room
+
+	// Its dead letters are not among its messages, but take room as those do.
+	DeadLetters       int64             `json:"dead_letters"`
+	DeadLetterBytes   int64             `json:"dead_letter_bytes"`
+	DeadLetterReasons DeadLetterReasons `json:"dead_letter_reasons"`
+}
+
+// DeadLetterReasons counts dead letters by why they were set aside.
+type DeadLetterReasons struct {
+	ReadDenied int64 `json:"read_denied,omitempty"`
+	TooLarge   int64 `json:"too_large,omitempty"`
+	Refused    int64 `json:"refused,omitempty"`
+	Unmapped   int64 `json:"unmapped,omitempty"`
+	Poison     int64 `json:"poison,omitempty"`
+	Damaged    int64 `json:"damaged,omitempty"`
+	Operator   int64 `json:"operator,omitempty"`
 }
 
 // Client is a client that is connected or has a session.
@@ -215,6 +246,7 @@ const (
 	Waiting  = "waiting"
 	InFlight = "in-flight" // it has a packet id, and may have been sent
 	Released = "released"  // the client has sent PUBREC
+	SetAside = "set-aside" // it is a dead letter
 )
 
 // Message is a queued or retained message.
@@ -230,4 +262,14 @@ type Message struct {
 	AgeSeconds float64
 	// Problem is set, and the body is empty, if that has expired or cannot be read.
 	Problem string
+
+	Tries      int         // how often it has been sent and not accepted
+	DeadLetter *DeadLetter // nil unless it is one
+}
+
+// DeadLetter says why and when a message was set aside.
+type DeadLetter struct {
+	Reason string    `json:"reason"`
+	Detail string    `json:"detail,omitempty"`
+	Time   time.Time `json:"time"`
 }

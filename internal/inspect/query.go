@@ -18,8 +18,9 @@ type ClientQuery struct {
 
 // The orders of a list of queues.
 const (
-	Deepest = "deepest"
-	Oldest  = "oldest"
+	Deepest  = "deepest"
+	Oldest   = "oldest"
+	MostDead = "dead_letters"
 )
 
 // QueueQuery chooses a page of queues.
@@ -33,6 +34,9 @@ type QueueQuery struct {
 func (q QueueQuery) Compare(a, b Queue) int {
 	if q.Order == Oldest && a.OldestAgeSeconds != b.OldestAgeSeconds {
 		return cmp.Compare(b.OldestAgeSeconds, a.OldestAgeSeconds)
+	}
+	if q.Order == MostDead && a.DeadLetters != b.DeadLetters {
+		return cmp.Compare(b.DeadLetters, a.DeadLetters)
 	}
 	if a.Messages != b.Messages {
 		return cmp.Compare(b.Messages, a.Messages)

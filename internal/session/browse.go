@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -23,7 +24,7 @@ func (h *Hub) Browse(ctx context.Context, id string, from int64, visit func(*ins
 		return err
 	}
 	var window []shard.Delivery
-	var next func(*store.Cursor, []store.Entry) ([]store.Entry, error)
+	var next browser
 	switch c := s.conn.Load(); {
 	case s.session != nil:
 		window = s.session.Window(h.Memory)
@@ -35,38 +36,79 @@ func (h *Hub) Browse(ctx context.Context, id string, from int64, visit func(*ins
 	default:
 		return nil
 	}
-
-	// The cursor is placed now, before anything is read that takes time.
-	cursor := store.Cursor{Skip: max(from-int64(len(window)), 0)}
-	entries, err := next(&cursor, nil)
-	var all []store.Entry
+	var first []store.Entry
 	for i, d := range window {
 		if int64(i) < from {
 			h.Memory.Release(d.Msg)
 		} else {
-			all = append(all, d.Entry)
+			first = append(first, d.Entry)
 		}
 	}
-	for entries, position := append(all, entries...), from; ; {
-		more := h.visitEntries(entries, func(m *inspect.Message) bool {
-			if m.Position, m.State = position, inspect.Waiting; position < int64(len(window)) {
-				d := &window[position]
-				if m.PacketID, m.State = d.Serial.PacketID(), inspect.InFlight; d.Released {
-					m.State = inspect.Released
-				}
+	position := from
+	_, err = h.visitQueue(ctx, first, next, max(from-int64(len(window)), 0), func(m *inspect.Message, _ *store.Entry) bool {
+		if m.Position, m.State = position, inspect.Waiting; position < int64(len(window)) {
+			d := &window[position]
+			if m.PacketID, m.State = d.Serial.PacketID(), inspect.InFlight; d.Released {
+				m.State = inspect.Released
 			}
+		}
+		position++
+		return visit(m)
+	})
+	return err
+}
+
+// BrowseDead implements part of [inspect.Broker].
+func (h *Hub) BrowseDead(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	s, err := h.findQueue(id)
+	if err != nil || s.queue == nil {
+		return err
+	}
+	counts, position, skip := s.queue.DeadByReason(), from, from
+	for reason := range shard.Reasons {
+		if skip >= counts[reason] {
+			skip -= counts[reason]
+			continue
+		}
+		more, err := h.visitQueue(ctx, nil, deadBrowser(s.queue, reason), skip, func(m *inspect.Message, e *store.Entry) bool {
+			tried := e.Tried()
+			m.Position, m.State = position, inspect.SetAside
+			m.DeadLetter = &inspect.DeadLetter{Reason: reason.String(), Detail: tried.Detail, Time: time.UnixMilli(h.wall(tried.SetAside)).UTC()}
 			position++
 			return visit(m)
 		})
+		if !more || err != nil {
+			return err
+		}
+		skip = 0
+	}
+	return nil
+}
+
+// browser is [store.Queue.Browse], under the lock that it needs.
+type browser func(*store.Cursor, []store.Entry) ([]store.Entry, error)
+
+func deadBrowser(q *shard.Queue, reason shard.Reason) browser {
+	return func(c *store.Cursor, dst []store.Entry) ([]store.Entry, error) { return q.BrowseDead(reason, c, dst) }
+}
+
+// visitQueue shows some entries, whose references it takes, and then those of a queue but for
+// its first few, until visit returns false.
+func (h *Hub) visitQueue(ctx context.Context, first []store.Entry, next browser, skip int64, visit func(*inspect.Message, *store.Entry) bool) (more bool, err error) {
+	// The cursor is placed now, before anything is read that takes time.
+	cursor := store.Cursor{Skip: skip}
+	entries, err := next(&cursor, first)
+	for {
+		more = h.visitEntries(entries, visit)
 		if !more || cursor.Done || err != nil || ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
+			return more, errors.Join(err, ctx.Err())
 		}
 		entries, err = next(&cursor, entries[:0])
 	}
 }
 
 // visitEntries shows entries until visit returns false, and releases them all.
-func (h *Hub) visitEntries(entries []store.Entry, visit func(*inspect.Message) bool) (more bool) {
+func (h *Hub) visitEntries(entries []store.Entry, visit func(*inspect.Message, *store.Entry) bool) (more bool) {
 	for more = true; len(entries) > 0; {
 		n := 1
 		for size := entries[0].Len; n < len(entries) && size < fetchBytes; n++ {
@@ -85,8 +127,8 @@ func (h *Hub) visitEntries(entries []store.Entry, visit func(*inspect.Message) b
 				} else if m.Problem == "" {
 					m.Problem = store.ErrDamaged.Error()
 				}
-				m.QoS, m.Retain = e.QoS, e.Retain
-				more = visit(&m)
+				m.QoS, m.Retain, m.Tries = e.QoS, e.Retain, int(e.Tried().Tries)
+				more = visit(&m, &entries[i])
 			}
 			h.Memory.Release(e.Msg)
 		}

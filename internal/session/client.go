@@ -263,7 +263,11 @@ func (cl *client) chore(t *Turn) (due clock.Time) {
 	if session != nil {
 		attached, expiry, detachedAt := session.Status()
 		if attached { // the broker stopped first
-			records := shard.Detach{Session: session.ID(), At: cl.leftAt, Expiry: expiry, Unsent: shard.AllSent}.Append(nil)
+			var records []byte
+			if n, _ := session.InFlight(); n > 0 && cl.hub.keepsDeadLetters() {
+				records = shard.Unanswered{Session: session.ID(), End: shard.AllSent}.Append(records)
+			}
+			records = shard.Detach{Session: session.ID(), At: cl.leftAt, Expiry: expiry, Unsent: shard.AllSent}.Append(records)
 			cl.store(t, nil, t.appendNote(records, cl.id, cl.announceUnseen(t, session.Durable())))
 			return 0
 		}

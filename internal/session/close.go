@@ -25,6 +25,7 @@ func (c *Conn) onDisconnect(p *packet.Disconnect) error {
 			record(c, shard.ClearWill{ClientID: c.client.id})
 		}
 	}
+	c.out.trial.gaveUp = p.Code.Failed()
 	c.close(nil)
 	return nil
 }
@@ -87,6 +88,7 @@ func (c *Conn) depart(t *Turn) {
 	if c.acked && !c.log.failed {
 		if c.stored != nil {
 			c.log.draft().endRun()
+			c.recordUnanswered(t)
 			record(c, shard.Detach{Session: c.stored.ID(), At: t.now, Expiry: c.expiry, Unsent: c.unsent})
 		}
 		if c.durable() {

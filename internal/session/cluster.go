@@ -70,7 +70,9 @@ type member struct {
 	Cluster
 	hub *Hub
 
-	incarnation atomic.Uint64 // zero unless the node serves
+	incarnation atomic.Uint64            // zero unless the node serves
+	version     atomic.Uint64            // of the cluster
+	everywhere  [shard.Count]atomic.Bool // each member has a replica of the shard
 	live        atomic.Pointer[[]uint64]
 	servers     [shard.Count]atomic.Uint64
 	pumps       [shard.Count]atomic.Pointer[pump] // nil where it does not serve
@@ -157,6 +159,14 @@ func (h *Hub) Members(t *Turn, live []uint64) {
 		if h.serves(part) {
 			h.attend(t.now, h.State.Claimed(part, func(holder shard.ID) bool { return !m.isLive(holder.Incarnation()) }))
 		}
+	}
+}
+
+// Agree says which version the cluster is at, and of which shards every member has a replica.
+func (h *Hub) Agree(version uint64, everywhere [shard.Count]bool) {
+	h.member.version.Store(version)
+	for part, all := range everywhere {
+		h.member.everywhere[part].Store(all)
 	}
 }
 

@@ -1,9 +1,12 @@
 package session
 
 import (
+	"slices"
+
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // deliver sends what waits for the client, as far as its Receive Maximum and the
@@ -19,6 +22,24 @@ func (c *Conn) deliver(t *Turn) {
 		}
 		defer func(sent uint64) { c.ownTurn = c.ownTurn && o.sent == sent }(o.sent)
 	}
+	if len(o.trial.unrecorded) > 0 {
+		c.recordUnrecorded(t)
+	}
+	if len(o.trial.bypassed) == 0 || !c.sendBypassed(t, false) {
+		c.sendWindow(t)
+	}
+	for more := c.self.tail.Load() != nil; more && !o.trial.alone && o.makeRoom(t); {
+		more = c.sendTail(t)
+	}
+	if len(o.trial.bypassed) > 0 && !c.fresh.Load() && o.unanswered() == 0 {
+		c.sendBypassed(t, true)
+	}
+	o.drain(t)
+}
+
+// sendWindow sends the stored session's deliveries, in order.
+func (c *Conn) sendWindow(t *Turn) {
+	o := &c.out
 	// While fresh stays set, the state does not wake the connection; the
 	// acknowledgement, the room or the body that it lacks will.
 	for c.fresh.Load() && o.makeRoom(t) {
@@ -31,21 +52,26 @@ func (c *Conn) deliver(t *Turn) {
 			result = c.sendStored(t, d, again)
 			return result == sent
 		})
-		if result == lacksBody {
-			c.startFetch(t)
+		if done {
+			continue
 		}
-		if result == wasMisdealt && c.passOn(t) {
-			c.fresh.Store(true)
-		} else if !done {
-			if c.fresh.Store(true); o.hasRoom() {
-				break
-			}
+		c.fresh.Store(true)
+		if !c.followUp(t, result, c.unsent) {
+			break
 		}
 	}
-	for more := c.self.tail.Load() != nil; more && o.makeRoom(t); {
-		more = c.sendTail(t)
+}
+
+// followUp does what sendStored had to leave until the shard was unlocked, and reports
+// whether the delivery has been dealt with.
+func (c *Conn) followUp(t *Turn, result sendResult, serial shard.Serial) bool {
+	switch result {
+	case lacksBody:
+		c.startFetch(t, serial)
+	case wasMisdealt:
+		return c.passOn(t)
 	}
-	o.drain(t)
+	return result == sent
 }
 
 // resendReleases repeats each PUBREL that a resumed session has not answered
@@ -57,21 +83,35 @@ func (c *Conn) resendReleases(t *Turn) {
 	defer o.mu.Unlock()
 	c.stored.Deliveries(0, func(d *shard.Delivery, again bool) bool {
 		if d.Released {
-			pubrel := packet.Ack{Type: packet.PUBREL, ID: d.Serial.PacketID()}
-			b := o.buffer()
-			b.bytes = pubrel.Append(b.bytes, o.version)
-			o.touch(t)
-			o.unacked[1].PushBack(unacked{serial: d.Serial, id: pubrel.ID, expects: packet.PUBCOMP})
+			o.release(t, d.Serial)
 		}
 		return again
 	})
+}
+
+// release sends the PUBREL of a stored delivery.
+func (o *outbox) release(t *Turn, serial shard.Serial) {
+	pubrel := packet.Ack{Type: packet.PUBREL, ID: serial.PacketID()}
+	b := o.buffer()
+	b.bytes = pubrel.Append(b.bytes, o.version)
+	o.touch(t)
+	o.unacked[1].PushBack(unacked{serial: serial, id: pubrel.ID, expects: packet.PUBCOMP})
+}
+
+func (o *outbox) awaits(serial shard.Serial) bool {
+	for i := range o.unacked[1].Len() {
+		if o.unacked[1].At(i).serial == serial {
+			return true
+		}
+	}
+	return false
 }
 
 // sendResult says whether a stored delivery has been dealt with.
 type sendResult int
 
 const (
-	sent sendResult = iota // or dropped
+	sent sendResult = iota // or dropped, set aside or bypassed
 	lacksQuota
 	lacksBody
 	wasMisdealt // see the turn's
@@ -80,53 +120,99 @@ const (
 
 // sendStored sends one delivery of the stored session.
 func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
-	o, id := &c.out, d.Serial.PacketID()
-	inFlight, tooOld := false, o.owner.tooOld(t.now)
+	o := &c.out
+	tooOld := o.owner.tooOld(t.now)
 	if d.Borrowed() {
 		tooOld = 0 // its group's policy has had its say
 	}
 	switch {
-	case d.Released: // resendReleases has seen to it [MQTT-4.3.3-6]
-		inFlight = true
+	case d.Released: // [MQTT-4.3.3-6]
+		if !o.awaits(d.Serial) { // it was set aside since resendReleases
+			o.release(t, d.Serial)
+		}
+		c.unsent = max(c.unsent, d.Serial+1)
+		return sent
 	case again && d.QoS == 0: // a crash leaves it unknown whether it was sent
-		t.drop(droppedOffline, o.owner.name)
+		return c.giveUp(t, d.Serial, droppedOffline)
 	case !again && d.Stamp().Stale(t.now, tooOld): // [MQTT-3.3.2-5] [MQTT-4.3.3-7]
-		t.drop(droppedExpired, o.owner.name)
-	case d.QoS > 0 && !o.hasQuota():
+		return c.giveUp(t, d.Serial, droppedExpired)
+	case d.QoS > 0 && !o.hasQuota(), o.trial.alone:
 		return lacksQuota
-	default:
-		msg := d.Msg
-		if msg == nil {
-			var ready bool
-			var err error
-			if msg, ready, err = c.body(d); !ready {
-				return lacksBody
-			} else if err != nil && !c.unreadable(t, d, err) {
-				return abandoned
-			} else if err != nil {
-				break
-			}
-			defer c.hub.Memory.Release(msg)
-		}
-		if !o.mayRead(msg.Topic()) {
-			if d.Borrowed() && !again { // one that may have begun goes to no other [MQTT-4.8.2-4]
-				c.hub.Memory.Hold(msg)
-				t.misdealt = misdealt{d.Serial, d.Lender(), msg}
-				return wasMisdealt
-			}
-			t.drop(droppedReadDenied, o.owner.name)
-			break
-		}
-		var m outgoing
-		m.set(msg)
-		if inFlight = o.send(t, &m, terms{d.QoS, d.Retain, d.SubIDs}, id, again) && d.QoS > 0; inFlight {
-			o.unacked[1].PushBack(unacked{serial: d.Serial, id: id, expects: receiptFor(d.QoS)})
-		}
 	}
-	if c.unsent = d.Serial + 1; !inFlight {
-		c.complete(d.Serial)
-		c.tookSomething()
+
+	queue, limit := c.limitFor(d)
+	how := withOthers
+	if d.Attempts != nil {
+		how = o.trial.judge(d, queue, limit)
 	}
+	switch {
+	case how == afterOthers:
+		c.bypass(t, bypassed{serial: d.Serial, failures: d.Attempts.Failures, queue: queue})
+		return sent
+	case how != withOthers && o.unanswered() > 0:
+		return lacksQuota
+	}
+
+	msg := d.Msg
+	if msg == nil {
+		fetched, ready, err := c.body(d)
+		if !ready {
+			return lacksBody
+		}
+		if err != nil {
+			return c.unreadable(t, d, again, err)
+		}
+		msg = fetched
+		defer c.hub.Memory.Release(msg)
+	}
+	if !o.mayRead(msg.Topic()) {
+		return t.misdeal(d, again, msg, shard.ReadDenied)
+	}
+	if !o.sendDelivery(t, d, msg, again, limit) {
+		return t.misdeal(d, again, msg, shard.TooLarge)
+	}
+	if d.QoS == 0 {
+		return c.finishUnanswered(d.Serial)
+	}
+	u := unacked{serial: d.Serial, id: d.Serial.PacketID(), expects: receiptFor(d.QoS), offered: shard.Reason(d.Tried().Offered)}
+	if limit > 0 || u.offered != 0 {
+		u.queue, u.order = queue, publishOrder(&d.Entry)
+	}
+	o.unacked[1].PushBack(u)
+	o.trial.sent(d.Serial, how)
+	c.unsent = max(c.unsent, d.Serial+1)
+	return sent
+}
+
+// sendDelivery encodes a stored delivery, unless it is too large for the client.
+func (o *outbox) sendDelivery(t *Turn, d *shard.Delivery, msg *store.Message, again bool, limit int) bool {
+	var m outgoing
+	m.set(msg)
+	how, id := terms{qos: d.QoS, retain: d.Retain, subIDs: d.SubIDs}, d.Serial.PacketID()
+	tries := d.Tried().Tries
+	if tries == 0 || again && limit == 0 { // a session's ordinary resend is the packet that it was
+		return o.trySend(t, &m, how, id, again)
+	}
+	// At QoS 2, DUP tells a client to look for the packet id among those that it has.
+	dup := again || d.QoS == 1
+	counted := how
+	if !isResident(o.owner.name) { // which would pass it on as the publisher's
+		counted.subIDs = appendDeliveryCount(how.subIDs, tries)
+	}
+	return o.trySend(t, &m, counted, id, dup) || o.trySend(t, &m, how, id, dup)
+}
+
+// giveUp drops a stored delivery.
+func (c *Conn) giveUp(t *Turn, serial shard.Serial, reason counter) sendResult {
+	t.drop(reason, c.out.owner.name)
+	return c.finishUnanswered(serial)
+}
+
+// finishUnanswered ends a stored delivery that needs no answer.
+func (c *Conn) finishUnanswered(serial shard.Serial) sendResult {
+	c.complete(serial)
+	c.unsent = max(c.unsent, serial+1)
+	c.tookSomething()
 	return sent
 }
 
@@ -152,14 +238,31 @@ func (c *Conn) onReceipt(t *Turn, ack *packet.Ack) error {
 			record(c, shard.Release{Session: c.stored.ID(), Serial: was.serial})
 		}
 		c.ack(packet.PUBREL, ack.ID, packet.Success)
+	case ack.Code.Failed() && ack.Type != packet.PUBCOMP:
+		c.refused(t, was, ack)
+		c.tookSomething()
+		return nil
 	case stored && (!was.early || !c.settleEarly(t, was.serial)):
 		c.complete(was.serial)
 	}
-	if was.loan != nil && was.expects != packet.PUBCOMP {
-		was.loan.repay()
+	if was.expects != packet.PUBCOMP {
+		was.accepted()
 	}
 	c.tookSomething()
 	return nil
+}
+
+// accepted tells whoever waits to hear that the client has taken a message.
+func (u *unacked) accepted() {
+	if u.loan != nil {
+		u.loan.repay()
+	}
+	if u.queue != nil && u.order > u.queue.latestAccepted.Load() {
+		u.queue.latestAccepted.Store(u.order)
+	}
+	if u.offered != 0 {
+		u.queue.offerAccepted(u.offered)
+	}
 }
 
 // acknowledge returns the delivery that a reply names, and moves it on if that
@@ -173,11 +276,16 @@ func (o *outbox) acknowledge(ack *packet.Ack, last bool) (was unacked, ok bool) 
 		if u.id != ack.ID {
 			continue
 		}
-		switch was = *u; {
-		case u.expects != ack.Type:
-		case last:
+		was = *u
+		if u.expects != ack.Type {
+			return was, true
+		}
+		if ack.Type != packet.PUBCOMP {
+			o.trial.answered(ack.ID, !ack.Code.Failed())
+		}
+		if last {
 			flight.Remove(i)
-		default:
+		} else {
 			u.expects = packet.PUBCOMP
 		}
 		return was, true
@@ -189,6 +297,11 @@ func (o *outbox) acknowledge(ack *packet.Ack, last bool) (was unacked, ok bool) 
 // be resent. A client may answer one from its last connection before that; a
 // PUBREL now would make it take the resend for a new message.
 func (c *Conn) willResend(id uint16) bool {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	if slices.ContainsFunc(c.out.trial.bypassed, func(b bypassed) bool { return b.serial.PacketID() == id }) {
+		return true
+	}
 	return c.stored != nil && !c.stored.Deliveries(c.unsent, func(d *shard.Delivery, _ bool) bool {
 		return d.Serial.PacketID() != id
 	})

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // dropLogEvery is the least time between two log lines about one kind of drop.
 const dropLogEvery = 10 * time.Second
 
-// dropLog turns the counts of dropped messages into log lines, each of which
+// dropLog turns the counts of messages that are dropped or set aside into log lines, each of which
 // names one of the queues that lost them.
 type dropLog struct {
 	example [numCounters]atomic.Pointer[string]
@@ -42,11 +43,15 @@ func (l *dropLog) tick(t *Turn) {
 		if count == l.logged[reason] || t.now < l.quiet[reason] {
 			continue
 		}
-		attrs := []any{"reason", dropReasons[reason], "count", count - l.logged[reason]}
+		message, name := "messages dropped", dropReasons[reason]
+		if reason >= firstSetAside {
+			message, name = "messages set aside as dead letters", shard.Reason(reason-firstSetAside).String()
+		}
+		attrs := []any{"reason", name, "count", count - l.logged[reason]}
 		if example := l.example[reason].Swap(nil); example != nil {
 			attrs = append(attrs, "such_as", *example)
 		}
-		t.hub.Logger.Log(context.Background(), dropLevel(reason), "messages dropped", attrs...)
+		t.hub.Logger.Log(context.Background(), dropLevel(reason), message, attrs...)
 		l.logged[reason], l.quiet[reason] = count, t.now.Add(dropLogEvery)
 	}
 }

@@ -90,7 +90,7 @@ func (t *Turn) hand(s *subscriber, m *outgoing, how terms) {
 	c, body := s.conn.Load(), &m.body
 	if s.group != nil {
 		var member *shard.Member
-		if member, c = s.group.pick(body.Topic); c != nil {
+		if member, c = s.group.pick(body); c != nil {
 			how = termsOf(body, member.Options, member.SubIDs)
 		}
 	}

@@ -57,8 +57,8 @@ func (c *Conn) body(d *shard.Delivery) (msg *store.Message, ready bool, err erro
 	return msg, true, err
 }
 
-// startFetch reads the next bodies that the connection lacks.
-func (c *Conn) startFetch(t *Turn) {
+// startFetch reads the next bodies that the connection lacks, from a delivery on.
+func (c *Conn) startFetch(t *Turn, from shard.Serial) {
 	if c.fetching != nil {
 		return
 	}
@@ -68,7 +68,7 @@ func (c *Conn) startFetch(t *Turn) {
 	if free < h.Memory.Limit/2 {
 		room = keepingUp / 2
 	}
-	c.stored.Deliveries(c.unsent, func(d *shard.Delivery, _ bool) bool {
+	c.stored.Deliveries(from, func(d *shard.Delivery, _ bool) bool {
 		if d.Msg != nil || d.Released {
 			return true
 		}
@@ -124,20 +124,22 @@ func (f *fetch) release(h *Hub) {
 
 var errUnreadable = packet.Errorf(packet.UnspecifiedError, "the broker cannot read a stored message")
 
-// unreadable deals with a body that could not be fetched, and reports whether its
-// delivery is to be given up. What is damaged would otherwise block its queue for
-// ever; an error of the disk may pass.
-func (c *Conn) unreadable(t *Turn, d *shard.Delivery, err error) (giveUp bool) {
-	if errors.Is(err, store.ErrGone) && d.Expires != 0 { // by a clock that a crash may have set back
-		t.drop(droppedExpired, c.client.id)
-		return true
-	}
-	if giveUp = errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrGone); giveUp {
-		t.drop(droppedDamaged, c.client.id)
-		c.hub.Logger.Error("a queued message is damaged, and is dropped", "client_id", c.client.id, "error", err)
-	} else {
+// unreadable deals with a body that could not be fetched. What is damaged would block its
+// queue for ever, so it is set aside; an error of the disk may pass.
+func (c *Conn) unreadable(t *Turn, d *shard.Delivery, again bool, err error) sendResult {
+	switch gone := errors.Is(err, store.ErrGone); {
+	case gone && d.Expires != 0: // by a clock that a crash may have set back
+		return c.giveUp(t, d.Serial, droppedExpired)
+	case !gone && !errors.Is(err, store.ErrDamaged):
 		c.hub.Logger.Error("cannot read a queued message; check the disk", "client_id", c.client.id, "error", err)
 		c.kick(t, errUnreadable)
+		return abandoned
+	case d.ID == 0: // the disk buffer has lost it, and has said so
+		return c.giveUp(t, d.Serial, droppedDamaged)
 	}
-	return giveUp
+	c.hub.Logger.Error("a queued message is damaged, and is set aside", "client_id", c.client.id, "error", err)
+	c.setAside(t, shard.SetAside{Serial: d.Serial, Reason: shard.Damaged, Begun: again})
+	c.unsent = max(c.unsent, d.Serial+1)
+	c.tookSomething()
+	return sent
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // group deals the messages of a shared subscription to the members that are
@@ -72,13 +73,13 @@ func memberAt(members []shard.Member, turn uint64) (*shard.Member, *Conn) {
 }
 
 // pick chooses the connected member for a message that is not queued, passing
-// over those that may not read it, and those that are behind while another is not.
-func (g *group) pick(name []byte) (member *shard.Member, conn *Conn) {
+// over those that cannot be sent it, and those that are behind while another is not.
+func (g *group) pick(body *store.Body) (member *shard.Member, conn *Conn) {
 	members, _ := g.state.Status()
 	first := g.turn.Load() + 1
 	for turn := first; turn < first+uint64(len(members)); turn++ {
 		m, c := memberAt(members, turn)
-		if c == nil || !c.out.mayRead(name) {
+		if c == nil || !c.out.mayRead(body.Topic) || !c.out.fits(body, 0, m.SubIDs) {
 			continue
 		}
 		member, conn = m, c

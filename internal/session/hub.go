@@ -14,11 +14,12 @@
 // In a cluster, a persistent session is served by its shard's leader, to which other
 // nodes relay its connection, and a clean one by the node that it connects to.
 //
-// Locks are taken in this order: relayed, Conn, client or group or pump, retained index, outbox,
+// Locks are taken in this order: relayed, Conn, client or group or pump or retrier, retained index, outbox,
 // write window, shard. The rest are leaves.
 package session
 
 import (
+	"context"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -68,23 +69,25 @@ type Options struct {
 // Hub is what the connections of one node share.
 type Hub struct {
 	Options
-	member   *member // nil but in a cluster
-	router   router.Router[*subscriber]
-	retained *meta.Retained
-	clients  registry
-	input    budget
-	wheel    clock.Wheel[*task]
-	ready    readyList
-	window   writeWindow
-	beat     heartbeat
-	sweeper  sweeper
-	drops    dropLog
-	ledger   ledger
-	rules    rules
-	recent   recentPages
-	sys      sysValues
-	fetches  chan struct{} // holds a token for each that is reading
-	turns    sync.Pool
+	member       *member // nil but in a cluster
+	router       router.Router[*subscriber]
+	retained     *meta.Retained
+	clients      registry
+	input        budget
+	wheel        clock.Wheel[*task]
+	ready        readyList
+	window       writeWindow
+	beat         heartbeat
+	sweeper      sweeper
+	retrier      retrier
+	reconsiderer reconsiderer
+	drops        dropLog
+	ledger       ledger
+	rules        rules
+	recent       recentPages
+	sys          sysValues
+	fetches      chan struct{} // holds a token for each that is reading
+	turns        sync.Pool
 
 	counts       [numCounters]atomic.Uint64
 	connected    atomic.Int64
@@ -114,6 +117,9 @@ func NewHub(opts Options) *Hub {
 	h.beat.every = slowestBeat
 	h.ledger.byName = map[string][]loss{}
 	h.sys.began, h.sys.given = h.Clock.Read().Wall, map[string]string{}
+	h.retrier.hub = h
+	h.retrier.task.init(&h.retrier)
+	h.reconsiderer.ctx, h.reconsiderer.cancel = context.WithCancel(context.Background())
 	h.noteRules()
 	h.turns.New = func() any { return h.NewTurn() }
 	if h.Go == nil {
@@ -174,6 +180,7 @@ func (h *Hub) Tick(t *Turn) {
 		h.beat.tick(t)
 	}
 	h.sweeper.tick(t)
+	h.reconsiderer.tick(t)
 	h.checkHoarders(t)
 	h.drops.tick(t)
 	h.tickLedger(t)
@@ -230,6 +237,7 @@ func (h *Hub) Shutdown(t *Turn) (wait func()) {
 	h.mu.Lock()
 	h.stopping = true
 	h.mu.Unlock()
+	h.reconsiderer.cancel()
 	h.writeLedger(t)
 	for _, c := range h.connections() {
 		c.kick(t, errShutdown)

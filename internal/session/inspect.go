@@ -108,6 +108,13 @@ func (s *subscriber) shownDepth() store.Depth {
 	return depth
 }
 
+func (s *subscriber) deadDepth() store.Depth {
+	if s.queue == nil {
+		return store.Depth{}
+	}
+	return s.queue.DeadLetters()
+}
+
 // oldest returns the stamp of the first message, if the queue has its body.
 func (s *subscriber) oldest() (store.Stamp, bool) {
 	if s.session != nil {
@@ -127,7 +134,21 @@ func (s *subscriber) oldest() (store.Stamp, bool) {
 func age(now, at clock.Time) float64 { return float64(max(now-at, 0)) / 1000 }
 
 func (s *subscriber) describeQueue(depth store.Depth, now clock.Time) inspect.Queue {
-	q := inspect.Queue{ClientID: s.name, Messages: depth.Messages, Bytes: depth.Bytes, Connected: s.online()}
+	q := inspect.Queue{ClientID: s.name, Messages: depth.Messages, Bytes: depth.Bytes, Connected: s.online(), Full: s.full(oneMore)}
+	if s.session != nil {
+		q.InFlight, _ = s.session.InFlight()
+	}
+	if c := s.conn.Load(); c != nil {
+		q.InFlight += c.out.inFlight()
+	}
+	if dead := s.deadDepth(); dead.Messages > 0 {
+		n := s.queue.DeadByReason()
+		q.DeadLetters, q.DeadLetterBytes = dead.Messages, dead.Bytes
+		q.DeadLetterReasons = inspect.DeadLetterReasons{
+			ReadDenied: n[shard.ReadDenied], TooLarge: n[shard.TooLarge], Refused: n[shard.Refused], Unmapped: n[shard.Unmapped],
+			Poison: n[shard.Poison], Damaged: n[shard.Damaged], Operator: n[shard.ByOperator],
+		}
+	}
 	if first, ok := s.oldest(); ok {
 		q.OldestAgeSeconds = age(now, first.At)
 	}

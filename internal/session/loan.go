@@ -16,6 +16,7 @@ type loan struct {
 	link *link // that it came on
 	id   uint16
 	how  terms
+	dup  bool
 	msg  *store.Message // until it is passed on
 }
 
@@ -38,7 +39,7 @@ func (c *Conn) borrow(t *Turn, s *seat, p *packet.Publish) error {
 			c.onceStored(s, packet.PUBREC, p.ID)
 		}
 	default:
-		l := &loan{seat: s, link: s.link, id: p.ID, how: how, msg: store.Copy(&body)}
+		l := &loan{seat: s, link: s.link, id: p.ID, how: how, dup: p.Dup && p.QoS == 1, msg: store.Copy(&body)}
 		s.unpassed += l.msg.Size()
 		if s.loans.PushBack(l); p.QoS == 2 {
 			s.received[p.ID] = l
@@ -71,7 +72,7 @@ func (c *Conn) pass(t *Turn, l *loan) bool {
 	var m outgoing
 	if m.set(l.msg); !c.out.mayRead(m.body.Topic) {
 		// The rules have changed since the seat checked it. The group takes it back.
-		l.seat.hangUp()
+		l.seat.leave(&packet.Disconnect{})
 		l.seat.retryAt = t.now.Add(seatLinger)
 		c.retryAt = min(c.retryAt, l.seat.retryAt)
 		return false
@@ -87,11 +88,14 @@ func (c *Conn) pass(t *Turn, l *loan) bool {
 	}
 	l.msg, c.ownTurn = nil, true
 	l.seat.open++
-	if m.body.Expired(t.now) {
+	switch {
+	case m.body.Expired(t.now):
 		t.drop(droppedExpired, c.client.id)
 		l.repay()
-	} else if !o.sendOnce(t, &m, l.how, l) {
-		l.repay()
+	case !o.fits(&m.body, l.how.qos, l.how.subIDs): // as a rule the seat has seen to that
+		l.refuse(packet.ImplementationSpecificError, "it is over the member's Maximum Packet Size")
+	default:
+		o.sendOnce(t, &m, l.how, l)
 	}
 	return true
 }
@@ -116,10 +120,34 @@ func (l *loan) repay() {
 	}
 }
 
+// refuse has the group set a loan aside.
+func (l *loan) refuse(code packet.Code, reason string) {
+	s := l.seat
+	s.open--
+	answers := s.link == l.link
+	if l.how.qos == 2 {
+		answers = s.link != nil && s.received[l.id] == l
+		if s.received[l.id] == l { // no PUBREL follows
+			delete(s.received, l.id)
+		}
+	}
+	if !answers {
+		return
+	}
+	ack := &packet.Ack{Type: receiptFor(l.how.qos), ID: l.id, Code: code}
+	if reason != "" {
+		ack.Props = ack.Props.AddString(packet.ReasonString, reason)
+	}
+	s.send(ack)
+}
+
 // adopt moves a loan to the session's queue, if that is short. Its packet id is stored
 // with it, so that a repeat is known for one.
 func (c *Conn) adopt(l *loan, body *store.Body) bool {
-	if c.stored.Depth().Messages+int64(c.adopting) >= int64(c.out.window) {
+	c.out.mu.Lock()
+	bypassed := len(c.out.trial.bypassed)
+	c.out.mu.Unlock()
+	if c.stored.Depth().Messages+int64(c.adopting-bypassed) >= int64(c.out.window) {
 		return false
 	}
 	target := shard.Target{Queue: c.self.id, QoS: 2, Retain: l.how.retain, SubIDs: l.how.subIDs}

@@ -98,6 +98,87 @@ func (h *Hub) Purge(ctx context.Context, id string) (int64, error) {
 	return s.purged.Load() - before, err
 }
 
+// findStored is findQueue for a change to dead letters.
+func (h *Hub) findStored(id string) (*subscriber, error) {
+	s, err := h.findQueue(id)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.queue == nil:
+		return nil, inspect.Errorf(inspect.ErrInvalid, "client %q has a clean session, which keeps no dead letters", id)
+	case !h.keepsDeadLetters():
+		return nil, inspect.Errorf(inspect.ErrUnavailable, "the cluster keeps no dead letters until its last member is upgraded; see holdfast cluster status")
+	}
+	return s, nil
+}
+
+func checkPosition(id, what string, position, count int64, gaps int) error {
+	switch {
+	case position < 0 || position >= count:
+		return inspect.Errorf(inspect.ErrInvalid, "%q has %d %s, so none is at position %d; positions count from 0", id, count, what, position)
+	case position > 0 && gaps >= shard.MaxGaps:
+		return inspect.Errorf(inspect.ErrInvalid, "%d %s have been taken from the middle of %q, which is the limit; deal with those ahead of them first", gaps, what, id)
+	}
+	return nil
+}
+
+// SetAside implements part of [inspect.Broker].
+func (h *Hub) SetAside(ctx context.Context, id string, position int64) (int64, error) {
+	s, err := h.findStored(id)
+	if err != nil {
+		return 0, err
+	}
+	gaps, _ := s.queue.Gaps()
+	if err := checkPosition(id, "messages", position, s.queue.Depth().Messages, gaps); err != nil {
+		return 0, err
+	}
+	defer h.recent.forget()
+	added := &s.deadLetters().added[shard.ByOperator]
+	before := added.Load()
+	h.Do(s.writeTail)
+	r := shard.SetAsideAt{Queue: s.id, Position: position, At: h.Clock.Now()}
+	err = h.commit(ctx, h.address(nil, s.id.Shard(), r.Append(nil)))
+	return added.Load() - before, err
+}
+
+// Retry implements part of [inspect.Broker].
+func (h *Hub) Retry(ctx context.Context, id string, position int64) (int64, error) {
+	s, err := h.findStored(id)
+	if err != nil {
+		return 0, err
+	}
+	job := &retryJob{queue: s, position: position, done: make(outcome, 1)}
+	counts := s.queue.DeadByReason()
+	if position == inspect.All {
+		if job.left = counts; counts.Sum() == 0 {
+			return 0, nil
+		}
+	} else {
+		_, gaps := s.queue.Gaps()
+		if err := checkPosition(id, "dead letters", position, counts.Sum(), gaps); err != nil {
+			return 0, err
+		}
+	}
+	defer h.recent.forget()
+	retried := &s.deadLetters().retried
+	before := retried.Load()
+	h.Do(func(*Turn) { h.retrier.start(job) })
+	err = job.done.wait(ctx)
+	return retried.Load() - before, err
+}
+
+// PurgeDead implements part of [inspect.Broker].
+func (h *Hub) PurgeDead(ctx context.Context, id string) (int64, error) {
+	s, err := h.findStored(id)
+	if err != nil {
+		return 0, err
+	}
+	defer h.recent.forget()
+	before := s.purged.Load()
+	err = h.commit(ctx, h.address(nil, s.id.Shard(), shard.PurgeDead{Queue: s.id}.Append(nil)))
+	return s.purged.Load() - before, err
+}
+
 // DeleteRetained implements part of [inspect.Broker].
 func (h *Hub) DeleteRetained(ctx context.Context, filter string) (deleted int64, err error) {
 	scanErr := h.scanRetained(ctx, filter, "", func(found []*shard.Retained) bool {

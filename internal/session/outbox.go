@@ -41,17 +41,25 @@ type outbox struct {
 
 	// The deliveries that await a reply. Stored ones have odd packet ids.
 	unacked [2]deque.Deque[unacked]
+	trial   trial
 }
 
 type unacked struct {
 	serial  shard.Serial
 	id      uint16
 	expects packet.Type
-	loan    *loan // that it passes on
-	early   bool  // it was sent from the tail
+	early   bool         // it was sent from the tail
+	offered shard.Reason // of the dead letters for which it is tried
+	loan    *loan        // that it passes on
+
+	// Its queue, if that wants to hear that it was accepted, and its [publishOrder].
+	queue *subscriber
+	order uint64
 }
 
-func (o *outbox) hasQuota() bool { return o.unacked[0].Len()+o.unacked[1].Len() < o.window } // [MQTT-3.3.4-9]
+func (o *outbox) unanswered() int { return o.unacked[0].Len() + o.unacked[1].Len() }
+
+func (o *outbox) hasQuota() bool { return o.unanswered() < o.window } // [MQTT-3.3.4-9]
 
 // progress returns the backlog and the count of messages sent. It writes first if
 // it must, so that what is left waits for the transport or for a reply, either of
@@ -110,7 +118,7 @@ func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms, l *loan) bool {
 	flight := &o.unacked[0]
 	serial := o.next.Free(flight.Len(), func(i int) shard.Serial { return flight.At(i).serial })
 	id := serial.PacketID() + 1
-	sent := o.send(t, m, how, id, false)
+	sent := o.send(t, m, how, id, l != nil && l.dup)
 	if sent {
 		o.next = serial + 1
 		flight.PushBack(unacked{serial: serial, id: id, expects: receiptFor(how.qos), loan: l})
@@ -118,15 +126,34 @@ func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms, l *loan) bool {
 	return sent
 }
 
-// send encodes a PUBLISH, unless it is too large for the client [MQTT-3.1.2-25].
+// send encodes a PUBLISH, or drops it if it is too large for the client [MQTT-3.1.2-25].
 func (o *outbox) send(t *Turn, m *outgoing, how terms, id uint16, dup bool) bool {
+	sent := o.trySend(t, m, how, id, dup)
+	if !sent {
+		t.drop(droppedTooLarge, o.owner.name)
+	}
+	return sent
+}
+
+// fits reports whether the client can be sent a message, even with no topic alias. It needs
+// no lock.
+func (o *outbox) fits(body *store.Body, qos byte, subIDs packet.Props) bool {
+	const mostFraming = 32
+	if body.Len()+len(subIDs)+mostFraming <= o.maxPacket {
+		return true
+	}
+	p := packet.Publish{QoS: qos, Topic: body.Topic, Payload: body.Payload, Props: appendProps(nil, body, subIDs, 0)}
+	return p.Size(o.version) <= o.maxPacket
+}
+
+// trySend is send for a caller that has something else in mind for one that is too large.
+func (o *outbox) trySend(t *Turn, m *outgoing, how terms, id uint16, dup bool) bool {
 	body := &m.body
 	p := packet.Publish{Dup: dup, QoS: how.qos, Retain: how.retain, ID: id, Topic: body.Topic, Payload: body.Payload}
 	if o.version == packet.V5 {
 		o.addProps(t, &p, body, how.subIDs)
 	}
 	if p.Size(o.version) > o.maxPacket {
-		t.drop(droppedTooLarge, o.owner.name)
 		return false
 	}
 	b := o.buffer()

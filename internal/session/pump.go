@@ -21,6 +21,7 @@ import (
 type pump struct {
 	hub    *Hub
 	tenure Tenure
+	since  clock.Time
 	task   task
 	busy   atomic.Bool
 
@@ -43,7 +44,7 @@ type posting struct {
 }
 
 func newPump(h *Hub, tenure Tenure) *pump {
-	p := &pump{hub: h, tenure: tenure}
+	p := &pump{hub: h, tenure: tenure, since: h.Clock.Now()}
 	p.task.init(p)
 	return p
 }

@@ -106,6 +106,9 @@ func (h *Hub) ListQueues(q inspect.QueueQuery) (queues []inspect.Queue, total in
 		query: q, offset: q.Offset, limit: q.Limit, find: h.findQueue,
 		admits: func(s *subscriber) bool { return q.Search.Finds(s.name) },
 		rank: func(s *subscriber) (waited, messages int64) {
+			if q.Order == inspect.MostDead {
+				return s.deadDepth().Messages, s.shownDepth().Messages
+			}
 			if messages = s.shownDepth().Messages; q.Order == inspect.Oldest && messages > 0 {
 				if oldest, ok := s.oldest(); ok {
 					waited = int64(max(now-oldest.At, 0))
@@ -124,9 +127,9 @@ func (h *Hub) LargestQueues(n int) []inspect.Queue {
 	page, _ := h.page(ranking{
 		query: n, limit: n, find: h.findQueue,
 		admits: func(*subscriber) bool { return true },
-		rank:   func(s *subscriber) (int64, int64) { return s.shownDepth().OnDisk(), 0 },
+		rank:   func(s *subscriber) (int64, int64) { return s.shownDepth().Plus(s.deadDepth()).OnDisk(), 0 },
 	})
-	return slices.DeleteFunc(h.describeQueues(page), func(q inspect.Queue) bool { return q.Messages == 0 })
+	return slices.DeleteFunc(h.describeQueues(page), func(q inspect.Queue) bool { return q.Messages+q.DeadLetters == 0 })
 }
 
 // Clients implements part of [inspect.Broker].

@@ -82,7 +82,7 @@ func (m *member) nodeOf(id shard.ID) uint64 {
 func (s *subscriber) farDepth() store.Depth {
 	if s.limited && s.stored {
 		if q := s.hub.State.Queue(s.id); q != nil {
-			return q.Depth()
+			return q.Depth().Plus(q.DeadLetters())
 		}
 	}
 	if depth := s.report.Load(); depth != nil {

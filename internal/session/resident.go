@@ -62,6 +62,15 @@ func (h *Hub) Backlog(clientID string) (messages, bytes int64) {
 	return depth.Messages, depth.Bytes
 }
 
+// DeadLetters returns how many a resident has.
+func (h *Hub) DeadLetters(clientID string) int64 {
+	session, _ := h.State.Client(clientID)
+	if session == nil {
+		return 0
+	}
+	return session.DeadLetters().Messages
+}
+
 // Vet says why a PUBLISH would end a resident's connection, or returns nil.
 func (h *Hub) Vet(p *packet.Publish) error {
 	if len(p.Props) > 0 {

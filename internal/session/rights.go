@@ -12,17 +12,19 @@ import (
 
 // Reading is checked as a message is matched, so that a queue holds nothing for a client
 // that may not have it. One that has waited is checked again as it leaves, under the rules
-// of that moment, and counts as a drop if it fails. A node that has no copy of a session
+// of that moment, and is a dead letter if it fails. A node that has no copy of a session
 // cannot make the first check, and leaves it to the second.
 
 // rules says which of the gate's are in force.
 type rules struct {
 	restrict atomic.Bool   // some client may not use some topic
 	edition  atomic.Uint64 // counts the reviews
+	since    atomic.Int64  // the time of the last
 }
 
 func (h *Hub) noteRules() {
 	h.rules.restrict.Store(h.rightsOf(shard.User{}, "") != nil)
+	h.rules.since.Store(int64(h.Clock.Now()))
 	h.rules.edition.Add(1)
 }
 
@@ -46,6 +48,11 @@ func (c *Conn) takeRights() {
 	rights := c.hub.rightsOf(c.user, c.client.id)
 	if c.out.rights.Store(rights); rights != nil && !c.hub.rules.restrict.Load() {
 		c.hub.rules.restrict.Store(true)
+	}
+	if c.acked {
+		c.hub.wake(&c.task) // it may have deliveries that were withheld
+	} else if session, _ := c.hub.State.Client(c.client.id); session != nil && c.hub.State.Dossier(c.client.id).User != c.user {
+		subscriberOf(&session.Queue).userSince.Store(int64(c.hub.Clock.Now()))
 	}
 }
 
@@ -85,6 +92,9 @@ func (s *subscriber) mayRead(name []byte) bool {
 	case s.group != nil:
 		members, _ := s.group.state.Status()
 		return slices.ContainsFunc(members, func(m shard.Member) bool { return subscriberOf(&m.Session.Queue).mayRead(name) })
+	case s.far && s.stored && isShared(s.name):
+		replica := s.hub.State.Queue(s.id)
+		return replica == nil || subscriberOf(replica).mayRead(name)
 	case s.stored:
 		rights := s.storedRights()
 		return rights == nil || rights.CanReceive(name)

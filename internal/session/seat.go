@@ -39,6 +39,9 @@ const (
 	cleanSeatExpiry = 30
 	// seatLinger is how long a seat that is not wanted waits for what was already dealt.
 	seatLinger = time.Second
+
+	// minSeatPacket leaves room for a seat's CONNACK.
+	minSeatPacket = 32
 )
 
 // vacating marks the stored subscription of a member that has unsubscribed. The session
@@ -177,6 +180,9 @@ func (c *Conn) connectSeat(t *Turn, s *seat) {
 	user.Member = c.client.id
 	s.link = m.openLink(c.tenure.Incarnation, server, &c.task, c.remote, shard.SeatName(s.filter, c.self.id), user)
 	props := packet.Props(nil).AddInt(packet.SessionExpiry, expiry).AddInt(packet.ReceiveMaximum, uint32(c.out.window))
+	if c.out.maxPacket < packet.MaxSize {
+		props = props.AddInt(packet.MaximumPacketSize, uint32(max(c.out.maxPacket-len(s.sub.SubIDs), minSeatPacket)))
+	}
 	s.send(&packet.Connect{Version: packet.V5, ClientID: "seat", Props: props})
 }
 
@@ -196,9 +202,19 @@ func (c *Conn) leaveSeat(s *seat) {
 	if s.link == nil {
 		return
 	}
-	if !c.durable() {
-		s.send(&packet.Disconnect{Props: packet.Props(nil).AddInt(packet.SessionExpiry, 0)})
+	var goodbye packet.Disconnect
+	if c.phase >= closing && c.failed() {
+		goodbye.Code = packet.UnspecifiedError
 	}
+	if !c.durable() {
+		goodbye.Props = goodbye.Props.AddInt(packet.SessionExpiry, 0)
+	}
+	s.leave(&goodbye)
+}
+
+// leave ends the link in order. Only an error for a reason is held against what is in flight.
+func (s *seat) leave(goodbye *packet.Disconnect) {
+	s.send(goodbye)
 	s.flush()
 	s.hangUp()
 }

@@ -1,5 +1,7 @@
 package session
 
+import "github.com/holdfast-mqtt/holdfast/internal/shard"
+
 type counter int
 
 const (
@@ -28,9 +30,12 @@ const (
 	droppedDamaged
 	droppedReadDenied
 	droppedWriteDenied
+	droppedBySubscriber
 
-	numCounters
-	firstDrop = droppedBehind
+	firstSetAside // and then one for each [shard.Reason]
+
+	numCounters = firstSetAside + counter(len(shard.PerReason{}))
+	firstDrop   = droppedBehind
 )
 
 var dropReasons = map[counter]string{
@@ -49,7 +54,10 @@ var dropReasons = map[counter]string{
 	droppedDamaged:      "damaged",
 	droppedReadDenied:   "read_denied",
 	droppedWriteDenied:  "write_denied",
+	droppedBySubscriber: "subscriber_refused",
 }
+
+func setAsideFor(reason shard.Reason) counter { return firstSetAside + counter(reason) }
 
 func (t *Turn) publishCounts() {
 	for i, n := range &t.counts {
@@ -71,11 +79,13 @@ type Stats struct {
 	StallDisconnects  uint64
 	WritesElided      uint64
 	Dropped           map[string]uint64 // by reason
+	SetAside          map[string]uint64 // the same
 
 	Connected     int64
 	Sessions      int64
 	Routes        int
 	Queued        int64
+	DeadLetters   int64
 	QueueBytes    int64
 	Retained      int
 	RetainedBytes int64
@@ -96,6 +106,8 @@ func (h *Hub) Stats() Stats {
 		WritesElided:      h.window.elided.Load(),
 		QueuedWrites:      h.window.waiting.Load(),
 		Dropped:           map[string]uint64{},
+		SetAside:          map[string]uint64{},
+		DeadLetters:       h.State.DeadLetters(),
 		Connected:         h.connected.Load(),
 		Routes:            h.router.Len(),
 		QueueBytes:        h.Memory.Used(),
@@ -105,6 +117,9 @@ func (h *Hub) Stats() Stats {
 	s.Retained, s.RetainedBytes = h.retained.Stats()
 	for c, reason := range dropReasons {
 		s.Dropped[reason] = h.counts[c].Load()
+	}
+	for reason := range shard.Reasons {
+		s.SetAside[reason.String()] = h.counts[setAsideFor(reason)].Load()
 	}
 	return s
 }

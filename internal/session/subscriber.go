@@ -38,6 +38,11 @@ type subscriber struct {
 	tail      atomic.Pointer[tail]
 	tailConn  *Conn // that would send a tail; under the write window's lock
 
+	maxDeliveries  int           // zero if it has no limit
+	latestAccepted atomic.Uint64 // the greatest [publishOrder] of a message that was, if it has one
+	dead           atomic.Pointer[deadLetters]
+	userSince      atomic.Int64 // when another user last asked for its client id
+
 	purged atomic.Int64
 	rights atomic.Pointer[storedRights]
 }
@@ -46,8 +51,9 @@ func (h *Hub) newSubscriber(id shard.ID, name string, queue *shard.Queue) *subsc
 	p := h.Queues.PolicyFor(name)
 	return &subscriber{
 		hub: h, id: id, name: name, queue: queue, stored: queue != nil, policy: p,
-		limited: p.MaxMessages > 0 || p.MaxBytes > 0,
-		drops:   p.WhenFull == config.DropOldest || p.WhenFull == config.DropNewest,
+		maxDeliveries: p.DeliveryLimit(isShared(name) || isResident(name)),
+		limited:       p.MaxMessages > 0 || p.MaxBytes > 0,
+		drops:         p.WhenFull == config.DropOldest || p.WhenFull == config.DropNewest,
 	}
 }
 
@@ -111,7 +117,7 @@ func (s *subscriber) online() bool {
 	return s.conn.Load() != nil
 }
 
-// depth returns what the subscriber's queue holds, or will once what has been
+// depth returns what the subscriber's queue holds, dead letters too, or will once what has been
 // routed to it is applied.
 func (s *subscriber) depth() store.Depth {
 	var depth store.Depth
@@ -119,7 +125,7 @@ func (s *subscriber) depth() store.Depth {
 	case s.far:
 		depth = s.farDepth()
 	case s.queue != nil:
-		depth = s.queue.Depth()
+		depth = s.queue.Depth().Plus(s.queue.DeadLetters())
 	case c == nil:
 	case s.limited:
 		depth = c.out.fullDepth()

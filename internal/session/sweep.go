@@ -50,7 +50,7 @@ func (s *sweeper) tick(t *Turn) {
 		s.stale = slices.DeleteFunc(s.stale, func(q *shard.Queue) bool { return int(q.ID()%shard.Count) == part })
 		if n := len(s.stale); t.hub.serves(part) {
 			s.stale = t.hub.State.Queues(part, s.stale)
-			s.stale = s.stale[:n+len(slices.DeleteFunc(s.stale[n:], func(q *shard.Queue) bool { return q.Depth().Messages == 0 }))]
+			s.stale = s.stale[:n+len(slices.DeleteFunc(s.stale[n:], func(q *shard.Queue) bool { return held(q) == 0 }))]
 			slices.SortFunc(s.stale[n:], func(a, b *shard.Queue) int { return cmp.Compare(a.ID(), b.ID()) })
 		}
 		t.hub.retained.Expired(t.now, func(r *shard.Retained) {
@@ -61,12 +61,12 @@ func (s *sweeper) tick(t *Turn) {
 	}
 	budget := int64(sweepEntries)
 	s.stale = slices.DeleteFunc(s.stale, func(q *shard.Queue) bool {
-		depth := q.Depth().Messages
+		depth := held(q)
 		if depth == 0 || !t.hub.serves(q.ID().Shard()) {
 			return true
 		}
 		before := subscriberOf(q).tooOld(t.now)
-		if front, ok := q.Front(); !ok || !front.Stale(t.now, before) {
+		if !q.Stale(t.now, before) {
 			return true
 		}
 		if budget > 0 {
@@ -80,3 +80,6 @@ func (s *sweeper) tick(t *Turn) {
 		t.propose(records, s)
 	}
 }
+
+// held counts the messages of a queue that can expire.
+func held(q *shard.Queue) int64 { return q.Depth().Messages + q.DeadLetters().Messages }

@@ -125,7 +125,8 @@ func (c *Conn) sendTail(t *Turn) (more bool) {
 		if m.set(k.record.msg); m.body.Expired(t.now) || m.body.At < c.self.tooOld(t.now) {
 			t.drop(droppedExpired, c.self.name)
 		} else if !o.mayRead(m.body.Topic) {
-			t.drop(droppedReadDenied, c.self.name)
+			l.writeAll(t) // only what is stored can be set aside
+			return false
 		} else if id := next.PacketID(); o.send(t, &m, terms{k.QoS, k.Retain, k.SubIDs}, id, false) && k.QoS > 0 {
 			o.unacked[1].PushBack(unacked{serial: next, id: id, expects: packet.PUBACK, early: true})
 			k.Sent, k.Serial = true, next

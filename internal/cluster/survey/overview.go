@@ -26,7 +26,7 @@ func (b *Broker) Overview() inspect.Overview {
 	asking.Wait()
 
 	sum := own
-	sum.Connections, sum.Sessions, sum.Queued = 0, 0, 0
+	sum.Connections, sum.Sessions, sum.Queued, sum.DeadLetters = 0, 0, 0, 0
 	sum.Dropped, sum.Largest, sum.Warnings = map[string]uint64{}, []inspect.Queue{}, []string{}
 	sum.Bridges = nil
 	leftOut := func(err error) { sum.Warnings = append(sum.Warnings, "the totals are incomplete: "+err.Error()) }
@@ -59,6 +59,7 @@ func add(sum *inspect.Overview, o inspect.Overview, node, prefix string) {
 	sum.Connections += o.Connections
 	sum.Sessions += o.Sessions
 	sum.Queued += o.Queued
+	sum.DeadLetters += o.DeadLetters
 	sum.Bridges = inspect.MergeBridges(sum.Bridges, o.Bridges, node)
 	for reason, n := range o.Dropped {
 		sum.Dropped[reason] += n

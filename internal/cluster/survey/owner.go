@@ -129,14 +129,42 @@ func (b *Broker) Delete(ctx context.Context, id string) error {
 
 // Purge is [inspect.Broker.Purge], on whichever node serves the queue.
 func (b *Broker) Purge(ctx context.Context, id string) (int64, error) {
-	got, err := b.atOwner(ctx, opFindQueue, request{Op: opPurge, ID: id}, nil)
+	return b.changeQueue(ctx, request{Op: opPurge, ID: id})
+}
+
+// PurgeDead is [inspect.Broker.PurgeDead], in the same way.
+func (b *Broker) PurgeDead(ctx context.Context, id string) (int64, error) {
+	return b.changeQueue(ctx, request{Op: opPurgeDead, ID: id})
+}
+
+// SetAside is [inspect.Broker.SetAside], in the same way.
+func (b *Broker) SetAside(ctx context.Context, id string, position int64) (int64, error) {
+	return b.changeQueue(ctx, request{Op: opSetAside, ID: id, From: position})
+}
+
+// Retry is [inspect.Broker.Retry], in the same way.
+func (b *Broker) Retry(ctx context.Context, id string, position int64) (int64, error) {
+	return b.changeQueue(ctx, request{Op: opRetry, ID: id, From: position})
+}
+
+func (b *Broker) changeQueue(ctx context.Context, req request) (int64, error) {
+	got, err := b.atOwner(ctx, opFindQueue, req, nil)
 	return got.Count, err
 }
 
 // Browse is [inspect.Broker.Browse], on whichever node serves the queue. That node
 // reads ahead of visit only as far as the connection buffers.
 func (b *Broker) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
-	_, err := b.atOwner(ctx, opFindQueue, request{Op: opBrowse, ID: id, From: from}, func(p part) bool {
+	return b.browse(ctx, request{Op: opBrowse, ID: id, From: from}, visit)
+}
+
+// BrowseDead is [inspect.Broker.BrowseDead], in the same way.
+func (b *Broker) BrowseDead(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	return b.browse(ctx, request{Op: opBrowseDead, ID: id, From: from}, visit)
+}
+
+func (b *Broker) browse(ctx context.Context, req request, visit func(*inspect.Message) bool) error {
+	_, err := b.atOwner(ctx, opFindQueue, req, func(p part) bool {
 		return p.Message == nil || visit(p.Message)
 	})
 	return err

@@ -143,6 +143,14 @@ func answer(ctx context.Context, local Local, req request, send func(part) bool)
 		err = local.Browse(ctx, req.ID, req.From, func(m *inspect.Message) bool { return send(part{Message: m}) })
 	case opPurge:
 		last.Count, err = local.Purge(ctx, req.ID)
+	case opBrowseDead:
+		err = local.BrowseDead(ctx, req.ID, req.From, func(m *inspect.Message) bool { return send(part{Message: m}) })
+	case opPurgeDead:
+		last.Count, err = local.PurgeDead(ctx, req.ID)
+	case opSetAside:
+		last.Count, err = local.SetAside(ctx, req.ID, req.From)
+	case opRetry:
+		last.Count, err = local.Retry(ctx, req.ID, req.From)
 	case opExport:
 		err = local.Export(ctx, min(req.Hold, lastHold), exportParts(send))
 	default:

@@ -41,12 +41,16 @@ const (
 	opReceivers  operation = "receivers"
 	opHistory    operation = "history"
 	opVerdict    operation = "verdict"
+	opBrowseDead operation = "browse-dead"
+	opPurgeDead  operation = "purge-dead"
+	opSetAside   operation = "set-aside"
+	opRetry      operation = "retry"
 )
 
 type request struct {
 	Op    operation
 	ID    string // for opClients, the one to start after; for opReceivers, the topic
-	From  int64
+	From  int64  // for opSetAside and opRetry, the position
 	Limit int
 	Hold  time.Duration
 
@@ -75,7 +79,7 @@ type part struct {
 	Queue    inspect.Queue
 	Client   inspect.ClientDetail
 	Expires  bool // gob makes nil of a pointer to 0, such as Client.ExpiresInSeconds
-	// Count is of the messages purged, or in every part of opQueues and opReceivers of the
+	// Count is of the messages changed, or in every part of opQueues and opReceivers of the
 	// whole list.
 	Count int64
 }
