@@ -267,5 +267,5 @@ func (b *Broker) stop() error {
 			first = err
 		}
 	}
-	return first
+	return b.noteUnstored(first)
 }

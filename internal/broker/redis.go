@@ -78,6 +78,9 @@ func (b *Broker) redisWarnings() (warnings []string) {
 	if trouble := b.redis.Trouble(); trouble != "" && b.redis.Err() == nil {
 		warnings = append(warnings, "what must be stored is waiting for Redis: "+trouble)
 	}
+	if n := b.hub.Unstored(); n > 0 && !b.storeAvailable() {
+		warnings = append(warnings, fmt.Sprintf("%d acknowledged messages of the write window are only in memory; stopping the broker before Redis is back loses them", n))
+	}
 	if lag := b.redis.Lag(); lag != "" {
 		warnings = append(warnings, lag)
 	}

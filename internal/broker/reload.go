@@ -93,20 +93,6 @@ func (b *Broker) keepLogLevel() {
 	})
 }
 
-// keepWriteWindow has the hub follow persistence.max_queued_writes.
-func (b *Broker) keepWriteWindow() {
-	set := func(cfg config.Config) {
-		if b.local != nil {
-			b.hub.SetWriteWindow(cfg.Persistence.MaxQueuedWrites)
-		}
-	}
-	set(b.cfg)
-	b.onReload(reloader{
-		covers:  func(key string, _ config.Config) bool { return key == "persistence.max_queued_writes" },
-		prepare: func(cfg config.Config) (func(), error) { return func() { set(cfg) }, nil },
-	})
-}
-
 // running returns the settings of persistence that are in effect.
 func (b *Broker) running() config.Config {
 	cfg := b.cfg

@@ -28,6 +28,9 @@ type writeWindow struct {
 	limit   atomic.Int64
 	waiting atomic.Int64 // messages that are acknowledged and not yet stored
 	elided  atomic.Uint64
+	// available reports whether the store is taking writes, as far as is known. While it is
+	// not, nothing enters the window: it could stay in memory for any length of time.
+	available func() bool
 
 	mu      sync.Mutex // guards the rest, and every tail
 	kept    deque.Deque[*keptRecord]
@@ -59,6 +62,17 @@ const maxSpare = 4096
 // SetWriteWindow sets how many messages may be acknowledged before they are stored.
 func (h *Hub) SetWriteWindow(n int) { h.window.limit.Store(int64(n)) }
 
+// GuardWriteWindow closes the window whenever available returns false. It must be called
+// before the hub serves anyone.
+func (h *Hub) GuardWriteWindow(available func() bool) { h.window.available = available }
+
+// Unstored returns the number of messages that are acknowledged and not yet stored.
+func (h *Hub) Unstored() int64 { return h.window.waiting.Load() }
+
+func (w *writeWindow) open() bool {
+	return w.limit.Load() > 0 && (w.available == nil || w.available())
+}
+
 // Committed implements [commit.Proposer], for one message of the window.
 func (w *writeWindow) Committed(err error) {
 	if err == nil {
@@ -81,7 +95,7 @@ func (w *writeWindow) reserve() bool {
 // publishEarly takes the turn's Publish into the window, if that has room for it.
 func (c *Conn) publishEarly(t *Turn) bool {
 	w, body := &c.hub.window, &t.publish.Body
-	if body.QoS != 1 || body.Retain || w.limit.Load() == 0 || c.hub.Pipeline.Stopped() {
+	if body.QoS != 1 || body.Retain || !w.open() || c.hub.Pipeline.Stopped() {
 		return false
 	}
 	if !w.reserve() {

@@ -34,8 +34,9 @@ type outage struct {
 	repairs atomic.Int32
 	held    atomic.Pointer[string] // why writes wait for a replica, if they do
 
+	waiting atomic.Int32 // calls that have failed, and are trying again; changed under mu
+
 	mu            sync.Mutex
-	waiting       int // calls that have failed, and are trying again
 	cause         string
 	began, warned time.Time
 }
@@ -57,17 +58,18 @@ func (s *Store) hold(laggard string) {
 	}
 }
 
-// Trouble says why writes are waiting or failing, or nothing if they are not.
+// Trouble says why writes are waiting or failing, or nothing if they are not. In that case
+// it takes no lock, so it can be asked for every message.
 func (s *Store) Trouble() string {
-	if err := s.Err(); err != nil {
-		return err.Error()
+	if s.life.Err() != nil {
+		return s.Err().Error()
 	}
 	o := &s.outage
 	held := o.held.Load()
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	switch {
-	case o.waiting > 0:
+	case o.waiting.Load() > 0:
+		o.mu.Lock()
+		defer o.mu.Unlock()
 		return o.cause
 	case o.repairs.Load() > 0:
 		return "it is being given again what it has lost"
@@ -116,7 +118,7 @@ func (s *Store) beginWait(first bool, cause, remedy string) {
 	o := &s.outage
 	o.mu.Lock()
 	if first {
-		if o.waiting++; o.waiting == 1 {
+		if o.waiting.Add(1) == 1 {
 			o.began = time.Now()
 		}
 	}
@@ -135,8 +137,8 @@ func (s *Store) beginWait(first bool, cause, remedy string) {
 func (s *Store) endWait() {
 	o := &s.outage
 	o.mu.Lock()
-	o.waiting--
-	over, began := o.waiting == 0, o.began
+	over := o.waiting.Add(-1) == 0
+	began := o.began
 	o.mu.Unlock()
 	if over && s.Err() == nil {
 		s.logger.Info("Redis is available again", "duration_ms", time.Since(began).Milliseconds())
