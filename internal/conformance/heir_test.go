@@ -141,3 +141,13 @@ func TestOperatorFreesASessionWithNoOwner(t *testing.T) {
 		w.connect("deleted", as("bob"))
 	})
 }
+
+func TestSessionWithNoOwnerQueuesUntilItsDeviceLogsIn(t *testing.T) {
+	guarded5.run(t, func(w *world) {
+		m := message("plant/a", "x", 1)
+		w.subscriber("c", "plant/#", 1, persistent).leave()
+		w.turnLoginsOn()
+		w.connect("pub", as("root")).publish(m)
+		w.resume("c", as("ann")).take(m)
+	})
+}

@@ -73,3 +73,9 @@ func (u unowned) beyond(rights *auth.Grant) string {
 	}
 	return ""
 }
+
+// awaitsHeir reports whether nobody can connect as a session's user any more. That user's
+// rights then say nothing of what the session should be given.
+func (h *Hub) awaitsHeir(user shard.User) bool {
+	return !user.Proved && !h.Gate.AdmitsUnproved(user.Named)
+}

@@ -79,8 +79,9 @@ func (c *Conn) maySubscribe(filter string) bool {
 
 // storedRights are those of a stored session's user, which hold while it is offline too.
 type storedRights struct {
-	grant *auth.Grant
-	user  shard.User
+	grant      *auth.Grant
+	user       shard.User
+	awaitsHeir bool
 	// They are known to be right as of these.
 	edition     uint64
 	userChanges atomic.Uint64
@@ -96,30 +97,32 @@ func (s *subscriber) mayRead(name []byte) bool {
 		replica := s.hub.State.Queue(s.id)
 		return replica == nil || subscriberOf(replica).mayRead(name)
 	case s.stored:
-		rights := s.storedRights()
-		return rights == nil || rights.CanReceive(name)
+		if rights, known := s.storedRights(); known {
+			return rights == nil || rights.CanReceive(name)
+		}
 	}
 	c := s.conn.Load()
 	return c == nil || c.out.mayRead(name)
 }
 
-func (s *subscriber) storedRights() *auth.Grant {
+// storedRights reports false if it is not known who will read what the session is given.
+func (s *subscriber) storedRights() (_ *auth.Grant, ok bool) {
 	h := s.hub
 	edition, changes := h.rules.edition.Load(), h.State.UserChanges(s.id.Shard())
 	known := s.rights.Load()
 	if known != nil && known.edition == edition && known.userChanges.Load() == changes {
-		return known.grant
+		return known.grant, !known.awaitsHeir
 	}
 	clientID, user, ok := h.State.SessionUser(s.id)
 	if !ok {
-		return nil
+		return nil, false
 	}
 	if known == nil || known.edition != edition || known.user != user {
-		known = &storedRights{grant: h.rightsOf(user, clientID), user: user, edition: edition}
+		known = &storedRights{grant: h.rightsOf(user, clientID), user: user, awaitsHeir: h.awaitsHeir(user), edition: edition}
 	}
 	known.userChanges.Store(changes)
 	s.rights.Store(known)
-	return known.grant
+	return known.grant, !known.awaitsHeir
 }
 
 // skipForbidden leaves out of the turn's matches those that may not read a topic.
