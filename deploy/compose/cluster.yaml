@@ -12,6 +12,7 @@ x-node: &node
 x-settings: &settings
   # Set up logins before you publish the ports beyond 127.0.0.1.
   HOLDFAST_AUTH__ALLOW_ANONYMOUS: "true"
+  HOLDFAST_ADMIN__ALLOWED_HOSTS: n1,n2,n3
   HOLDFAST_CLUSTER__LISTEN: :7883
   HOLDFAST_CLUSTER__PEERS: n1:7883,n2:7883,n3:7883
   HOLDFAST_CLUSTER__SECRET: ${CLUSTER_SECRET:?set it to a long random string in the file .env beside cluster.yaml}

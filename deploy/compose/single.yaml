@@ -7,6 +7,7 @@ services:
     environment:
       # Set up logins before you publish the port beyond 127.0.0.1.
       HOLDFAST_AUTH__ALLOW_ANONYMOUS: "true"
+      HOLDFAST_ADMIN__ALLOWED_HOSTS: holdfast
     ports:
       - 127.0.0.1:1883:1883
       - 127.0.0.1:18830:18830

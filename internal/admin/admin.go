@@ -83,6 +83,9 @@ type Options struct {
 	Logger *slog.Logger
 	// ReadToken admits a caller that may change nothing.
 	ReadToken string
+	// Address and AllowedHosts are the settings. They have the names that it answers to without a token.
+	Address      string
+	AllowedHosts []string
 	// Certificate turns TLS on, and is called for each handshake.
 	Certificate func() *tls.Certificate
 
@@ -115,11 +118,12 @@ func Serve(l net.Listener, b Broker, opts Options) *Server {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		collector{b, opts.Version},
 	)
+	hosts := newHostGuard(opts.Address, opts.AllowedHosts, log)
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, true, "ok") })
-	mux.HandleFunc("GET /readyz", probe(b, ready))
-	mux.HandleFunc("GET /safe-to-stop", probe(b, safeToStop))
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /healthz", hosts.data(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { answer(w, true, "ok") })))
+	mux.Handle("GET /readyz", hosts.data(probe(b, ready)))
+	mux.Handle("GET /safe-to-stop", hosts.data(probe(b, safeToStop)))
+	mux.Handle("GET /metrics", hosts.data(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	api := &api{
 		broker: b, log: log, readToken: opts.ReadToken, now: opts.now,
 		stall:   cmp.Or(opts.stall, stallTimeout),
@@ -129,7 +133,7 @@ func Serve(l net.Listener, b Broker, opts Options) *Server {
 		api.now = time.Now
 	}
 	mux.Handle(Prefix+"/", api)
-	mux.Handle("/", dashboard.Handler())
+	mux.Handle("/", hosts.files(dashboard.Handler()))
 	if l = netutil.LimitListener(l, MaxConnections); opts.Certificate != nil {
 		l = tls.NewListener(l, &tls.Config{
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return opts.Certificate(), nil },

@@ -13,7 +13,10 @@ import (
 
 // bindAdmin opens the HTTP endpoint.
 func (b *Broker) bindAdmin() error {
-	opts := admin.Options{Version: b.opts.Version, Logger: b.opts.Logger, ReadToken: b.cfg.Admin.ReadToken}
+	opts := admin.Options{
+		Version: b.opts.Version, Logger: b.opts.Logger, ReadToken: b.cfg.Admin.ReadToken,
+		Address: b.cfg.Admin.Address, AllowedHosts: b.cfg.Admin.AllowedHosts,
+	}
 	if b.cfg.Admin.TLS() {
 		current, err := b.keepAdminCertificate()
 		if err != nil {

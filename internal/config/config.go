@@ -64,6 +64,8 @@ type Admin struct {
 	ReadToken string `key:"read_token" secret:""`
 	CertFile  string `key:"cert_file"`
 	KeyFile   string `key:"key_file"`
+	// AllowedHosts are the names under which what needs no token is served.
+	AllowedHosts []string `key:"allowed_hosts"`
 }
 
 // TLS reports whether the endpoint speaks HTTPS.

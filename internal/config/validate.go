@@ -79,6 +79,11 @@ func (a Admin) validate() error {
 	case a.CertFile == "" && a.KeyFile != "":
 		return blame("admin.key_file", "it has no certificate; set admin.cert_file too")
 	}
+	for i, host := range a.AllowedHosts {
+		if host == "" || strings.ContainsAny(host, ":/* ") {
+			return blame(itemKey("admin.allowed_hosts", i), "%s is not a host name; write one like mqtt.example.com, with no scheme, port or *", quote(host))
+		}
+	}
 	return nil
 }
 

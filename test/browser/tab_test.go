@@ -41,6 +41,9 @@ type tab struct {
 	expected   []*regexp.Regexp
 }
 
+// reboundName is the only name that the browser resolves, and leads to loopback.
+const reboundName = "rebound.test"
+
 // stopBrowser ends the browser that the tests share, if one was started.
 var stopBrowser = func() {}
 
@@ -54,7 +57,7 @@ var startBrowser = sync.OnceValues(func() (context.Context, error) {
 		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("disable-background-networking", true), chromedp.Flag("hide-scrollbars", true),
 		chromedp.Flag("force-prefers-reduced-motion", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("host-resolver-rules", "MAP "+reboundName+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		// Even without a window it would draw its own toolbar, at more cost than the page.
 		chromedp.Flag("disable-features", "Translate,InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0))

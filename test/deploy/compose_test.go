@@ -145,6 +145,10 @@ func TestComposeMonitoring(t *testing.T) {
 	rig.Must(t, err)
 	var ports []string
 	for name, s := range services {
+		allowed := strings.Split(s.Environment["HOLDFAST_ADMIN__ALLOWED_HOSTS"], ",")
+		if s.Image == "" && !slices.Contains(allowed, name) {
+			t.Errorf("%s would refuse a scraper that calls it so", name)
+		}
 		for _, port := range s.Ports {
 			if port.Target == 18830 || name == "prometheus" {
 				ports = append(ports, fmt.Sprint(name, ":", port.Target))
