@@ -4,9 +4,9 @@ package deque
 
 import "math/bits"
 
-// keep is the capacity below which a ring does not shrink, so that a queue in
+// Keep is the capacity below which a ring does not shrink, so that a queue in
 // steady use allocates nothing.
-const keep = 1024
+const Keep = 1024
 
 // Deque is a sequence with cheap access to both ends. The zero Deque is empty.
 type Deque[T any] struct {
@@ -52,7 +52,7 @@ func (d *Deque[T]) PopFront() T {
 	*first = zero
 	d.head++
 	d.n--
-	if len(d.ring) > keep && d.n < len(d.ring)/4 {
+	if len(d.ring) > Keep && d.n < len(d.ring)/4 {
 		d.resize(len(d.ring) / 2)
 	}
 	return v

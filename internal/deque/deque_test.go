@@ -31,7 +31,7 @@ func TestDequeActsLikeASlice(t *testing.T) {
 		if n := len(want); d.Len() != n || n > 0 && *d.At(n - 1) != want[n-1] {
 			t.Fatalf("step %d: the back differs", step)
 		}
-		if len(d.ring) > max(keep, 8*len(want)) {
+		if len(d.ring) > max(Keep, 8*len(want)) {
 			t.Fatalf("step %d: a ring of %d for %d elements", step, len(d.ring), len(want))
 		}
 	}

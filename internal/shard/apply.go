@@ -119,6 +119,8 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 		s.unretain(Unretain{d.Text(), d.Uint()})
 	case typeUnanswered, typeBypass, typeSetAside, typeSetAsideAt, typeRetry, typeRetryAt, typePurgeDead:
 		s.applyDead(kind, d)
+	case typeLimit, typeBar:
+		s.applyGate(kind, d)
 	default:
 		if s.replicated() {
 			s.applyReplicated(kind, d)

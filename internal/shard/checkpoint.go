@@ -14,7 +14,7 @@ import (
 //
 //	'h'            | format | last batch | last id | last version | clock record |
 //	'g' id:8       | name | queue |
-//	's' id:8       | client id | durable | attached | expiry | detached at | limit |
+//	's' id:8       | client id | durable | attached | expiry | detached at | gate |
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
 //	'a' id:8       | gaps | n | (reason | queue | gaps) … |, if it has gaps or has had dead letters
 //	'u' id:8       | subscription … |
@@ -25,6 +25,7 @@ import (
 //	'k' shard:8    | replica |
 //
 //	delivery     = | serial | bypassed<<1 + released | group | QoS<<1 + retain, in the group | entry |
+//	gate         = the window, plus under a barrier (entries behind it + 1) << 16
 //	subscription = | filter | options | identifiers | replaying | next | since | group |
 const (
 	keyHead          = 'h'
@@ -196,7 +197,7 @@ func (s *Session) save(c *store.Checkpoint) {
 
 func (s *Session) appendHeader(b []byte) []byte {
 	b = store.AppendUint(store.AppendBytes(b, s.name), store.Bit(s.durable), store.Bit(s.attached),
-		uint64(s.expiry), uint64(s.detachedAt), uint64(s.limit), uint64(s.next), uint64(s.resend), uint64(len(s.inbound)))
+		uint64(s.expiry), uint64(s.detachedAt), s.gate(), uint64(s.next), uint64(s.resend), uint64(len(s.inbound)))
 	if len(s.inbound) > 0 {
 		b = store.AppendUint(b, slices.Sorted(maps.Keys(s.inbound))...)
 	}
@@ -281,7 +282,8 @@ func (s *State) loadHeader(id ID, d *store.Decoder) *Session {
 	session := s.addSession(id, d.Text(), d.Bool())
 	session.mu.Lock()
 	session.attached, session.expiry, session.detachedAt = d.Bool(), uint32(d.Uint()), clock.Time(d.Uint())
-	session.limit, session.next, session.resend = int(d.Uint()), Serial(d.Uint()), Serial(d.Uint())
+	session.loadGate(d.Uint())
+	session.next, session.resend = Serial(d.Uint()), Serial(d.Uint())
 	session.mu.Unlock()
 	for range d.Count() {
 		s.inbound(inboundOf(id, d.Uint(), true))
@@ -309,8 +311,6 @@ func (s *State) loadSubscriptions(id ID, d *store.Decoder) {
 		if sub.group > Seated {
 			s.join(session, sub.group, filter, sub)
 		}
-		session.mu.Lock()
-		session.subs.Set(filter, sub)
-		session.mu.Unlock()
+		s.putSubscription(session, filter, &sub)
 	}
 }

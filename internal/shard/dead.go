@@ -352,7 +352,7 @@ func (s *State) revive(owner saver, entries []store.Entry) {
 	q := owner.base()
 	q.mu.Lock()
 	for _, e := range entries {
-		q.waiting.Push(e)
+		q.pushBack(e)
 	}
 	if session, ok := owner.(*Session); ok {
 		session.refill()

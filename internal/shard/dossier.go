@@ -119,6 +119,7 @@ func (s *State) setDossier(clientID string, dossier Dossier) {
 		sh.dossiers[clientID] = dossier
 	}
 	sh.mu.Unlock()
+	s.footprint.sessions.Add(dossier.User.Bytes() - old.User.Bytes())
 	if session != nil && dossier.User != old.User {
 		sh.userChanges.Add(1)
 	}

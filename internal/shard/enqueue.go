@@ -117,10 +117,10 @@ func (s *Session) push(e *store.Entry, t *Target) (admitted bool) {
 	if t.Sent {
 		s.next = max(s.next, t.Serial)
 	}
-	if admitted = t.Sent && s.window.Len() < Lap || s.admits() && s.count() == 0; admitted {
+	if admitted = t.Sent && s.window.Len() < Lap || s.admits() && s.count() == 0 && !s.barrier.Raised; admitted {
 		s.admit(Delivery{Entry: *e})
 	} else {
-		s.waiting.Push(*e)
+		s.pushBack(*e)
 	}
 	return admitted
 }

@@ -79,6 +79,7 @@ func (s *State) addGroup(id ID, name string) *Group {
 	sh.mu.Lock()
 	sh.groups[id], sh.named[name] = g, g
 	sh.mu.Unlock()
+	s.footprint.subscriptions.Add(GroupBytes + int64(len(name)))
 	s.touch(g)
 	s.tell(g.fact())
 	return g
@@ -136,6 +137,7 @@ func (s *State) disband(g *Group) {
 	delete(g.home.groups, g.id)
 	delete(g.home.named, g.name)
 	g.mu.Unlock()
+	s.footprint.subscriptions.Add(-GroupBytes - int64(len(g.name)))
 	s.feed.Ungrouped(g)
 	s.tell(Fact{Key: Key{g.id, g.name}})
 	g.ended = true

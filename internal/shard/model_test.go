@@ -76,6 +76,9 @@ func describe(s *State) string {
 			for _, d := range x.Window(s.mem) {
 				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.Serial.PacketID(), d.Released, d.group, describeEntry(s, d.Entry))
 			}
+			if x.barrier.Raised {
+				line("  barrier %+v", x.barrier)
+			}
 			if x.bypassed != (bypassed{}) {
 				line("  bypassed %+v", x.bypassed)
 			}
@@ -148,7 +151,11 @@ func (w *workload) step(s *State) (b []byte) {
 	if w.IntN(4) == 0 {
 		return w.failure(session, queue, serial)
 	}
-	switch w.IntN(26) {
+	switch w.IntN(28) {
+	case 21:
+		return Bar{Session: id, Raised: w.IntN(3) == 0}.Append(b)
+	case 22:
+		return Limit{Session: id, Window: 1 + w.IntN(8)}.Append(b)
 	case 0, 1:
 		return Open{id, session.durable, w.Uint32(), 1 + w.IntN(8), client}.Append(b)
 	case 2:
@@ -286,5 +293,8 @@ func checkEmpties(t *testing.T, n *node) {
 	n.checkpoint()
 	if keys := n.kv.keys(); !slices.Equal(keys, []string{"h", "p"}) || n.mem.Used() != 0 || n.Queued()+n.DeadLetters() != 0 || n.WillBytes() != 0 {
 		t.Fatalf("left over: %d bytes, %d deliveries, %d bytes of wills, keys %q", n.mem.Used(), n.Queued(), n.WillBytes(), keys)
+	}
+	if n.SessionBytes() != 0 || n.SubscriptionBytes() != 0 {
+		t.Fatalf("%d bytes of sessions and %d of subscriptions are still counted", n.SessionBytes(), n.SubscriptionBytes())
 	}
 }

@@ -21,6 +21,7 @@ type Queue struct {
 	home    *shard
 	mu      *sync.Mutex // its shard's
 	waiting fifo
+	barrier Barrier      // among those
 	dead    *deadLetters // nil until it has had one
 	flight  store.Depth  // of a session's window
 
@@ -116,6 +117,9 @@ func (s *State) touch(changed saver) {
 	if depth := q.waiting.Depth().Plus(q.flight); depth != q.Depth() {
 		q.home.queued.Add(depth.Messages - q.messages.Swap(depth.Messages))
 		q.home.queuedBytes.Add(depth.Bytes - q.bytes.Swap(depth.Bytes))
+	}
+	if session, ok := changed.(*Session); ok {
+		s.reckon(session)
 	}
 	if q.dead != nil {
 		q.countDead()

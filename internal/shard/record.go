@@ -75,6 +75,8 @@ const (
 	typeRetry
 	typeRetryAt
 	typePurgeDead
+	typeLimit
+	typeBar
 )
 
 // Open attaches a connection to a session. If the session is new, it replaces
@@ -191,7 +193,8 @@ type Target struct {
 	Queue  ID
 	QoS    byte
 	Retain bool
-	// Sent says that the session's connection has sent it already, as Serial.
+	// Sent says that the session's connection has sent it already, as Serial. It then goes
+	// straight into the window; with no Serial, as the next to be sent.
 	Sent   bool
 	Serial Serial
 	SubIDs packet.Props

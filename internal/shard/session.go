@@ -35,6 +35,10 @@ type Session struct {
 	next     Serial // for the next delivery
 	resend   Serial // those before it predate this connection
 
+	// Its part of the footprint. A map keeps the memory of the most that it held.
+	reckoned, places int64
+	mostInbound      int
+
 	subsDirty  bool
 	lastSubIDs packet.Props // shared by consecutive entries that are alike
 }
@@ -167,6 +171,10 @@ func (s *State) inbound(r Inbound) {
 		session.inbound = map[uint64]struct{}{r.key(): {}}
 	default:
 		session.inbound[r.key()] = struct{}{}
+	}
+	session.mostInbound = max(session.mostInbound, len(session.inbound))
+	if len(session.inbound) == 0 && session.mostInbound > FewInbound {
+		session.inbound, session.mostInbound = nil, 0
 	}
 	session.mu.Unlock()
 	s.touch(session)

@@ -109,7 +109,7 @@ type State struct {
 	announce func(shard int, f *Fact) // nil but in a cluster
 
 	lastID    atomic.Uint64
-	willBytes atomic.Int64
+	footprint footprint
 
 	// The rest belongs to the applying goroutine.
 	format  uint64 // the oldest in which it can be written
@@ -256,9 +256,6 @@ func (s *State) Sessions() (n int64) {
 	}
 	return n
 }
-
-// WillBytes returns the memory that wills take.
-func (s *State) WillBytes() int64 { return s.willBytes.Load() }
 
 // Queued returns the second of the [State.Totals].
 func (s *State) Queued() int64 {

@@ -105,13 +105,7 @@ func (s *State) replayed(r Replayed) {
 
 // setSubscription stores a subscription, or removes it if sub is nil.
 func (s *State) setSubscription(session *Session, filter string, sub *Subscription) {
-	session.mu.Lock()
-	if sub != nil {
-		session.subs.Set(filter, *sub)
-	} else {
-		session.subs.Delete(filter)
-	}
-	session.mu.Unlock()
+	s.putSubscription(session, filter, sub)
 	session.subsDirty = true
 	s.touch(session)
 }

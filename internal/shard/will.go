@@ -17,10 +17,10 @@ type Will struct {
 func (s *State) setWill(clientID string, will *Will) {
 	sh := s.byName(clientID)
 	if old := put(sh, sh.wills, clientID, will); old != nil {
-		s.willBytes.Add(-old.Msg.Size())
+		s.footprint.wills.Add(-WillBytes(clientID, old.Msg.Len()))
 	}
 	if will != nil {
-		s.willBytes.Add(will.Msg.Size())
+		s.footprint.wills.Add(WillBytes(clientID, will.Msg.Len()))
 	} else {
 		s.prune(clientID)
 	}

@@ -57,6 +57,9 @@ type Delivery struct {
 // Borrowed reports whether the delivery came from a group.
 func (d *Delivery) Borrowed() bool { return d.group != 0 }
 
+// Bypassed reports whether the delivery has had a [Bypass].
+func (d *Delivery) Bypassed() bool { return d.bypassed }
+
 // Lender returns the group that a borrowed delivery came from.
 func (d *Delivery) Lender() ID { return d.group }
 
@@ -103,7 +106,7 @@ func (s *Session) Ahead(unsent Serial) (next, limit Serial) {
 	defer s.mu.Unlock()
 	next = max(s.next, unsent)
 	switch {
-	case s.count() > 0 || s.search(unsent) < s.window.Len():
+	case s.barrier.Raised || s.count() > 0 || s.search(unsent) < s.window.Len():
 		return next, 0
 	case s.window.Len() > 0:
 		return next, s.window.At(0).Serial + Lap
@@ -168,7 +171,7 @@ func (s *Session) occupied() (own, borrowed int, bytes int64) {
 
 // refill moves waiting entries into the window, and reports whether there were any.
 func (s *Session) refill() (admitted bool) {
-	for s.admits() && s.count() > 0 {
+	for s.admits() && s.ahead() > 0 {
 		s.admit(Delivery{Entry: s.pop(&s.waiting)})
 		admitted = true
 	}

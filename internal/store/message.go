@@ -133,5 +133,12 @@ func (m *Message) Equal(o *Message) bool {
 // Len is [Body.Len].
 func (m *Message) Len() int { return len(m.data) }
 
+// Pin counts the users of a [Copy], which may outlast its holder, and reports whether it had
+// none. It is false for any other message.
+func (m *Message) Pin() (first bool) { return !m.counted && m.refs.Add(1) == 1 }
+
+// Unpin undoes Pin, and reports whether that was the last.
+func (m *Message) Unpin() (last bool) { return !m.counted && m.refs.Add(-1) == 0 }
+
 // Size returns the memory that the message takes.
 func (m *Message) Size() int64 { return int64(cap(m.data)) + messageOverhead }

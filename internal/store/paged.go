@@ -60,6 +60,9 @@ func (q *PagedQueue) Span() (head, tail int64) {
 	return int64(q.head) - int64(q.returned.Len()), int64(q.tail)
 }
 
+// Returned returns how many entries were pushed at the front, which stay in memory.
+func (q *PagedQueue) Returned() int { return q.returned.Len() }
+
 // Depth implements [Queue].
 func (q *PagedQueue) Depth() Depth { return q.depth }
 
