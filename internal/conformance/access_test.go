@@ -226,7 +226,8 @@ func TestQueuedMessagesMeetNewRules(t *testing.T) {
 			c.take(open)
 		}
 		w.resume("away", as("ann")).take(first, open)
-		w.dropped("read_denied", 6)
+		w.dropped("read_denied", 2) // the clean session's
+		w.deadLetters(4)
 	})
 }
 
@@ -345,7 +346,7 @@ func TestGroupsMessageWaitsForItsOnlyReader(t *testing.T) {
 	})
 }
 
-func TestGroupDropsWhatNoMemberMayNowRead(t *testing.T) {
+func TestGroupSetsAsideWhatNoMemberMayNowRead(t *testing.T) {
 	guarded5.runPrepared(t, withRules("user ann", "topic read #"), func(w *world) {
 		w.subscriber("c", "$share/g/#", 1, as("ann"), persistent).leave()
 		w.converge()
@@ -354,7 +355,7 @@ func TestGroupDropsWhatNoMemberMayNowRead(t *testing.T) {
 		w.setRules("user ann", "topic read open")
 		w.reload()
 		w.resume("c", as("ann")).take(open)
-		w.dropped("read_denied", 1)
+		w.deadLetters(1)
 		w.emptied()
 	})
 }

@@ -79,6 +79,9 @@ func TestQoS2ThroughAFailover(t *testing.T) {
 				sub = w.resume(who.sub)
 				sub.acked(packet.PUBREL, released.id)
 				sub.send(ack(packet.PUBCOMP, released.id))
+				if shared {
+					unanswered = unanswered.onTry(2)
+				}
 				sub.take(unanswered.again())
 				for _, want := range all[3:] {
 					got := sub.delivery() // which may have DUP, if it was about to be sent
@@ -134,7 +137,7 @@ func TestDeadMembersMessagesPassOn(t *testing.T) {
 				first.receive(all[0])
 				second.subscribe(who.group, 1)
 				w.failOver(who.victim)
-				second.take(all...)
+				second.take(onTry(2, all...)...)
 				second.leave()
 
 				if kind.name == "persistent" { // which keeps the group until its session ends
@@ -188,7 +191,7 @@ func TestUnsubscribedMemberKeepsWhatItWasDealt(t *testing.T) {
 		w.connect(who.pub).publish(message(who.topic, "too late", 1))
 
 		member = w.resume(who.sub)
-		member.take(m)
+		member.take(m.onTry(2))
 		member.quiet()
 		w.noGroupsLeft()
 		w.await("the seat to be forgotten", func(admin.Status) bool {

@@ -65,13 +65,15 @@ func TestQueuesAreListedDeepestFirst(t *testing.T) {
 		pub.publish(series("a", 1, 3, 9)...)
 		w.sleep(2 * time.Second)
 		pub.publish(series("b", 1, 2, 9)...)
+		w.sleep(10 * time.Millisecond) // a write window acknowledges first
 
 		page, total, err := w.broker.Queues(context.Background(), inspect.QueueQuery{Limit: 3})
 		w.must(err)
-		for i := range page {
-			page[i].OldestAgeSeconds, page[i].Node = float64(int(page[i].OldestAgeSeconds)), ""
+		var shown []string
+		for _, q := range page {
+			shown = append(shown, fmt.Sprint(q.ClientID, " ", q.Messages, q.Bytes, int(q.OldestAgeSeconds), q.Connected, q.InFlight))
 		}
-		equal(w, "the queues", fmt.Sprint(page, total), "[{away 5 50 2 false } {slow 3 20 2 true } {$share/g/b 2 20 0 false }] 5")
+		equal(w, "the queues", fmt.Sprintf("%q of %d", shown, total), `["away 5 50 2 false 0" "slow 3 20 2 true 1" "$share/g/b 2 20 0 false 0"] of 5`)
 		clients, err := w.broker.Clients(context.Background(), inspect.ClientQuery{After: "away", Limit: 2})
 		w.must(err)
 		var ids []string

@@ -41,6 +41,19 @@ func (m msg) with(props packet.Props) msg {
 	return m
 }
 
+// onTry returns a message as a group deals it for the nth time, where n is over one.
+func (m msg) onTry(n int) msg {
+	m.dup = m.dup || m.qos == 1
+	return m.with(packet.Props(nil).AddUser("delivery-count", strconv.Itoa(n)))
+}
+
+func onTry(n int, all ...msg) (tried []msg) {
+	for _, m := range all {
+		tried = append(tried, m.onTry(n))
+	}
+	return tried
+}
+
 func (m msg) String() string {
 	return fmt.Sprintf("{%.40q %.20q QoS:%d retain:%v dup:%v id:%d props:%.80q}", m.topic, m.payload, m.qos, m.retain, m.dup, m.id, m.props)
 }

@@ -242,6 +242,7 @@ func (c *trio) status() admin.Status {
 		sum.StallDisconnects += s.StallDisconnects
 		sum.Sessions += s.Sessions
 		sum.Queued += s.Queued
+		sum.DeadLetters += s.DeadLetters
 
 		sum.Routes, sum.Retained = max(sum.Routes, s.Routes), max(sum.Retained, s.Retained)
 		sum.QueueBytes, sum.PartialBytes = max(sum.QueueBytes, s.QueueBytes), max(sum.PartialBytes, s.PartialBytes)

@@ -179,6 +179,7 @@ func TestOldMessagesGoWithNobodyConnected(t *testing.T) {
 				w.sleep(3 * time.Second)
 				fresh := message("a", "fresh", 1)
 				pub.publish(fresh)
+				w.sleep(10 * time.Millisecond) // a write window acknowledges first
 				equal(w, "the depth before they are due", w.status().Queued, 10_002)
 				w.dropped("expired", 10_000)
 				w.resume("away").take(fresh)

@@ -271,11 +271,13 @@ func TestRestartReturnsACleanMembersMessages(t *testing.T) {
 		member := w.subscriber("clean", "$share/g/a", 1)
 		all := series("a", 1, 3, 0)
 		w.connect("pub").publish(all...)
-		member.receive(all[0])
+		for _, m := range all {
+			member.receive(m)
+		}
 		w.restart()
 
 		away := w.resume("away")
-		away.take(all...)
+		away.take(onTry(2, all...)...)
 		away.quiet()
 	})
 }

@@ -103,7 +103,7 @@ func TestSharedQoS1PassesToAnotherMember(t *testing.T) {
 			second := w.subscriber("second"+kind.name, filter, 1)
 			second.quiet()
 			first.drop()
-			second.take(all[1:]...)
+			second.take(onTry(2, all[1:]...)...)
 			second.quiet()
 		}
 		w.resume("persistent").quiet()
@@ -124,8 +124,8 @@ func TestSharedQoS2StaysWithItsMember(t *testing.T) {
 
 		first = w.resume("first")
 		first.acked(packet.PUBREL, all[0].id)
-		first.take(all[1].again())
-		first.receive(all[2].again())
+		first.take(all[1].again().onTry(2))
+		first.receive(all[2].again().onTry(2))
 		w.connect("first") // and now its session ends
 		second.quiet()
 		w.dropped("session_ended", 1)

@@ -101,18 +101,23 @@ func appendDeliveryCount(props packet.Props, tries uint32) packet.Props {
 	return props[:len(props):len(props)].AddUser(deliveryCount, strconv.FormatUint(uint64(tries)+1, 10))
 }
 
-// wasNeverAllowed reports whether a message that the client may not read was queued only
-// because its publisher's node had no copy of the session by which to tell. Any other node
-// would have left the client out, so it is no dead letter.
-func (c *Conn) wasNeverAllowed(published clock.Time) bool {
+// wasNeverAllowed reports whether a message that nobody may read was queued only because its
+// publisher's node could not tell: it has no copy of the session, or cannot trust its copy of
+// a group's members. A single broker would have left the queue out, so it is no dead letter.
+// lender is nil for the session's own message.
+func (c *Conn) wasNeverAllowed(t *Turn, published clock.Time, lender *group) bool {
 	m := c.hub.member
-	if m == nil || m.everywhere[c.tenure.Shard].Load() {
+	if m == nil || lender == nil && m.everywhere[c.tenure.Shard].Load() {
 		return false
 	}
 	p := m.pumps[c.tenure.Shard].Load()
 	if p == nil {
 		return false
 	}
-	unchangedSince := max(p.since, clock.Time(c.hub.rules.since.Load()), clock.Time(c.self.userSince.Load()))
-	return published > unchangedSince.Add(time.Second) // the nodes' times differ a little
+	changed := max(p.since, clock.Time(c.hub.rules.since.Load()), clock.Time(c.self.userSince.Load()))
+	if lender != nil {
+		members, _ := lender.state.Status()
+		changed = max(changed, lender.unchangedSince(members, t.now))
+	}
+	return published > changed.Add(time.Second) // the nodes' times differ a little
 }

@@ -84,6 +84,7 @@ func (c *Conn) resendReleases(t *Turn) {
 	c.stored.Deliveries(0, func(d *shard.Delivery, again bool) bool {
 		if d.Released {
 			o.release(t, d.Serial)
+			o.resent = append(o.resent, d.Serial)
 		}
 		return again
 	})
@@ -96,15 +97,6 @@ func (o *outbox) release(t *Turn, serial shard.Serial) {
 	b.bytes = pubrel.Append(b.bytes, o.version)
 	o.touch(t)
 	o.unacked[1].PushBack(unacked{serial: serial, id: pubrel.ID, expects: packet.PUBCOMP})
-}
-
-func (o *outbox) awaits(serial shard.Serial) bool {
-	for i := range o.unacked[1].Len() {
-		if o.unacked[1].At(i).serial == serial {
-			return true
-		}
-	}
-	return false
 }
 
 // sendResult says whether a stored delivery has been dealt with.
@@ -127,7 +119,7 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 	}
 	switch {
 	case d.Released: // [MQTT-4.3.3-6]
-		if !o.awaits(d.Serial) { // it was set aside since resendReleases
+		if _, resent := slices.BinarySearch(o.resent, d.Serial); !resent { // it has been set aside since
 			o.release(t, d.Serial)
 		}
 		c.unsent = max(c.unsent, d.Serial+1)

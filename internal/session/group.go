@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -21,6 +22,24 @@ type group struct {
 
 	mu      sync.Mutex // held while dealing
 	records []byte
+
+	roster atomic.Pointer[roster]
+}
+
+// roster is a group's members, and a time since which they have not changed.
+type roster struct {
+	members []shard.Member
+	since   clock.Time
+}
+
+// unchangedSince takes the present members. Any change makes their list longer, or another.
+func (g *group) unchangedSince(members []shard.Member, now clock.Time) clock.Time {
+	r := g.roster.Load()
+	if r == nil || len(r.members) != len(members) || len(members) > 0 && &r.members[0] != &members[0] {
+		r = &roster{members: members, since: now}
+		g.roster.Store(r)
+	}
+	return r.since
 }
 
 func newGroup(h *Hub, state *shard.Group) *group {
@@ -44,6 +63,7 @@ func (g *group) run(t *Turn) {
 		return
 	}
 	members, waiting := g.state.Status()
+	g.unchangedSince(members, t.now)
 	g.records = g.records[:0]
 	for left := len(members); left > 0 && waiting > 0; left-- {
 		m, c := g.next(members)

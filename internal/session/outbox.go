@@ -41,6 +41,7 @@ type outbox struct {
 
 	// The deliveries that await a reply. Stored ones have odd packet ids.
 	unacked [2]deque.Deque[unacked]
+	resent  []shard.Serial // whose PUBREL was, as the connection began
 	trial   trial
 }
 

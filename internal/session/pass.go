@@ -38,15 +38,17 @@ func (c *Conn) passOn(t *Turn) bool {
 	c.tookSomething() // or it would, if it could
 
 	var heir heir
+	var lender *group
 	if d.Borrowed() && !d.again { // one that may have begun goes to no other [MQTT-4.8.2-4]
 		if q := c.hub.State.Queue(d.Lender()); q != nil {
-			heir = subscriberOf(q).group.heir(c, &body, d.why)
+			lender = subscriberOf(q).group
+			heir = lender.heir(c, &body, d.why)
 		}
 	}
 	switch {
 	case d.why == shard.TooLarge && !d.Borrowed() && !c.sharesTopic(body.Topic): // [MQTT-3.1.2-25]
 		c.giveUp(t, d.Serial, droppedTooLarge)
-	case d.why == shard.ReadDenied && !d.Borrowed() && !d.again && c.wasNeverAllowed(d.At):
+	case d.why == shard.ReadDenied && !heir.exists && !d.again && c.wasNeverAllowed(t, d.At, lender):
 		c.giveUp(t, d.Serial, droppedReadDenied)
 	case d.again && d.QoS == 2:
 		c.bypass(t, bypassed{serial: d.Serial, withheld: true, rights: c.out.rights.Load()})

@@ -21,7 +21,7 @@ import (
 //  3. It has that try just after another has succeeded. If it fails then, it is set aside.
 //
 // When there is nothing else to send, the bypassed are tried in turn. That counts as the
-// last try only if they are few, and a message behind them has succeeded earlier.
+// last try only if few are left in the queue, and a message behind them has succeeded earlier.
 const (
 	suspectAfter = 2
 	fewSuspects  = 8
@@ -37,6 +37,7 @@ const (
 type trial struct {
 	bypassed []bypassed // by serial
 	idleAt   clock.Time // from when they may be tried for want of others
+	fewLeft  bool       // in their queue, when that was last found
 
 	alone   bool // a message is in flight by itself
 	serial  shard.Serial
@@ -102,7 +103,7 @@ func (tr *trial) judge(d *shard.Delivery, queue *subscriber, limit int) ruling {
 		return aloneForTheLastTime
 	case !wasBypassed && len(tr.bypassed) < maxBypassed:
 		return afterOthers
-	case len(tr.bypassed) <= fewSuspects && queue.latestAccepted.Load() >= publishOrder(&d.Entry):
+	case tr.fewLeft && queue.latestAccepted.Load() >= publishOrder(&d.Entry):
 		return aloneForTheLastTime
 	}
 	return alone
@@ -183,6 +184,7 @@ func (c *Conn) sendBypassed(t *Turn, idle bool) (waits bool) {
 		case !o.makeRoom(t):
 			return true
 		}
+		tr.fewLeft = !b.withheld && b.queue.inFlight() <= fewSuspects
 		result := sent
 		c.stored.Deliveries(b.serial, func(d *shard.Delivery, again bool) bool {
 			if d.Serial == b.serial { // an operator may have set it aside
@@ -197,6 +199,20 @@ func (c *Conn) sendBypassed(t *Turn, idle bool) (waits bool) {
 			tr.forget(b.serial)
 		}
 	}
+}
+
+// inFlight counts the deliveries of a session, or of all the members of a group.
+func (s *subscriber) inFlight() (total int) {
+	if s.group == nil {
+		total, _ = s.session.InFlight()
+		return total
+	}
+	members, _ := s.group.state.Status()
+	for _, m := range members {
+		n, _ := m.Session.InFlight()
+		total += n
+	}
+	return total
 }
 
 // failed reports whether the end of the connection is held against what is in flight. A

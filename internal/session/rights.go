@@ -93,9 +93,6 @@ func (s *subscriber) mayRead(name []byte) bool {
 	case s.group != nil:
 		members, _ := s.group.state.Status()
 		return slices.ContainsFunc(members, func(m shard.Member) bool { return subscriberOf(&m.Session.Queue).mayRead(name) })
-	case s.far && s.stored && isShared(s.name):
-		replica := s.hub.State.Queue(s.id)
-		return replica == nil || subscriberOf(replica).mayRead(name)
 	case s.stored:
 		if rights, known := s.storedRights(); known {
 			return rights == nil || rights.CanReceive(name)

@@ -203,7 +203,7 @@ func (c *Conn) leaveSeat(s *seat) {
 		return
 	}
 	var goodbye packet.Disconnect
-	if c.phase >= closing && c.failed() {
+	if c.phase >= closing && c.failed() && s.open > 0 { // the client has not seen the other loans
 		goodbye.Code = packet.UnspecifiedError
 	}
 	if !c.durable() {
