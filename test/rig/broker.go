@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	dto "github.com/prometheus/client_model/go"
@@ -29,6 +30,8 @@ type Broker struct {
 	// ulimit, for the next start.
 	Settings []string
 	Ulimit   string
+	// File is the settings file for the next start, if it has one.
+	File string
 	// Program is the build for the next start, if not [Binary].
 	Program string
 	// Address is where it takes MQTT clients, and Admin where it serves HTTP. They
@@ -89,6 +92,9 @@ func (b *Broker) Spawn() {
 	for _, setting := range b.Settings {
 		argv = append(argv, "--set", setting)
 	}
+	if b.File != "" {
+		argv = append(argv, "--config", b.File)
+	}
 	if b.Ulimit != "" {
 		argv = append([]string{"sh", "-c", "ulimit " + b.Ulimit + ` && exec "$@"`, "sh"}, argv...)
 	}
@@ -141,6 +147,14 @@ func (b *Broker) DiskUse() (bytes int) {
 		return nil
 	})
 	return bytes
+}
+
+// Reload sends SIGHUP, and waits until the broker has taken its settings again.
+func (b *Broker) Reload() {
+	b.t.Helper()
+	before := len(b.Output())
+	b.Signal(syscall.SIGHUP)
+	Await(b.t, "the reload", func() bool { return strings.Contains(b.Output()[before:], "settings reloaded") })
 }
 
 // Crash is kill -9 and a restart.
