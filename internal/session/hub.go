@@ -56,6 +56,8 @@ type Options struct {
 	// One of these is nil.
 	Pipeline *commit.Pipeline
 	Cluster  Cluster
+	// Syncer is nil unless a commit can be lost to a power cut that a sync would survive.
+	Syncer *commit.Syncer
 
 	Node    string // its name in a cluster
 	Version string // of the build

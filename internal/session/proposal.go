@@ -19,8 +19,12 @@ type proposal struct {
 	completed shard.Complete
 	// barrier says that the connection's continuation follows this proposal.
 	barrier bool
+	// needsSync says that its replies must hold through a power cut.
+	needsSync bool
 	// pushed says that its first records are in the pipeline already.
-	pushed   bool
+	pushed bool
+	// syncing says that it is committed, and waits for its sync.
+	syncing  bool
 	overflow overflow
 
 	// The rest is for a cluster. See [Proposal].
@@ -52,6 +56,8 @@ type proposals struct {
 	since            clock.Time // when the first was proposed
 	done             uint64     // how many have been committed
 	failed           bool
+	unsynced         bool      // a power cut could undo one of those
+	gate             *sendGate // nil until a delivery has waited for a sync
 
 	// then continues a packet that others must not overtake, once all before it
 	// is committed. Nothing but a ping is read until it has.
@@ -128,11 +134,14 @@ func (c *Conn) ack(kind packet.Type, id uint16, code packet.Code) {
 	p := c.log.draft()
 	ack := packet.Ack{Type: kind, ID: id, Code: code}
 	p.replies, p.replyCount = ack.Append(p.replies, c.version), p.replyCount+1
+	p.needsSync = p.needsSync || kind != packet.PUBACK
 }
 
 // after runs then once all that has been recorded is committed.
 func (c *Conn) after(then func(*Turn)) {
-	c.log.draft().barrier = true
+	p := c.log.draft()
+	p.barrier = true
+	p.needsSync = p.needsSync || c.phase < closing
 	c.log.then = then
 }
 
@@ -145,7 +154,7 @@ func (c *Conn) mustCommit(p *proposal) bool {
 	if m := c.hub.member; m != nil {
 		return len(p.records)+len(p.parcels) > 0 || p.confirm || len(p.replies) > 0 && !m.Leased(c.tenure.Incarnation)
 	}
-	return len(p.records) > 0 || p.pushed || p.overflow.conn != nil
+	return len(p.records) > 0 || p.pushed || p.overflow.conn != nil || p.needsSync && c.log.unsynced
 }
 
 // submit proposes the draft, unless another is being committed. A draft with no
@@ -216,6 +225,9 @@ func (c *Conn) collect(t *Turn) {
 	}
 	switch c.outcome.Swap(undecided) {
 	case committed:
+		if c.log.awaitSync(t, c) {
+			return
+		}
 		c.log.committing = nil
 		c.log.done++
 		c.fulfil(t, p)
