@@ -62,6 +62,15 @@ groups:
           summary: "The disk buffer of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
           description: Find the slow subscriber with "holdfast queues list", or raise disk_buffer.max_size.
 
+      # The broker retries some by itself within minutes. Those that stay need a person.
+      - alert: HoldfastDeadLetters
+        expr: holdfast_dead_letters > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has set aside {{ $value | humanize }} messages that it could not deliver."
+          description: They take their queue's room until they are retried or purged. "holdfast status" names the queue and the reason.
+
       # The reasons left out are routine: a client or an operator asked for them.
       - alert: HoldfastDroppingMessages
         expr: increase(holdfast_messages_dropped_total{reason!~"offline|expired|purged|session_ended|publisher_left|damaged"}[10m]) > 0
@@ -71,7 +80,9 @@ groups:
           description: Its log names a client in each line "messages dropped".
 
       - alert: HoldfastDamagedMessages
-        expr: increase(holdfast_messages_dropped_total{reason="damaged"}[1h]) > 0
+        expr: |
+          increase(holdfast_messages_set_aside_total{reason="damaged"}[1h]) > 0
+          or increase(holdfast_messages_dropped_total{reason="damaged"}[1h]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} could not read messages back from its disk."

@@ -83,11 +83,12 @@ func (c *call) identify() {
 			return
 		}
 	}
-	switch query := c.r.URL.Query(); c.r.Method + " " + strings.TrimPrefix(c.r.URL.Path, Prefix) {
+	query, path := c.r.URL.Query(), strings.TrimPrefix(c.r.URL.Path, Prefix)
+	switch c.r.Method + " " + path {
 	case "POST /login":
 		c.role = c.passes.use(given, forLogin, now)
-	case "GET /queue/export":
-		c.role = c.passes.use(query.Get(ticket.name), forExport+query.Get(clientID.name), now)
+	case "GET " + queueExport, "GET " + deadLetterExport:
+		c.role = c.passes.use(query.Get(ticket.name), forExport(path, query.Get(clientID.name)), now)
 	}
 }
 
@@ -96,11 +97,10 @@ func (c *call) unauthorized(message string) error {
 	return refuse(http.StatusUnauthorized, "unauthorized", "%s", message)
 }
 
-// What a pass is good for. The client id follows forExport.
-const (
-	forLogin  = "login"
-	forExport = "export "
-)
+// forLogin and forExport are what a pass can be good for.
+const forLogin = "login"
+
+func forExport(path, id string) string { return path + " " + id }
 
 // A pass stands in for a token where that would be seen: in a URL. It works once.
 type pass struct {
@@ -171,11 +171,13 @@ func (c *call) logIn() error {
 func (c *call) whoAmI() error { return c.reply(Identity{roleNames[c.role]}) }
 
 // issueTicket lets a browser save an export as it comes: a link cannot carry a header.
-func (c *call) issueTicket() error {
-	secret, err := c.passes.issue(c.role, forExport+c.text(clientID), c.now())
-	if err != nil {
-		return err
+func issueTicket(path string) func(*call) error {
+	return func(c *call) error {
+		secret, err := c.passes.issue(c.role, forExport(path, c.text(clientID)), c.now())
+		if err != nil {
+			return err
+		}
+		query := url.Values{clientID.name: {c.text(clientID)}, ticket.name: {secret}}
+		return c.reply(Ticket{URL: Prefix + path + "?" + query.Encode(), ExpiresInSeconds: int(passLasts.Seconds())})
 	}
-	query := url.Values{clientID.name: {c.text(clientID)}, ticket.name: {secret}}
-	return c.reply(Ticket{Prefix + "/queue/export?" + query.Encode(), int(passLasts.Seconds())})
 }

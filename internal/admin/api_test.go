@@ -29,7 +29,10 @@ var exampleBodies = map[string]string{
 func example(path string, parameters []parameter) string {
 	query := url.Values{}
 	for _, p := range parameters {
-		if p.required {
+		switch {
+		case p.required && p.max > 0:
+			query.Set(p.name, "0")
+		case p.required:
 			query.Set(p.name, "a")
 		}
 	}
@@ -58,23 +61,28 @@ func TestEveryRouteNeedsTheToken(t *testing.T) {
 func TestMistakes(t *testing.T) {
 	e := serve(t, newFakeBroker(), Options{})
 	for request, want := range map[string]string{
-		"GET /nothing":                                   "404 no_route",
-		"PUT /client":                                    "405 wrong_method: wrong method; use GET or DELETE",
-		"GET /client/disconnect?client_id=a":             "405 wrong_method",
-		"GET /client?client_id=b":                        `404 not_found: client "b"`,
-		"GET /queue/export?client_id=b":                  "404 not_found",
-		"DELETE /queue/messages?client_id=b":             "404 not_found",
-		"DELETE /client":                                 "400 invalid: client_id is missing",
-		"DELETE /client?client_id=a&client_id=b":         "400 invalid: client_id is given twice",
-		"DELETE /client?client_id=a;b":                   "400 invalid: malformed query",
-		"DELETE /client?client_id=100%":                  "400 invalid: malformed query",
-		"DELETE /queue/messages?client_id=a&limit=1":     `400 invalid: unknown parameter "limit"`,
-		"DELETE /retained?filter=":                       "400 invalid: filter is missing",
-		"DELETE /retained?filter=a/%23/b":                "400 invalid: filter",
-		"GET /clients?limit=0":                           "use 1 to 10000",
-		"GET /clients?limit=10001":                       "use 1 to 10000",
-		"GET /queues?offset=-1":                          "400 invalid: offset cannot be",
-		"GET /queue/messages?client_id=a&max_payload=1k": "400 invalid: max_payload cannot be",
+		"GET /nothing":                                         "404 no_route",
+		"PUT /client":                                          "405 wrong_method: wrong method; use GET or DELETE",
+		"GET /client/disconnect?client_id=a":                   "405 wrong_method",
+		"GET /client?client_id=b":                              `404 not_found: client "b"`,
+		"GET /queue/export?client_id=b":                        "404 not_found",
+		"DELETE /queue/messages?client_id=b":                   "404 not_found",
+		"DELETE /client":                                       "400 invalid: client_id is missing",
+		"DELETE /client?client_id=a&client_id=b":               "400 invalid: client_id is given twice",
+		"DELETE /client?client_id=a;b":                         "400 invalid: malformed query",
+		"DELETE /client?client_id=100%":                        "400 invalid: malformed query",
+		"DELETE /queue/messages?client_id=a&limit=1":           `400 invalid: unknown parameter "limit"`,
+		"DELETE /retained?filter=":                             "400 invalid: filter is missing",
+		"DELETE /retained?filter=a/%23/b":                      "400 invalid: filter",
+		"POST /queue/set-aside?client_id=a":                    "400 invalid: position is missing",
+		"POST /queue/set-aside?client_id=a&position=-1":        "400 invalid: position cannot be",
+		"POST /queue/dead-letters/retry?client_id=a&position=": "400 invalid: position cannot be",
+		"POST /queue/dead-letters/retry?client_id=b":           "404 not_found",
+		"DELETE /queue/dead-letters?client_id=a&position=1":    `400 invalid: unknown parameter "position"`,
+		"GET /clients?limit=0":                                 "use 1 to 10000",
+		"GET /clients?limit=10001":                             "use 1 to 10000",
+		"GET /queues?offset=-1":                                "400 invalid: offset cannot be",
+		"GET /queue/messages?client_id=a&max_payload=1k":       "400 invalid: max_payload cannot be",
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		status, body := e.do(method, Prefix+path)

@@ -26,6 +26,7 @@ type fakeBroker struct {
 	token    string
 	ids      []string // sorted
 	messages []inspect.Message
+	dead     []inspect.Message
 	fault    error // ends each walk over the messages, and each change
 	backup   func(context.Context, io.Writer) error
 }
@@ -33,6 +34,7 @@ type fakeBroker struct {
 func newFakeBroker() *fakeBroker {
 	b := &fakeBroker{token: "sesame", ids: []string{"a"}}
 	b.messages = []inspect.Message{{State: inspect.Waiting, Topic: []byte("t"), Payload: []byte("p")}}
+	b.dead = b.messages
 	b.backup = func(context.Context, io.Writer) error { return nil }
 	b.ready.Store(true)
 	return b
@@ -55,7 +57,7 @@ func (*fakeBroker) BacklogAge() session.BacklogAge { return session.BacklogAge{}
 func (b *fakeBroker) Status() Status {
 	return Status{
 		Bridges: []inspect.Bridge{{Name: "up"}},
-		Stats:   session.Stats{MessagesSent: 7, Dropped: map[string]uint64{"expired": 3}},
+		Stats:   session.Stats{MessagesSent: 7, Dropped: map[string]uint64{"expired": 3}, SetAside: map[string]uint64{"poison": 2}},
 		Redis:   &inspect.Redis{Durability: "everysec"},
 		Cluster: &ClusterStatus{},
 	}
@@ -125,10 +127,18 @@ func (b *fakeBroker) Tail(_ context.Context, _ string, visit func(string, *inspe
 }
 
 func (b *fakeBroker) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	return b.browse(ctx, b.messages, id, from, visit)
+}
+
+func (b *fakeBroker) BrowseDead(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	return b.browse(ctx, b.dead, id, from, visit)
+}
+
+func (b *fakeBroker) browse(ctx context.Context, messages []inspect.Message, id string, from int64, visit func(*inspect.Message) bool) error {
 	if !slices.Contains(b.ids, id) {
 		return b.Delete(ctx, id)
 	}
-	for i, m := range b.messages {
+	for i, m := range messages {
 		if m.Position = int64(i); m.Position >= from && !visit(&m) {
 			return nil
 		}
@@ -138,6 +148,21 @@ func (b *fakeBroker) Browse(ctx context.Context, id string, from int64, visit fu
 
 func (b *fakeBroker) Purge(ctx context.Context, id string) (int64, error) {
 	return int64(len(b.messages)), b.Delete(ctx, id)
+}
+
+func (b *fakeBroker) PurgeDead(ctx context.Context, id string) (int64, error) {
+	return int64(len(b.dead)), b.Delete(ctx, id)
+}
+
+func (b *fakeBroker) SetAside(ctx context.Context, id string, _ int64) (int64, error) {
+	return 1, b.Delete(ctx, id)
+}
+
+func (b *fakeBroker) Retry(ctx context.Context, id string, position int64) (int64, error) {
+	if position == inspect.All {
+		return b.PurgeDead(ctx, id)
+	}
+	return 1, b.Delete(ctx, id)
 }
 
 func (b *fakeBroker) Retained(_ context.Context, _, after string, visit func(*inspect.Message) bool) error {

@@ -40,6 +40,7 @@ func oneIf(b bool) int {
 var (
 	buildInfo = describe("build_info", "Always 1, labelled with the broker's version.", "version")
 	dropped   = describe("messages_dropped_total", "Messages that were not delivered to a subscriber, or not taken.", "reason")
+	setAside  = describe("messages_set_aside_total", "Messages that became dead letters.", "reason")
 
 	backlogAge = describe("backlog_age_seconds", "How long the oldest queued message has waited, by whether its subscriber is connected.", "subscriber")
 
@@ -61,6 +62,7 @@ var (
 		gauge("sessions_stored", "Sessions that are stored, connected or not.", func(s *Status) int64 { return s.Sessions }),
 		gauge("subscriptions", "Subscriptions, counting a shared group once.", func(s *Status) int { return s.Routes }),
 		gauge("queued_messages", "Deliveries that wait or are in flight for stored sessions and groups.", func(s *Status) int64 { return s.Queued }),
+		gauge("dead_letters", "Messages that a queue could not deliver, and has set aside.", func(s *Status) int64 { return s.DeadLetters }),
 		gauge("queue_memory_bytes", "Memory that queued messages take.", func(s *Status) int64 { return s.QueueBytes }),
 		gauge("queue_memory_limit_bytes", "The setting queues.memory_limit.", func(s *Status) int64 { return s.MemoryLimit }),
 		gauge("store_bytes", "Disk space that the store takes.", func(s *Status) int64 { return s.StoreBytes }),
@@ -111,7 +113,7 @@ type collector struct {
 
 func (c collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		buildInfo, dropped, backlogAge, cleanupTasks, redisAvailable, redisDurability, redisRewritten,
+		buildInfo, dropped, setAside, backlogAge, cleanupTasks, redisAvailable, redisDurability, redisRewritten,
 		bridgeUp, bridgeQueued, bridgeQueuedBytes, bridgeConnections, bridgeMessages,
 	} {
 		out <- desc
@@ -144,6 +146,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for reason, n := range status.Dropped {
 		out <- prometheus.MustNewConstMetric(dropped, prometheus.CounterValue, float64(n), reason)
+	}
+	for reason, n := range status.SetAside {
+		out <- prometheus.MustNewConstMetric(setAside, prometheus.CounterValue, float64(n), reason)
 	}
 	for _, b := range status.Bridges {
 		collectBridge(out, b)

@@ -148,7 +148,7 @@ paths:
   /queues:
     get:
       operationId: listQueues
-      summary: Queues, deepest or oldest first
+      summary: Queues, with the most messages, the oldest or the most dead letters first
       parameters: [*search, {$ref: "#/components/parameters/order"}, {$ref: "#/components/parameters/offset"}, *limit]
       responses:
         "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/QueuePage"}}}}
@@ -175,15 +175,15 @@ paths:
         default: *failure
     delete:
       operationId: purgeQueue
-      summary: Drop the messages of a queue that are not in flight
+      summary: Drop the messages of a queue that are not in flight. Its dead letters stay.
       parameters: [*client_id]
       responses: *changed
   /queue/export:
     get:
       operationId: exportQueue
       summary: Every message of a queue, whole
-      parameters: [*client_id, *from, {$ref: "#/components/parameters/ticket"}]
-      responses:
+      parameters: &export [*client_id, *from, {$ref: "#/components/parameters/ticket"}]
+      responses: &exported
         "200":
           description: One message a line. After a failure the body lacks its last chunk.
           content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/Message"}}}
@@ -193,9 +193,44 @@ paths:
       operationId: issueTicket
       summary: A link to a queue's export that needs no token, once
       parameters: [*client_id]
-      responses:
+      responses: &link
         "200": {description: The link, content: {application/json: {schema: {$ref: "#/components/schemas/Ticket"}}}}
         default: *failure
+  /queue/set-aside:
+    post:
+      operationId: setAside
+      summary: Make a dead letter of one message of a queue
+      parameters: [*client_id, {$ref: "#/components/parameters/position"}]
+      responses: *changed
+  /queue/dead-letters:
+    get:
+      operationId: peekDeadLetters
+      summary: The dead letters of a queue, by reason and then in order, with long payloads cut
+      parameters: [*client_id, *from, *limit, *max_payload]
+      responses: *messages
+    delete:
+      operationId: purgeDeadLetters
+      summary: Drop the dead letters of a queue
+      parameters: [*client_id]
+      responses: *changed
+  /queue/dead-letters/retry:
+    post:
+      operationId: retryDeadLetters
+      summary: Put the dead letters of a queue, or one of them, at its back
+      parameters: [*client_id, {$ref: "#/components/parameters/any_position"}]
+      responses: *changed
+  /queue/dead-letters/export:
+    get:
+      operationId: exportDeadLetters
+      summary: Every dead letter of a queue, whole
+      parameters: *export
+      responses: *exported
+  /queue/dead-letters/export/ticket:
+    post:
+      operationId: issueDeadLetterTicket
+      summary: A link to the export of a queue's dead letters that needs no token, once
+      parameters: [*client_id]
+      responses: *link
   /retained:
     get:
       operationId: listRetained
@@ -302,12 +337,14 @@ components:
     any_node: {name: node, in: query, schema: {type: string}, description: A member's name; by default the one that answers}
     search: {name: search, in: query, schema: {type: string, maxLength: 256}, description: "A part of the id, in which the case of ASCII letters does not matter"}
     state: {name: state, in: query, schema: {type: string, enum: [connected, offline]}, description: Only the clients in this state}
-    order: {name: order, in: query, schema: {type: string, enum: [deepest, oldest]}, description: By default deepest}
+    order: {name: order, in: query, schema: {type: string, enum: [deepest, oldest, dead_letters]}, description: By default deepest}
     prefix: {name: prefix, in: query, schema: {type: string}, description: A branch's topic and a slash; none for the top}
     topic: {name: topic, in: query, required: true, schema: {type: string}, description: An MQTT topic name}
     ticket: {name: ticket, in: query, schema: {type: string}, description: Stands in for the token}
     offset: {name: offset, in: query, schema: {type: integer, minimum: 0, maximum: 2147473647, default: 0}, description: Skip this many queues}
     from: {name: from, in: query, schema: {type: integer, format: int64, minimum: 0, maximum: 9007199254740991, default: 0}, description: Start at this position}
+    position: {name: position, in: query, required: true, schema: {type: integer, format: int64, minimum: 0, maximum: 9007199254740991}, description: "Of a message in its queue, from 0"}
+    any_position: {name: position, in: query, schema: {type: integer, format: int64, minimum: 0, maximum: 9007199254740991}, description: "Of one dead letter, from 0; by default all"}
     limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 100}, description: The most items. A page also ends at 4 MiB.}
     max_payload: {name: max_payload, in: query, schema: {type: integer, minimum: 0, maximum: 1048576, default: 1024}, description: The most bytes shown of each payload}
 
@@ -348,7 +385,7 @@ components:
     Overview:
       type: object
       required: [version, uptime_seconds, persistence, accepting_writes, crash_loss, connections, sessions, queued_messages,
-        retained_messages, dropped, memory, store, disk_buffer, redis, cluster, nodes, bridges, largest_queues, warnings]
+        dead_letters, retained_messages, dropped, memory, store, disk_buffer, redis, cluster, nodes, bridges, largest_queues, warnings]
       properties:
         version: *string
         uptime_seconds: &integer {type: integer, format: int64}
@@ -358,6 +395,7 @@ components:
         connections: *integer
         sessions: *integer
         queued_messages: *integer
+        dead_letters: {type: integer, format: int64, description: They are not among the queued messages}
         retained_messages: *integer
         dropped: {type: object, additionalProperties: *integer, description: Messages by reason}
         memory: &room {$ref: "#/components/schemas/Room"}
@@ -535,7 +573,7 @@ components:
         seconds_until_full: {type: integer, format: int64, nullable: true, description: At the recent rate; null if that is over 30 days off}
     Queue:
       type: object
-      required: [client_id, messages, bytes, oldest_age_seconds, connected]
+      required: [client_id, messages, bytes, oldest_age_seconds, connected, in_flight, full, dead_letters, dead_letter_bytes, dead_letter_reasons]
       properties:
         client_id: *string
         messages: {type: integer, format: int64, description: Waiting and in flight}
@@ -543,6 +581,14 @@ components:
         oldest_age_seconds: {type: number}
         connected: *boolean
         node: {type: string, description: "The one that serves it, in a cluster"}
+        in_flight: {type: integer, format: int64, description: Of its messages}
+        full: {type: boolean, description: "It is at a limit, or has had its share of the room"}
+        dead_letters: {type: integer, format: int64, description: "Messages that it could not deliver, and has set aside. They are not among its messages."}
+        dead_letter_bytes: *integer
+        dead_letter_reasons:
+          type: object
+          description: How many there are for each reason that has some
+          properties: {read_denied: *integer, too_large: *integer, refused: *integer, unmapped: *integer, poison: *integer, damaged: *integer, operator: *integer}
     Trend:
       type: object
       required: [growth_per_second, seconds_to_drain]
@@ -567,10 +613,9 @@ components:
         - $ref: "#/components/schemas/Client"
         - $ref: "#/components/schemas/Trend"
         - type: object
-          required: [keep_alive_seconds, in_flight, expires_in_seconds, when_full, subscriptions, authenticated, events]
+          required: [keep_alive_seconds, expires_in_seconds, when_full, subscriptions, authenticated, events]
           properties:
             keep_alive_seconds: *integer
-            in_flight: *integer
             expires_in_seconds: {type: integer, format: int64, nullable: true, description: "Null while it is connected, or if the session never ends"}
             will_topic: *string
             when_full: *string
@@ -601,8 +646,8 @@ components:
       type: object
       required: [topic, qos, retain, age_seconds, properties, payload_bytes, payload_encoding, payload_truncated, payload]
       properties:
-        position: {type: integer, format: int64, description: "In its queue, from 0. A retained message has none."}
-        state: {type: string, enum: [waiting, in-flight, released]}
+        position: {type: integer, format: int64, description: "In its queue, or among the dead letters of that, from 0. A retained message has none."}
+        state: {type: string, enum: [waiting, in-flight, released, set-aside]}
         packet_id: *integer
         topic: *string
         qos: *qos
@@ -614,6 +659,16 @@ components:
         payload_truncated: *boolean
         payload: *string
         problem: {type: string, description: Why the body is missing}
+        tries: {type: integer, description: How often it has been sent and not accepted; absent if never}
+        dead_letter: {$ref: "#/components/schemas/DeadLetter"}
+    DeadLetter:
+      type: object
+      description: Why and when a message was set aside
+      required: [reason, time]
+      properties:
+        reason: {type: string, enum: [read_denied, too_large, refused, unmapped, poison, damaged, operator]}
+        detail: {type: string, description: "More on the cause, such as its consumer's answer"}
+        time: {type: string, format: date-time}
     Properties:
       type: object
       properties:

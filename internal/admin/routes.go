@@ -13,18 +13,26 @@ import (
 // Client ids and filters go in the query, not the path: an id may be "..", or
 // hold "//", which browsers, proxies and routers tidy away however it is escaped.
 var (
-	clientID   = parameter{name: "client_id", required: true}
-	filter     = parameter{name: "filter", required: true}
-	after      = parameter{name: "after"}
-	ticket     = parameter{name: "ticket"}
-	search     = parameter{name: "search", maxLength: inspect.MaxSearch}
-	state      = parameter{name: "state", oneof: inspect.StateConnected + " " + inspect.StateOffline}
-	order      = parameter{name: "order", oneof: inspect.Deepest + " " + inspect.Oldest}
-	afterTime  = parameter{name: "after", max: 1<<53 - 1}
-	offset     = parameter{name: "offset", max: math.MaxInt32 - MaxPageItems}
-	from       = parameter{name: "from", max: 1<<53 - 1}
-	limit      = parameter{name: "limit", min: 1, max: MaxPageItems, fallback: 100}
-	maxPayload = parameter{name: "max_payload", max: MaxPayloadShown, fallback: DefaultPayloadShown}
+	clientID    = parameter{name: "client_id", required: true}
+	filter      = parameter{name: "filter", required: true}
+	after       = parameter{name: "after"}
+	ticket      = parameter{name: "ticket"}
+	search      = parameter{name: "search", maxLength: inspect.MaxSearch}
+	state       = parameter{name: "state", oneof: inspect.StateConnected + " " + inspect.StateOffline}
+	order       = parameter{name: "order", oneof: inspect.Deepest + " " + inspect.Oldest + " " + inspect.MostDead}
+	afterTime   = parameter{name: "after", max: 1<<53 - 1}
+	offset      = parameter{name: "offset", max: math.MaxInt32 - MaxPageItems}
+	from        = parameter{name: "from", max: 1<<53 - 1}
+	position    = parameter{name: "position", required: true, max: 1<<53 - 1}
+	anyPosition = parameter{name: "position", max: 1<<53 - 1}
+	limit       = parameter{name: "limit", min: 1, max: MaxPageItems, fallback: 100}
+	maxPayload  = parameter{name: "max_payload", max: MaxPayloadShown, fallback: DefaultPayloadShown}
+)
+
+// The routes that take a ticket for a token.
+const (
+	queueExport      = "/queue/export"
+	deadLetterExport = "/queue/dead-letters/export"
 )
 
 var routes = []struct {
@@ -53,10 +61,16 @@ var routes = []struct {
 	{http.MethodPost, "/client/disconnect", operator, []parameter{clientID}, (*call).disconnectClient},
 	{http.MethodGet, "/queues", reader, []parameter{search, order, offset, limit}, (*call).listQueues},
 	{http.MethodGet, "/queue", reader, []parameter{clientID}, (*call).showQueue},
-	{http.MethodGet, "/queue/messages", reader, []parameter{clientID, from, limit, maxPayload}, (*call).peekQueue},
+	{http.MethodGet, "/queue/messages", reader, []parameter{clientID, from, limit, maxPayload}, peek(Broker.Browse)},
 	{http.MethodDelete, "/queue/messages", operator, []parameter{clientID}, (*call).purgeQueue},
-	{http.MethodGet, "/queue/export", reader, []parameter{clientID, from, ticket}, (*call).exportQueue},
-	{http.MethodPost, "/queue/export/ticket", reader, []parameter{clientID}, (*call).issueTicket},
+	{http.MethodGet, queueExport, reader, []parameter{clientID, from, ticket}, export(Broker.Browse, "queue.jsonl")},
+	{http.MethodPost, queueExport + "/ticket", reader, []parameter{clientID}, issueTicket(queueExport)},
+	{http.MethodPost, "/queue/set-aside", operator, []parameter{clientID, position}, (*call).setAside},
+	{http.MethodGet, "/queue/dead-letters", reader, []parameter{clientID, from, limit, maxPayload}, peek(Broker.BrowseDead)},
+	{http.MethodDelete, "/queue/dead-letters", operator, []parameter{clientID}, (*call).purgeDeadLetters},
+	{http.MethodPost, "/queue/dead-letters/retry", operator, []parameter{clientID, anyPosition}, (*call).retryDeadLetters},
+	{http.MethodGet, deadLetterExport, reader, []parameter{clientID, from, ticket}, export(Broker.BrowseDead, "dead-letters.jsonl")},
+	{http.MethodPost, deadLetterExport + "/ticket", reader, []parameter{clientID}, issueTicket(deadLetterExport)},
 	{http.MethodGet, "/retained", reader, []parameter{filter, after, limit, maxPayload}, (*call).listRetained},
 	{http.MethodDelete, "/retained", operator, []parameter{filter}, (*call).deleteRetained},
 	{http.MethodGet, "/retained/tree", reader, []parameter{prefix, after, limit}, (*call).listBranches},

@@ -147,6 +147,9 @@ type Message struct {
 	PayloadTruncated bool   `json:"payload_truncated"`
 	Payload          string `json:"payload"`
 	Problem          string `json:"problem,omitempty"`
+	// Tries is how often it has been sent and not accepted.
+	Tries      int                 `json:"tries,omitempty"`
+	DeadLetter *inspect.DeadLetter `json:"dead_letter,omitempty"`
 }
 
 // Properties are the MQTT 5 properties of a message. An empty string is not the
@@ -187,6 +190,10 @@ func newMessage(m *inspect.Message, c cut) Message {
 func newQueuedMessage(m *inspect.Message, c cut) Message {
 	out := newMessage(m, c)
 	out.Position = new(m.Position)
+	out.Tries = m.Tries
+	if m.DeadLetter != nil {
+		out.DeadLetter = new(*m.DeadLetter)
+	}
 	return out
 }
 

@@ -72,7 +72,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 	before, tooLarge := state(), make([]byte, admin.MaxBodyBytes+1)
 	mayLook := func(request string) bool {
 		return strings.HasPrefix(request, "GET ") && !strings.HasPrefix(request, "GET /backup") ||
-			strings.HasPrefix(request, "POST /login") || strings.HasPrefix(request, "POST /queue/export/ticket")
+			strings.HasPrefix(request, "POST /login") || strings.Contains(request, "/export/ticket?")
 	}
 	requests := everyRequest(b)
 	for _, request := range slices.Sorted(maps.Keys(requests)) {

@@ -91,6 +91,21 @@ tests:
           - {labels: '{alertname="HoldfastDroppingMessages",instance="once"}', value: 1}
           - {labels: '{alertname="HoldfastDamagedMessages",instance="rotten"}', value: 1}
 
+  - name: dead letters that stay, and damage even if a retry got past it
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_dead_letters{instance="stuck"}', values: 0x9 1000x10}
+      - {series: 'holdfast_dead_letters{instance="retried"}', values: 0x9 1000x7 0x2}
+      - {series: 'holdfast_dead_letters{instance="just now"}', values: 0x17 5x2}
+      - {series: 'holdfast_messages_set_aside_total{instance="retried",reason="refused"}', values: 0x9 1000x10}
+      - {series: 'holdfast_messages_set_aside_total{instance="rotten",reason="damaged"}', values: 0x15 1x4}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="HoldfastDeadLetters",instance="stuck"}', value: 1}
+          - {labels: '{alertname="HoldfastDamagedMessages",instance="rotten"}', value: 1}
+
   - name: one alert for a cluster, and none for a rollout
     interval: 1m
     input_series:
