@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,11 +25,16 @@ const (
 	workWait     = 30 * time.Second // for what needs a commit or the disk
 )
 
+// changes reports whether it does, so that a lost answer leaves doubt.
+func (op operation) changes() bool {
+	return slices.Contains([]operation{opDisconnect, opDelete, opPurge, opPurgeDead, opSetAside, opRetry}, op)
+}
+
 func (op operation) wait() time.Duration {
-	switch op {
-	case opOverview, opHistory:
+	switch {
+	case op == opOverview, op == opHistory:
 		return overviewWait
-	case opDisconnect, opDelete, opPurge, opBrowse, opExport:
+	case op.changes(), op == opBrowse, op == opBrowseDead, op == opExport:
 		return workWait
 	}
 	return answerWait
@@ -107,7 +113,8 @@ func (c *call) next() (p part, err error) {
 
 // lost explains a failure after the node may have had the request.
 func (c *call) lost(err error) error {
-	if err = c.explain(err); c.op == opDisconnect || c.op == opDelete || c.op == opPurge {
+	err = c.explain(err)
+	if c.op.changes() {
 		return fmt.Errorf("%w; the %s may or may not have happened", err, c.op)
 	}
 	return err

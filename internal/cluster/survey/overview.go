@@ -45,7 +45,7 @@ func (b *Broker) Overview() inspect.Overview {
 	}
 	slices.SortFunc(sum.Nodes, func(x, y inspect.Node) int { return cmp.Compare(x.Name, y.Name) })
 	slices.SortFunc(sum.Largest, func(x, y inspect.Queue) int {
-		return cmp.Or(cmp.Compare(y.Bytes, x.Bytes), cmp.Compare(x.ClientID, y.ClientID))
+		return cmp.Or(cmp.Compare(y.Bytes+y.DeadLetterBytes, x.Bytes+x.DeadLetterBytes), cmp.Compare(x.ClientID, y.ClientID))
 	})
 	sum.Largest = sum.Largest[:min(len(sum.Largest), largestQueues)]
 	return sum

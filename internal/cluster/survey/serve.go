@@ -91,7 +91,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 		if broken == nil {
 			broken = cmp.Or(control.SetWriteDeadline(time.Now().Add(readerWait)), enc.Encode(p))
 		}
-		if broken == nil && (p.Held != nil || p.Confirmed) {
+		if broken == nil && (p.Held != nil || p.Confirmed || p.Working) {
 			broken = control.Flush()
 		}
 		return broken == nil
@@ -150,11 +150,29 @@ func answer(ctx context.Context, local Local, req request, send func(part) bool)
 	case opSetAside:
 		last.Count, err = local.SetAside(ctx, req.ID, req.From)
 	case opRetry:
-		last.Count, err = local.Retry(ctx, req.ID, req.From)
+		showingLife(send, func() { last.Count, err = local.Retry(ctx, req.ID, req.From) })
 	case opExport:
 		err = local.Export(ctx, min(req.Hold, lastHold), exportParts(send))
 	default:
 		err = fmt.Errorf("it does not know the request %.40q; upgrade it", req.Op)
 	}
 	return last, err
+}
+
+// showingLife does work that takes longer the deeper a queue is, and meanwhile keeps the
+// caller from taking this node for silent.
+func showingLife(send func(part) bool, work func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(answerWait):
+			send(part{Working: true})
+		}
+	}
 }

@@ -70,6 +70,9 @@ type part struct {
 	Confirmed bool
 	Chunk     *shard.Chunk
 
+	// Working is all that a part has which only shows that a long change goes on.
+	Working bool
+
 	// The rest is set only in the last part.
 	Last     bool
 	Failure  *failure
