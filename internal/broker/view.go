@@ -45,6 +45,9 @@ func (v ownView) Overview() inspect.Overview {
 	if b.local != nil && b.local.Err() != nil {
 		o.Warnings = append(o.Warnings, b.local.Err().Error())
 	}
+	if s.DeadLetters > 0 {
+		o.Warnings = append(o.Warnings, b.deadLetterWarning(s.DeadLetters))
+	}
 	b.outlook.mu.Lock()
 	defer b.outlook.mu.Unlock()
 	for p := range b.outlook.places {

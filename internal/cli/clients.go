@@ -38,7 +38,7 @@ func newClientsCommand() *cobra.Command {
 		}, disconnectClient)),
 		destructive(remoteCommand(&cobra.Command{
 			Use:     "delete ID",
-			Short:   "End a client's session, with its subscriptions and its queue",
+			Short:   "End a client's session, with its subscriptions, its queue and its dead letters",
 			Example: `  holdfast clients delete old-laptop --yes`,
 			Args:    oneArg("client id"),
 		}, deleteClient)),
@@ -108,6 +108,7 @@ func printClient(w io.Writer, c inspect.ClientDetail) error {
 	t.row("Queued", counted(c.Messages, "message")+", "+humanSize(c.Bytes))
 	t.row("Oldest", oldestAge(c.Queue))
 	t.row("In flight", humanCount(int64(c.InFlight)))
+	t.row("Dead letters", describeDeadLetters(c.Queue))
 	t.row("When full", c.WhenFull)
 	if c.WillTopic != "" {
 		t.row("Will topic", c.WillTopic)
@@ -161,7 +162,15 @@ func disconnectClient(ctx context.Context, r *remote, args []string) error {
 
 func deleteClient(ctx context.Context, r *remote, args []string) error {
 	id := args[0]
-	return r.change(ctx, fmt.Sprintf("delete the session of %q, with its subscriptions and queued messages", id),
+	held := "queued messages and dead letters"
+	if !r.yes && r.canAsk() {
+		var client inspect.ClientDetail
+		if err := r.Get(ctx, "/client", byID(id), &client); err != nil {
+			return err
+		}
+		held = counted(client.Messages, "queued message") + " and " + counted(client.DeadLetters, "dead letter")
+	}
+	return r.change(ctx, fmt.Sprintf("delete the session of %q, with its subscriptions, %s", id, held),
 		http.MethodDelete, "/client", byID(id),
 		func(int64) string { return fmt.Sprintf("deleted %q", id) })
 }

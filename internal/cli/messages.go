@@ -61,18 +61,25 @@ var (
 	retainedHeader = queuedHeader[2:]
 )
 
-func queuedCells(m admin.Message) []string {
-	position, state := "-", m.State
-	if m.Position != nil {
-		position = strconv.FormatInt(*m.Position, 10)
+func positionCell(m admin.Message) string {
+	if m.Position == nil {
+		return "-"
 	}
+	return strconv.FormatInt(*m.Position, 10)
+}
+
+func queuedCells(m admin.Message) []string {
+	state := m.State
 	if m.PacketID != 0 {
 		state += fmt.Sprintf(" (id %d)", m.PacketID)
 	}
 	if m.Retain {
 		state += ", retain"
 	}
-	return append([]string{position, state}, retainedCells(m)...)
+	if m.Tries > 0 {
+		state += ", tried " + counted(int64(m.Tries), "time")
+	}
+	return append([]string{positionCell(m), state}, retainedCells(m)...)
 }
 
 func retainedCells(m admin.Message) []string {

@@ -25,28 +25,38 @@ func newQueuesCommand() *cobra.Command {
 		Short: "Look inside a running broker's queues, without consuming",
 		Long: `Look inside a running broker's queues, without consuming.
 
-A queue is named by its client id, or for a shared group by '$share/NAME/FILTER'.`,
+A queue is named by its client id, or for a shared group by '$share/NAME/FILTER'.
+A dead letter is a message that a queue could not deliver, and has set aside.`,
 	}
 	addRemoteCommands(cmd,
 		remoteCommand(&cobra.Command{Use: "list", Short: "List the queues, deepest first", Args: noArgs}, listQueues),
 		newPeekCommand(),
-		remoteCommand(&cobra.Command{
-			Use:     "export ID",
-			Short:   "Print every message of a queue, whole, as lines of JSON",
-			Example: `  holdfast queues export worker > worker.jsonl`,
-			Args:    oneArg("client id"),
-		}, exportQueue),
-		destructive(remoteCommand(&cobra.Command{
-			Use:   "purge ID",
-			Short: "Drop the messages of a queue that are not in flight",
-			Args:  oneArg("client id"),
-		}, purgeQueue)),
+		newExportCommand(),
+		newRetryCommand(),
+		newSetAsideCommand(),
+		newPurgeCommand(),
 	)
 	return cmd
 }
 
-func queueHeader(first inspect.Queue) []string {
-	return []string{"CLIENT", "MESSAGES", "SIZE", "OLDEST", "CONNECTED", nodeHeader(first)}
+// queueTable returns the header and the cells for some queues. It has a column for dead
+// letters only if there are any.
+func queueTable(queues []inspect.Queue) (header, cells func(inspect.Queue) []string) {
+	anyDead := slices.ContainsFunc(queues, func(q inspect.Queue) bool { return q.DeadLetters > 0 })
+	withDead := func(row []string, dead string) []string {
+		if anyDead {
+			return slices.Insert(row, len(row)-1, dead)
+		}
+		return row
+	}
+	header = func(first inspect.Queue) []string {
+		return withDead([]string{"CLIENT", "MESSAGES", "SIZE", "OLDEST", "CONNECTED", nodeHeader(first)}, "DEAD LETTERS")
+	}
+	cells = func(q inspect.Queue) []string {
+		row := []string{q.ClientID, humanCount(q.Messages), humanSize(q.Bytes), oldestAge(q), yesNo(q.Connected), q.Node}
+		return withDead(row, describeDeadLetters(q))
+	}
+	return header, cells
 }
 
 // nodeHeader heads a last column that only a cluster has.
@@ -55,10 +65,6 @@ func nodeHeader(first inspect.Queue) string {
 		return ""
 	}
 	return "NODE"
-}
-
-func queueCells(q inspect.Queue) []string {
-	return []string{q.ClientID, humanCount(q.Messages), humanSize(q.Bytes), oldestAge(q), yesNo(q.Connected), q.Node}
 }
 
 func oldestAge(q inspect.Queue) string {
@@ -81,25 +87,28 @@ func listQueues(ctx context.Context, r *remote, _ []string) error {
 		}
 	}
 	slices.SortStableFunc(queues, func(a, b inspect.Queue) int { return cmp.Compare(b.Messages, a.Messages) })
+	header, cells := queueTable(queues)
 	return printList(r, func(yield func(inspect.Queue, error) bool) {
 		for _, q := range queues {
 			if !yield(q, nil) {
 				return
 			}
 		}
-	}, queueHeader, queueCells)
+	}, header, cells)
 }
 
 func newPeekCommand() *cobra.Command {
 	var (
 		view messageView
 		from int
+		dead bool
 	)
 	cmd := remoteCommand(&cobra.Command{
 		Use:   "peek ID",
-		Short: "Show the first messages of a queue",
+		Short: "Show the first messages of a queue, or its dead letters",
 		Example: `  holdfast queues peek worker
-  holdfast queues peek worker --from 5000 -n 3 --json`,
+  holdfast queues peek worker --from 5000 -n 3 --json
+  holdfast queues peek worker --dead`,
 		Args: oneArg("client id"),
 	}, func(ctx context.Context, r *remote, args []string) error {
 		if err := checkRange("--from", from, 0, math.MaxInt); err != nil {
@@ -107,34 +116,69 @@ func newPeekCommand() *cobra.Command {
 		}
 		query := byID(args[0])
 		query.Set("from", strconv.Itoa(from))
-		return view.print(ctx, r, "/queue/messages", query, queuedHeader, queuedCells)
+		if dead {
+			return view.print(ctx, r, "/queue/dead-letters", query, deadHeader, deadCells)
+		}
+		if err := view.print(ctx, r, "/queue/messages", query, queuedHeader, queuedCells); err != nil || r.json {
+			return err
+		}
+		r.mentionDeadLetters(r.glance(ctx, args[0]), "the queue also has")
+		return nil
 	})
 	view.register(cmd, 10)
 	cmd.Flags().IntVar(&from, "from", 0, "start at `POSITION`, counted from 0")
+	cmd.Flags().BoolVar(&dead, "dead", false, "show its dead letters, and why each was set aside")
 	return cmd
 }
 
-func exportQueue(ctx context.Context, r *remote, args []string) error {
-	// Only for the progress line. A shared group is not a client, and has no total.
-	var client inspect.ClientDetail
-	_ = r.Get(ctx, "/client", byID(args[0]), &client)
+// glance returns a queue's figures for a remark or a progress line, which is not worth
+// failing a command for. After an error they are 0.
+func (r *remote) glance(ctx context.Context, id string) (q inspect.Queue) {
+	_ = r.Get(ctx, "/queue", byID(id), &q)
+	return q
+}
 
-	body, err := r.Open(ctx, "/queue/export", byID(args[0]))
+func newExportCommand() *cobra.Command {
+	var dead bool
+	cmd := remoteCommand(&cobra.Command{
+		Use:   "export ID",
+		Short: "Print every message of a queue, whole, as lines of JSON",
+		Example: `  holdfast queues export worker > worker.jsonl
+  holdfast queues export worker --dead > undelivered.jsonl`,
+		Args: oneArg("client id"),
+	}, func(ctx context.Context, r *remote, args []string) error {
+		id := args[0]
+		q := r.glance(ctx, id)
+		if dead {
+			return exportQueue(ctx, r, "/queue/dead-letters/export", id, "dead letter", q.DeadLetters)
+		}
+		if err := exportQueue(ctx, r, "/queue/export", id, "message", q.Messages); err != nil {
+			return err
+		}
+		r.mentionDeadLetters(q, "this left out")
+		return nil
+	})
+	cmd.Flags().BoolVar(&dead, "dead", false, "print its dead letters instead")
+	return cmd
+}
+
+func exportQueue(ctx context.Context, r *remote, path, id, noun string, expected int64) error {
+	body, err := r.Open(ctx, path, byID(id))
 	if err != nil {
 		return err
 	}
 	defer body.Close()
 	stderr := r.cmd.ErrOrStderr()
-	meter := newProgress(stderr, "messages exported", client.Messages, humanCount)
+	meter := newProgress(stderr, noun+"s exported", expected, humanCount)
 	if writesToTerminal(r.out) {
 		meter.w = io.Discard // the messages are their own progress
 	}
 	bodiless, err := copyMessages(r.out, body, meter)
 	meter.clear()
 	if err != nil {
-		return fmt.Errorf("export incomplete after %s: %w", counted(meter.done, "message"), err)
+		return fmt.Errorf("export incomplete after %s: %w", counted(meter.done, noun), err)
 	}
-	summary := "exported " + counted(meter.done, "message")
+	summary := "exported " + counted(meter.done, noun)
 	if bodiless > 0 {
 		summary += fmt.Sprintf(`; %s had no body, and "problem" says why`, humanCount(bodiless))
 	}
@@ -167,8 +211,26 @@ func copyMessages(dst io.Writer, src io.Reader, meter *progress) (bodiless int64
 	}
 }
 
-func purgeQueue(ctx context.Context, r *remote, args []string) error {
-	id := args[0]
-	return r.change(ctx, fmt.Sprintf("drop every message that waits for %q", id), http.MethodDelete, "/queue/messages", byID(id),
-		func(n int64) string { return fmt.Sprintf("purged %s from %q", counted(n, "message"), id) })
+func newPurgeCommand() *cobra.Command {
+	var dead bool
+	cmd := remoteCommand(&cobra.Command{
+		Use:   "purge ID",
+		Short: "Drop the messages of a queue that are not in flight, or its dead letters",
+		Args:  oneArg("client id"),
+	}, func(ctx context.Context, r *remote, args []string) error {
+		id := args[0]
+		purged := func(noun string) func(int64) string {
+			return func(n int64) string { return fmt.Sprintf("purged %s from %q", counted(n, noun), id) }
+		}
+		if dead {
+			return r.change(ctx, fmt.Sprintf("drop every dead letter of %q", id), http.MethodDelete, "/queue/dead-letters", byID(id), purged("dead letter"))
+		}
+		err := r.change(ctx, fmt.Sprintf("drop every message that waits for %q", id), http.MethodDelete, "/queue/messages", byID(id), purged("message"))
+		if err == nil {
+			r.mentionDeadLetters(r.glance(ctx, id), "the queue still has")
+		}
+		return err
+	})
+	cmd.Flags().BoolVar(&dead, "dead", false, "drop its dead letters instead, and leave what waits")
+	return destructive(cmd)
 }

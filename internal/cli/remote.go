@@ -108,20 +108,24 @@ func destructive(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// confirm asks before an action, like `delete the session of "a"`. Only a
-// terminal can answer: a pipe may hold a "y" that was meant for something else.
+// canAsk is true only of a terminal: a pipe may hold a "y" that was meant for something else.
+func (r *remote) canAsk() bool {
+	in, ok := r.cmd.InOrStdin().(*os.File)
+	return ok && term.IsTerminal(int(in.Fd()))
+}
+
+// confirm asks before an action, like `delete the session of "a"`.
 func (r *remote) confirm(ctx context.Context, action string) error {
 	if r.yes {
 		return nil
 	}
-	in, ok := r.cmd.InOrStdin().(*os.File)
-	if !ok || !term.IsTerminal(int(in.Fd())) {
+	if !r.canAsk() {
 		return usageErrorf("this would %s, and there is no terminal to ask on; add --yes", action)
 	}
 	fmt.Fprintf(r.cmd.ErrOrStderr(), "This will %s. Go on? [y/N] ", oneLine(action))
 	answers := make(chan string, 1)
 	go func() { // a read of a terminal cannot be cancelled; it ends with the process
-		line, _ := bufio.NewReader(in).ReadString('\n')
+		line, _ := bufio.NewReader(r.cmd.InOrStdin()).ReadString('\n')
 		answers <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {
@@ -147,9 +151,15 @@ func (r *remote) change(ctx context.Context, action, method, path string, query 
 		return fmt.Errorf("%w, so the change may have been made in part; run the command again to finish it", err)
 	case err != nil:
 		return err
-	case r.json:
+	}
+	return r.report(change, done(change.Count))
+}
+
+// report prints a change that was made, as JSON or in words.
+func (r *remote) report(change admin.Change, words string) error {
+	if r.json {
 		return printJSON(r.out, change)
 	}
-	_, err = fmt.Fprintln(r.out, oneLine(done(change.Count)))
+	_, err := fmt.Fprintln(r.out, oneLine(words))
 	return err
 }

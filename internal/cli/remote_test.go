@@ -35,8 +35,8 @@ func TestQueuesThatMoveBetweenPages(t *testing.T) {
 		}
 	})
 	const want = `[
-  {"client_id":"b","messages":9,"bytes":0,"oldest_age_seconds":0,"connected":false},
-  {"client_id":"a","messages":5,"bytes":0,"oldest_age_seconds":0,"connected":false}
+  {"client_id":"b","messages":9,"bytes":0,"oldest_age_seconds":0,"connected":false,"in_flight":0,"full":false,"dead_letters":0,"dead_letter_bytes":0,"dead_letter_reasons":{}},
+  {"client_id":"a","messages":5,"bytes":0,"oldest_age_seconds":0,"connected":false,"in_flight":0,"full":false,"dead_letters":0,"dead_letter_bytes":0,"dead_letter_reasons":{}}
 ]
 `
 	if got != want {
@@ -72,7 +72,7 @@ func TestAnotherServerIsNamedAsSuch(t *testing.T) {
 }
 
 func TestAPipeCannotConfirm(t *testing.T) {
-	for _, command := range []string{"clients disconnect a", "clients delete a", "queues purge a", "retained delete a"} {
+	for _, command := range []string{"clients disconnect a", "clients delete a", "queues purge a", "queues purge a --dead", "retained delete a"} {
 		status, _, stderr := against(t, command, func(http.ResponseWriter, *http.Request) { t.Errorf("%s called the broker", command) })
 		if status != exitUsage || !strings.Contains(stderr, "add --yes") {
 			t.Errorf("%s: status %d, %s", command, status, stderr)
@@ -89,13 +89,14 @@ func TestNoOutputActsOnTheTerminal(t *testing.T) {
 	message := admin.Message{Topic: text, Payload: text, Properties: admin.Properties{ContentType: &text, User: []admin.UserProperty{{Key: text}}}}
 	messages := admin.Page[admin.Message]{Items: []admin.Message{message, {Payload: "/xs=", PayloadEncoding: admin.Base64}}}
 	for command, answer := range map[string]any{
-		"status":          inspect.Overview{Largest: []inspect.Queue{queue}, Warnings: []string{text}},
-		"clients list":    admin.Page[inspect.Client]{Items: []inspect.Client{client}},
-		"clients show a":  inspect.ClientDetail{Client: client, WillTopic: text, Filters: []inspect.Subscription{{Filter: text}}},
-		"queues list":     admin.Page[inspect.Queue]{Items: []inspect.Queue{queue}},
-		"queues peek a":   messages,
-		"queues export a": message,
-		"retained list a": messages,
+		"status":               inspect.Overview{Largest: []inspect.Queue{queue}, Warnings: []string{text}},
+		"clients list":         admin.Page[inspect.Client]{Items: []inspect.Client{client}},
+		"clients show a":       inspect.ClientDetail{Client: client, WillTopic: text, Filters: []inspect.Subscription{{Filter: text}}},
+		"queues list":          admin.Page[inspect.Queue]{Items: []inspect.Queue{queue}},
+		"queues peek a":        messages,
+		"queues peek a --dead": admin.Page[admin.Message]{Items: []admin.Message{{DeadLetter: &inspect.DeadLetter{Detail: text}}}},
+		"queues export a":      message,
+		"retained list a":      messages,
 	} {
 		for _, flag := range []string{"", " --json"} {
 			status, stdout, stderr := against(t, command+flag, func(w http.ResponseWriter, _ *http.Request) {

@@ -52,6 +52,7 @@ func printOverview(w io.Writer, o inspect.Overview) error {
 	t.row("Connections", humanCount(o.Connections))
 	t.row("Sessions", humanCount(o.Sessions))
 	t.row("Queued", counted(o.Queued, "message"))
+	t.row("Dead letters", humanCount(o.DeadLetters))
 	t.row("Retained", counted(o.Retained, "message"))
 	t.row("Dropped", describeDrops(o.Dropped))
 	t.row("Memory", describeRoom(&o.Memory))
@@ -60,9 +61,10 @@ func printOverview(w io.Writer, o inspect.Overview) error {
 	printBridges(t, o.Bridges)
 	if len(o.Largest) > 0 {
 		t.row()
-		t.row(append([]string{"LARGEST QUEUES"}, queueHeader(o.Largest[0])[1:]...)...)
+		header, cells := queueTable(o.Largest)
+		t.row(append([]string{"LARGEST QUEUES"}, header(o.Largest[0])[1:]...)...)
 		for _, q := range o.Largest {
-			t.row(queueCells(q)...)
+			t.row(cells(q)...)
 		}
 	}
 	if len(o.Warnings) > 0 {
