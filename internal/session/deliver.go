@@ -41,7 +41,7 @@ func (c *Conn) deliver(t *Turn) {
 func (c *Conn) sendWindow(t *Turn) {
 	o := &c.out
 	// While fresh stays set, the state does not wake the connection; the
-	// acknowledgement, the room or the body that it lacks will.
+	// acknowledgement, the room, the body or the sync that it lacks will.
 	for c.fresh.Load() && o.makeRoom(t) {
 		c.fresh.Store(false)
 		result := sent
@@ -68,6 +68,8 @@ func (c *Conn) followUp(t *Turn, result sendResult, serial shard.Serial) bool {
 	switch result {
 	case lacksBody:
 		c.startFetch(t, serial)
+	case lacksSync:
+		c.askForSync(t, serial)
 	case wasMisdealt:
 		return c.passOn(t)
 	}
@@ -106,6 +108,7 @@ const (
 	sent sendResult = iota // or dropped, set aside or bypassed
 	lacksQuota
 	lacksBody
+	lacksSync
 	wasMisdealt // see the turn's
 	abandoned   // the connection is ending
 )
@@ -130,6 +133,8 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 		return c.giveUp(t, d.Serial, droppedExpired)
 	case d.QoS > 0 && !o.hasQuota(), o.trial.alone:
 		return lacksQuota
+	case !again && c.unsynced(d): // a resend is older than the CONNACK, which waited for a sync
+		return lacksSync
 	}
 
 	queue, limit := c.limitFor(d)

@@ -53,7 +53,7 @@ func (c *Conn) unsynced(d *shard.Delivery) bool {
 }
 
 // askForSync has the connection woken once all that is now in its window may be sent.
-func (c *Conn) askForSync(t *Turn) {
+func (c *Conn) askForSync(t *Turn, from shard.Serial) {
 	if c.log.gate == nil {
 		c.log.gate = &sendGate{conn: c}
 	}
@@ -61,7 +61,7 @@ func (c *Conn) askForSync(t *Turn) {
 	if g.waiting.Swap(true) {
 		return
 	}
-	c.stored.Deliveries(c.unsent, func(d *shard.Delivery, _ bool) bool {
+	c.stored.Deliveries(from, func(d *shard.Delivery, _ bool) bool {
 		g.asked = d.Serial + 1
 		return true
 	})
