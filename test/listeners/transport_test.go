@@ -103,6 +103,7 @@ func TestCommandsUseEveryTransport(t *testing.T) {
 
 func TestPacketsNeedNotFitFrames(t *testing.T) { // [MQTT-6.0.0-2]
 	s := rig.ServeSite(t, []string{"protocol: ws"})
+	//nolint:bodyclose // the body is the WebSocket
 	ws, _, err := websocket.Dial(t.Context(), s.Endpoints[0].String(), &websocket.DialOptions{Subprotocols: []string{"other", "mqtt"}})
 	rig.Must(t, err)
 	if ws.Subprotocol() != "mqtt" {
