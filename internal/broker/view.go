@@ -48,6 +48,7 @@ func (v ownView) Overview() inspect.Overview {
 	if s.DeadLetters > 0 {
 		o.Warnings = append(o.Warnings, b.deadLetterWarning(s.DeadLetters))
 	}
+	o.Warnings = append(o.Warnings, b.hub.ClockWarnings()...)
 	b.outlook.mu.Lock()
 	defer b.outlook.mu.Unlock()
 	for p := range b.outlook.places {

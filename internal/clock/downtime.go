@@ -67,6 +67,37 @@ func (d *Downtime) Since(at Time) (missed Time) {
 	return missed
 }
 
+// Shown is [Downtime.Since], with the outages in doubt. It leads back to what the wall
+// clock showed at that time.
+func (d *Downtime) Shown(at Time) (missed Time) {
+	for _, o := range d.Outages {
+		if at < o.At {
+			missed += o.Length
+		}
+	}
+	return missed
+}
+
+// Equal reports whether two values say the same.
+func (d *Downtime) Equal(other *Downtime) bool {
+	return slices.Equal(d.Outages, other.Outages) && d.Behind == other.Behind && d.Unmeasured == other.Unmeasured
+}
+
+// Moment is the present, as expiry needs it.
+type Moment struct {
+	Now      Time
+	Downtime *Downtime // nil if there is none
+}
+
+// For returns the time by which to judge the age and the deadline of something that
+// dates from a given time.
+func (m Moment) For(at Time) Time {
+	if m.Downtime == nil {
+		return m.Now
+	}
+	return m.Now + m.Downtime.Since(at)
+}
+
 // InDoubt returns the length of the outages that do not count yet, and when the first will.
 func (d *Downtime) InDoubt() (length, until Time) {
 	until = Never

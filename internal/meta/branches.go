@@ -13,7 +13,7 @@ import (
 //
 // Levels come in the order of their first topics. Those of one need not be together:
 // "a", "a-b" and "a/c" are in order.
-func (r *Retained) Branch(prefix, from string, now clock.Time) (b inspect.Branch, next string, ok bool) {
+func (r *Retained) Branch(prefix, from string, now clock.Moment) (b inspect.Branch, next string, ok bool) {
 	for next = max(from, prefix); ; {
 		if b, next, ok = r.branch(prefix, next, now); !ok || b.Retained || b.Below > 0 {
 			return b, next, ok
@@ -22,7 +22,7 @@ func (r *Retained) Branch(prefix, from string, now clock.Time) (b inspect.Branch
 }
 
 // branch returns an empty one for what has expired, or has been returned before.
-func (r *Retained) branch(prefix, from string, now clock.Time) (b inspect.Branch, next string, ok bool) {
+func (r *Retained) branch(prefix, from string, now clock.Moment) (b inspect.Branch, next string, ok bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	var first item

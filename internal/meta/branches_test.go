@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
@@ -34,7 +35,7 @@ func TestBranchesAgreeWithTheTopics(t *testing.T) {
 				}
 			}
 			count := 0
-			for b, next, ok := r.Branch(prefix, "", 0); ok; b, next, ok = r.Branch(prefix, next, 0) {
+			for b, next, ok := r.Branch(prefix, "", clock.Moment{}); ok; b, next, ok = r.Branch(prefix, next, clock.Moment{}) {
 				got[b.Name], count = b, count+1
 			}
 			if !maps.Equal(got, want) || count != len(want) {
@@ -49,7 +50,7 @@ func TestBranchStopsCounting(t *testing.T) {
 	for i := range inspect.MaxBelow + 2 {
 		name := fmt.Sprint("a/", i)
 		r.Set(name, message(name, 1))
-		if b, _, _ := r.Branch("", "", 0); b.Below != min(i+1, inspect.MaxBelow) || b.BelowCapped != (i >= inspect.MaxBelow) {
+		if b, _, _ := r.Branch("", "", clock.Moment{}); b.Below != min(i+1, inspect.MaxBelow) || b.BelowCapped != (i >= inspect.MaxBelow) {
 			t.Fatalf("with %d below: %+v", i+1, b)
 		}
 	}

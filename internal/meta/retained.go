@@ -110,7 +110,7 @@ func (r *Retained) Growth(msg *shard.Retained) (growth, held int64) {
 
 // Expired looks at the next few retained messages, going round and round, and
 // calls found for each that has expired. It has one caller at a time.
-func (r *Retained) Expired(now clock.Time, found func(*shard.Retained)) {
+func (r *Retained) Expired(now clock.Moment, found func(*shard.Retained)) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	from, left := r.sweep, stride

@@ -11,9 +11,9 @@ func (h *Hub) BacklogAge() (oldest BacklogAge) {
 		switch first, ok := s.oldest(); {
 		case !ok:
 		case s.online():
-			oldest.Connected = max(oldest.Connected, age(now, first.At))
+			oldest.Connected = max(oldest.Connected, h.keeper.age(now, first.At))
 		default:
-			oldest.Offline = max(oldest.Offline, age(now, first.At))
+			oldest.Offline = max(oldest.Offline, h.keeper.age(now, first.At))
 		}
 	}
 	return oldest

@@ -52,7 +52,7 @@ func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
 	switch m.expendable = droppable; {
 	case o.stopped:
 		t.drop(droppedSessionEnded, o.owner.name)
-	case m.body.Expired(t.now): // [MQTT-3.3.2-5]
+	case m.body.Expired(t.moment()): // [MQTT-3.3.2-5]
 		t.drop(droppedExpired, o.owner.name)
 	case droppable && t.hub.tooFarBehind(o.depth().InMemory(), int64(m.body.Len())):
 		t.drop(droppedBehind, o.owner.name)
@@ -85,7 +85,7 @@ func (o *outbox) drain(t *Turn) {
 		switch o.changed(); {
 		case e.Msg == nil:
 			t.drop(droppedDamaged, o.owner.name)
-		case e.Stamp().Stale(t.now, o.owner.tooOld(t.now)):
+		case e.Stamp().StaleAt(t.moment(), o.owner.tooOld(t.now)):
 			t.drop(droppedExpired, o.owner.name)
 		case !o.mayRead(e.Msg.Topic()):
 			t.drop(droppedReadDenied, o.owner.name)

@@ -121,9 +121,9 @@ func (h *Hub) visitEntries(entries []store.Entry, visit func(*inspect.Message, *
 		now := h.Clock.Now()
 		for i, e := range entries[:n] {
 			if more {
-				m := inspect.Message{AgeSeconds: age(now, e.At), Problem: problems[i]}
+				m := inspect.Message{AgeSeconds: h.keeper.age(now, e.At), Problem: problems[i]}
 				if e.Msg != nil {
-					m = describeMessage(e.Msg, e.SubIDs, now)
+					m = h.describeMessage(e.Msg, e.SubIDs, now)
 				} else if m.Problem == "" {
 					m.Problem = store.ErrDamaged.Error()
 				}
@@ -137,12 +137,12 @@ func (h *Hub) visitEntries(entries []store.Entry, visit func(*inspect.Message, *
 	return more
 }
 
-func describeMessage(msg *store.Message, subIDs packet.Props, now clock.Time) inspect.Message {
+func (h *Hub) describeMessage(msg *store.Message, subIDs packet.Props, now clock.Time) inspect.Message {
 	var body store.Body
 	msg.View(&body)
 	return inspect.Message{
 		Topic: body.Topic, QoS: body.QoS, Retain: body.Retain, Payload: body.Payload,
-		Props: appendProps(nil, &body, subIDs, now), AgeSeconds: age(now, body.At),
+		Props: appendProps(nil, &body, subIDs, h.keeper.moment(now)), AgeSeconds: h.keeper.age(now, body.At),
 	}
 }
 
@@ -161,7 +161,7 @@ func (h *Hub) scanRetained(ctx context.Context, filter, from string, visit func(
 			})
 		})
 		now := h.Clock.Now()
-		if found = slices.DeleteFunc(found, func(r *shard.Retained) bool { return r.Msg.Expired(now) }); !visit(found) {
+		if found = slices.DeleteFunc(found, func(r *shard.Retained) bool { return r.Msg.Expired(h.keeper.moment(now)) }); !visit(found) {
 			break
 		}
 	}
@@ -172,7 +172,7 @@ func (h *Hub) scanRetained(ctx context.Context, filter, from string, visit func(
 func (h *Hub) Retained(ctx context.Context, filter, after string, visit func(*inspect.Message) bool) error {
 	return h.scanRetained(ctx, filter, after+"\x00", func(found []*shard.Retained) bool {
 		return !slices.ContainsFunc(found, func(r *shard.Retained) bool {
-			return !visit(new(describeMessage(r.Msg, nil, h.Clock.Now())))
+			return !visit(new(h.describeMessage(r.Msg, nil, h.Clock.Now())))
 		})
 	})
 }
@@ -180,7 +180,7 @@ func (h *Hub) Retained(ctx context.Context, filter, after string, visit func(*in
 // Branches implements part of [inspect.Broker].
 func (h *Hub) Branches(ctx context.Context, prefix, from string, visit func(inspect.Branch, string) bool) error {
 	for ctx.Err() == nil {
-		b, next, ok := h.retained.Branch(prefix, from, h.Clock.Now())
+		b, next, ok := h.retained.Branch(prefix, from, h.keeper.moment(h.Clock.Now()))
 		if from = next; !ok || !visit(b, next) {
 			break
 		}

@@ -276,15 +276,16 @@ func (cl *client) chore(t *Turn) (due clock.Time) {
 			shard.IsSeat(cl.id) && cl.hub.member.abandoned(session)
 	}
 	if will != nil {
+		willDue := cl.hub.keeper.deadline(will.Due-clock.Time(0).AddSeconds(will.Delay), will.Due)
 		switch {
-		case ended || t.now > will.Due || cl.nextStartsClean(): // [MQTT-3.1.2-8]
+		case ended || t.now > willDue || cl.nextStartsClean(): // [MQTT-3.1.2-8]
 			cl.publishWill(t, session, will)
 			return 0
 		case will.Due == clock.Never:
 			cl.store(t, nil, scheduleWill(cl.id, cl.leftAt, will.Delay).Append(nil))
 			return 0
 		}
-		due = min(due, will.Due)
+		due = min(due, willDue)
 	}
 	if session != nil && ended {
 		cl.store(t, nil, shard.End{Session: session.ID()}.Append(nil))
@@ -314,5 +315,5 @@ func (h *Hub) sessionEnd(clientID string, expiry uint32, detachedAt clock.Time) 
 	if expiry = h.capExpiry(clientID, expiry); expiry == shard.NeverExpires {
 		return clock.Never
 	}
-	return detachedAt.AddSeconds(expiry)
+	return h.keeper.deadline(detachedAt, detachedAt.AddSeconds(expiry))
 }

@@ -129,7 +129,7 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 		return sent
 	case again && d.QoS == 0: // a crash leaves it unknown whether it was sent
 		return c.giveUp(t, d.Serial, droppedOffline)
-	case !again && d.Stamp().Stale(t.now, tooOld): // [MQTT-3.3.2-5] [MQTT-4.3.3-7]
+	case !again && d.Stamp().StaleAt(t.moment(), tooOld): // [MQTT-3.3.2-5] [MQTT-4.3.3-7]
 		return c.giveUp(t, d.Serial, droppedExpired)
 	case d.QoS > 0 && !o.hasQuota(), o.trial.alone:
 		return lacksQuota

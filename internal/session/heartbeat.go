@@ -22,7 +22,7 @@ type heartbeat struct {
 }
 
 const (
-	slowestBeat = time.Minute
+	slowestBeat = clock.SlowestReading
 	busyBeat    = time.Second // while anything else is being stored
 	beatSlack   = 250 * time.Millisecond
 )
@@ -32,10 +32,17 @@ func (b *heartbeat) tick(t *Turn) {
 	defer b.mu.Unlock()
 	r := t.hub.Clock.Read()
 	passed := time.Duration(r.Now-b.last.Now) * time.Millisecond
-	jump := time.Duration(r.Wall-b.last.Wall)*time.Millisecond - passed
-	if passed >= b.every || jump.Abs() > beatSlack || passed >= busyBeat && t.hub.Pipeline.Batches() > b.batches {
+	if t.hub.keeper.review(r) || passed >= b.every || passed >= busyBeat && t.hub.Pipeline.Batches() > b.batches {
 		b.store(t, r)
 	}
+}
+
+// farewell stores the time as the broker stops, so that an outage is placed after all else
+// that was stored.
+func (b *heartbeat) farewell(t *Turn) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.store(t, t.hub.Clock.Read())
 }
 
 // cover makes the beat fast enough for an interval that starts when a
@@ -55,5 +62,6 @@ func (b *heartbeat) cover(t *Turn, seconds uint32) {
 
 func (b *heartbeat) store(t *Turn, r clock.Reading) {
 	b.last, b.batches = r, t.hub.Pipeline.Batches()+1
-	t.propose(shard.Clock{Reading: r, AliveUntil: r.Now.Add(b.every + beatSlack)}.Append(nil), nil)
+	t.hub.keeper.review(r)
+	t.propose(shard.Clock{Reading: r, AliveUntil: r.Now.Add(b.every + beatSlack)}.Append(t.hub.keeper.takeUnsaved()), nil)
 }

@@ -99,7 +99,7 @@ func (t *Turn) enterLosses() {
 // wall returns the Unix milliseconds of a broker time.
 func (h *Hub) wall(at clock.Time) int64 {
 	now := h.Clock.Read()
-	return now.Wall - int64(now.Now-at)
+	return now.Wall - int64(now.Now-at+h.keeper.downtime.Load().Shown(at))
 }
 
 func (h *Hub) dropEvent(l loss) shard.Event {

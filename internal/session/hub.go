@@ -62,7 +62,9 @@ type Options struct {
 	Node    string // its name in a cluster
 	Version string // of the build
 
-	Clock  Clock
+	Clock Clock
+	// Start is how the time of a single broker stood as that was made.
+	Start  clock.Start
 	Logger *slog.Logger
 	// Go, unless nil, runs a job that may wait for the disk, in place of a goroutine.
 	Go func(job func())
@@ -80,6 +82,7 @@ type Hub struct {
 	ready        readyList
 	window       writeWindow
 	beat         heartbeat
+	keeper       timekeeper
 	sweeper      sweeper
 	retrier      retrier
 	reconsiderer reconsiderer
@@ -117,6 +120,14 @@ func NewHub(opts Options) *Hub {
 	h := &Hub{Options: opts, retained: meta.NewRetained(), conns: map[*Conn]struct{}{}, fetches: make(chan struct{}, maxFetches)}
 	h.input.limit = int64(opts.Limits.MaxPartialBytes)
 	h.beat.every = slowestBeat
+	if h.Start.Now == 0 {
+		h.Start.Reading = h.Clock.Read()
+	}
+	var stored clock.Downtime
+	if h.Cluster == nil {
+		stored = h.State.LastDowntime()
+	}
+	h.keeper.init(h.Logger, stored, h.Start)
 	h.ledger.byName = map[string][]loss{}
 	h.sys.began, h.sys.given = h.Clock.Read().Wall, map[string]string{}
 	h.retrier.hub = h
@@ -133,9 +144,10 @@ func NewHub(opts Options) *Hub {
 	h.State.Follow(feed{h})
 
 	_, aliveUntil := h.State.LastClock()
+	leftAt := min(aliveUntil, h.Start.Now-1) // before any outage that this start has listed
 	for part := range shard.Count {
 		if h.serves(part) {
-			h.attend(min(aliveUntil, h.Clock.Now()), h.State.ClientIDs(part))
+			h.attend(leftAt, h.State.ClientIDs(part))
 		}
 	}
 	return h
@@ -180,6 +192,9 @@ func (h *Hub) Tick(t *Turn) {
 	} else {
 		h.window.writeUpTo(t, t.now.Add(-writeAfter))
 		h.beat.tick(t)
+		if h.keeper.aged.Swap(false) {
+			h.reviewDeadlines()
+		}
 	}
 	h.sweeper.tick(t)
 	h.reconsiderer.tick(t)
@@ -241,6 +256,9 @@ func (h *Hub) Shutdown(t *Turn) (wait func()) {
 	h.mu.Unlock()
 	h.reconsiderer.cancel()
 	h.writeLedger(t)
+	if h.member == nil {
+		h.beat.farewell(t)
+	}
 	for _, c := range h.connections() {
 		c.kick(t, errShutdown)
 	}

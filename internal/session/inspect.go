@@ -131,8 +131,6 @@ func (s *subscriber) oldest() (store.Stamp, bool) {
 	return store.Stamp{}, false
 }
 
-func age(now, at clock.Time) float64 { return float64(max(now-at, 0)) / 1000 }
-
 func (s *subscriber) describeQueue(depth store.Depth, now clock.Time) inspect.Queue {
 	q := inspect.Queue{ClientID: s.name, Messages: depth.Messages, Bytes: depth.Bytes, Connected: s.online(), Full: s.full(oneMore)}
 	if s.session != nil {
@@ -150,7 +148,7 @@ func (s *subscriber) describeQueue(depth store.Depth, now clock.Time) inspect.Qu
 		}
 	}
 	if first, ok := s.oldest(); ok {
-		q.OldestAgeSeconds = age(now, first.At)
+		q.OldestAgeSeconds = s.hub.keeper.age(now, first.At)
 	}
 	return q
 }

@@ -89,7 +89,7 @@ func (c *Conn) pass(t *Turn, l *loan) bool {
 	l.msg, c.ownTurn = nil, true
 	l.seat.open++
 	switch {
-	case m.body.Expired(t.now):
+	case m.body.Expired(t.moment()):
 		t.drop(droppedExpired, c.client.id)
 		l.repay()
 	case !o.fits(&m.body, l.how.qos, l.how.subIDs): // as a rule the seat has seen to that

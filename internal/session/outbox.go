@@ -143,7 +143,7 @@ func (o *outbox) fits(body *store.Body, qos byte, subIDs packet.Props) bool {
 	if body.Len()+len(subIDs)+mostFraming <= o.maxPacket {
 		return true
 	}
-	p := packet.Publish{QoS: qos, Topic: body.Topic, Payload: body.Payload, Props: appendProps(nil, body, subIDs, 0)}
+	p := packet.Publish{QoS: qos, Topic: body.Topic, Payload: body.Payload, Props: appendProps(nil, body, subIDs, clock.Moment{})}
 	return p.Size(o.version) <= o.maxPacket
 }
 
@@ -173,16 +173,16 @@ func (o *outbox) trySend(t *Turn, m *outgoing, how terms, id uint16, dup bool) b
 }
 
 // appendProps adds the properties with which a message goes to a subscriber.
-func appendProps(props packet.Props, body *store.Body, subIDs packet.Props, now clock.Time) packet.Props {
+func appendProps(props packet.Props, body *store.Body, subIDs packet.Props, now clock.Moment) packet.Props {
 	props = append(append(props, body.Props...), subIDs...)
 	if body.Expires != 0 { // [MQTT-3.3.2-6]
-		props = props.AddInt(packet.MessageExpiry, uint32(min(max(body.Expires-now+500, 0)/1000, shard.NeverExpires)))
+		props = props.AddInt(packet.MessageExpiry, uint32(min(max(body.Expires-now.For(body.At)+500, 0)/1000, shard.NeverExpires)))
 	}
 	return props
 }
 
 func (o *outbox) addProps(t *Turn, p *packet.Publish, body *store.Body, subIDs packet.Props) {
-	props := appendProps(t.outProps[:0], body, subIDs, t.now)
+	props := appendProps(t.outProps[:0], body, subIDs, t.moment())
 	p.Props = props
 
 	// Aliases go to the first topics that come, and stay with them.

@@ -87,10 +87,13 @@ func (c *Conn) replay(t *Turn) {
 func (c *Conn) queueRetained(t *Turn, r *shard.Retained, sub *shard.Subscription) int64 {
 	var body store.Body
 	r.Msg.View(&body)
-	if body.Expired(t.now) || sub.Options.Has(packet.NoLocal) && r.Origin == c.client.id || !c.out.mayRead(body.Topic) {
+	if body.Expired(t.moment()) || sub.Options.Has(packet.NoLocal) && r.Origin == c.client.id || !c.out.mayRead(body.Topic) {
 		return 0
 	}
 	how := termsOf(&body, sub.Options, sub.SubIDs)
+	if body.Expires != 0 {
+		body.Expires = c.hub.keeper.deadline(body.At, body.Expires)
+	}
 	body.At = t.now   // its age in the queue starts here
 	how.retain = true // 3.1.1 [MQTT-3.3.1-8]
 	if how.qos > 0 && c.durable() {

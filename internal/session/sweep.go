@@ -53,7 +53,7 @@ func (s *sweeper) tick(t *Turn) {
 			s.stale = s.stale[:n+len(slices.DeleteFunc(s.stale[n:], func(q *shard.Queue) bool { return held(q) == 0 }))]
 			slices.SortFunc(s.stale[n:], func(a, b *shard.Queue) int { return cmp.Compare(a.ID(), b.ID()) })
 		}
-		t.hub.retained.Expired(t.now, func(r *shard.Retained) {
+		t.hub.retained.Expired(t.moment(), func(r *shard.Retained) {
 			if t.hub.serves(shard.Of(string(r.Msg.Topic()))) {
 				records = t.hub.appendUnretain(records, r)
 			}
@@ -66,7 +66,7 @@ func (s *sweeper) tick(t *Turn) {
 			return true
 		}
 		before := subscriberOf(q).tooOld(t.now)
-		if !q.Stale(t.now, before) {
+		if !q.Stale(t.moment(), before) {
 			return true
 		}
 		if budget > 0 {

@@ -122,7 +122,7 @@ func (c *Conn) sendTail(t *Turn) (more bool) {
 			return false
 		}
 		var m outgoing
-		if m.set(k.record.msg); m.body.Expired(t.now) || m.body.At < c.self.tooOld(t.now) {
+		if m.set(k.record.msg); m.body.Expired(t.moment()) || m.body.At < c.self.tooOld(t.now) {
 			t.drop(droppedExpired, c.self.name)
 		} else if !o.mayRead(m.body.Topic) {
 			l.writeAll(t) // only what is stored can be set aside

@@ -109,6 +109,8 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 		s.setWill(d.Text(), nil)
 	case typeClock:
 		s.time = decodeClock(d)
+	case typeDowntime:
+		s.downtime = decodeDowntime(d)
 	case typeEvict:
 		s.evict(Evict{ID(d.Uint()), store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}})
 	case typeExpire:

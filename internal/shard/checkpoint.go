@@ -12,7 +12,7 @@ import (
 
 // The state's keys in the KV, beside those of package store.
 //
-//	'h'            | format | last batch | last id | last version | clock record |
+//	'h'            | format | last batch | last id | last version | clock record | downtime record, if any |
 //	'g' id:8       | name | queue |
 //	's' id:8       | client id | durable | attached | expiry | detached at | gate |
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
@@ -68,7 +68,7 @@ type saver interface {
 func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	c := s.disk.Checkpoint(pos)
 	head := store.AppendUint(nil, s.format, s.batch, s.lastID.Load(), s.version)
-	c.Set([]byte{keyHead}, s.time.appendFields(head), nil)
+	c.Set([]byte{keyHead}, s.appendTime(head), nil)
 	for _, q := range s.dirty.queues {
 		if base := q.base(); base.saved || !base.ended {
 			q.save(c)
@@ -221,7 +221,8 @@ func (s *State) Load(kv store.Reader) error {
 		formatErr = s.readFormat(d.Uint())
 		s.batch = d.Uint()
 		s.lastID.Store(d.Uint())
-		s.version, s.time = d.Uint(), decodeClock(d)
+		s.version = d.Uint()
+		s.loadTime(d)
 	})
 	if err = cmp.Or(formatErr, err); err != nil {
 		return err

@@ -22,3 +22,49 @@ func (r Clock) appendFields(dst []byte) []byte {
 func decodeClock(d *store.Decoder) Clock {
 	return Clock{clock.Reading{Now: clock.Time(d.Uint()), Wall: int64(d.Uint())}, clock.Time(d.Uint())}
 }
+
+// Downtime replaces what a single broker knows of the outages that broker time leaves
+// out. It goes with the [Clock] record whose reading led to it.
+//
+//	| behind | unmeasured | n | (at | length | doubted) … |
+type Downtime struct {
+	clock.Downtime
+}
+
+// Append encodes the record.
+func (r Downtime) Append(dst []byte) []byte { return r.appendFields(append(dst, typeDowntime)) }
+
+func (r Downtime) appendFields(dst []byte) []byte {
+	dst = store.AppendUint(dst, uint64(r.Behind), uint64(r.Unmeasured), uint64(len(r.Outages)))
+	for _, o := range r.Outages {
+		dst = store.AppendUint(dst, uint64(o.At), uint64(o.Length), uint64(o.Doubted))
+	}
+	return dst
+}
+
+func decodeDowntime(d *store.Decoder) (r Downtime) {
+	r.Behind, r.Unmeasured = clock.Time(d.Uint()), clock.Time(d.Uint())
+	for range d.Count() {
+		r.Outages = append(r.Outages, clock.Outage{At: clock.Time(d.Uint()), Length: clock.Time(d.Uint()), Doubted: clock.Time(d.Uint())})
+	}
+	return r
+}
+
+// appendTime encodes the end of a checkpoint's head. A downtime that is empty is left out.
+func (s *State) appendTime(dst []byte) []byte {
+	dst = s.time.appendFields(dst)
+	if s.downtime.Equal(&clock.Downtime{}) {
+		return dst
+	}
+	return s.downtime.appendFields(dst)
+}
+
+func (s *State) loadTime(d *store.Decoder) {
+	s.time = decodeClock(d)
+	if d.More() {
+		s.downtime = decodeDowntime(d)
+	}
+}
+
+// LastDowntime returns the last that was applied. It is for use before the broker serves.
+func (s *State) LastDowntime() clock.Downtime { return s.downtime.Downtime }

@@ -15,6 +15,7 @@ func (s *State) Enlist() {
 	if s.replicated() {
 		return
 	}
+	s.downtime = Downtime{} // no other replica has it, and all must expire alike
 	if s.batch = 0; s.Empty() {
 		return
 	}

@@ -61,7 +61,7 @@ func (q *Queue) Front() (front store.Stamp, ok bool) {
 }
 
 // Stale reports whether an [Expire] would drop anything.
-func (q *Queue) Stale(now, before clock.Time) bool {
+func (q *Queue) Stale(now clock.Moment, before clock.Time) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.firstStale(now, before) != nil
@@ -207,12 +207,13 @@ func (s *State) evict(r Evict) {
 }
 
 func (s *State) expire(r Expire) {
-	s.trim(r.Queue, Expired, func(q *Queue) *fifo { return q.firstStale(r.Now, r.Before) })
+	now := clock.Moment{Now: r.Now, Downtime: &s.downtime.Downtime}
+	s.trim(r.Queue, Expired, func(q *Queue) *fifo { return q.firstStale(now, r.Before) })
 }
 
-func (q *Queue) firstStale(now, before clock.Time) *fifo {
+func (q *Queue) firstStale(now clock.Moment, before clock.Time) *fifo {
 	for _, f := range q.fifos {
-		if f.count() > 0 && f.Front().Stale(now, before) {
+		if f.count() > 0 && f.Front().StaleAt(now, before) {
 			return f
 		}
 	}

@@ -77,6 +77,7 @@ const (
 	typePurgeDead
 	typeLimit
 	typeBar
+	typeDowntime
 )
 
 // Open attaches a connection to a session. If the session is new, it replaces
@@ -337,7 +338,8 @@ func (r Evict) Append(dst []byte) []byte {
 }
 
 // Expire drops the oldest messages that wait, up to 4,096, until it meets one that
-// has not expired by Now and was not published before Before. It does the same with the
+// has not expired by Now and was not published before Before. A message is older
+// by the [Downtime] since it was published. It does the same with the
 // dead letters of each reason.
 type Expire struct {
 	Queue       ID

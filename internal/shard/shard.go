@@ -112,14 +112,15 @@ type State struct {
 	footprint footprint
 
 	// The rest belongs to the applying goroutine.
-	format  uint64 // the oldest in which it can be written
-	batch   uint64 // the number of the last batch applied
-	version uint64 // of the last retained message
-	time    Clock
-	entry   entry
-	dirty   dirt
-	saving  []saver // the queues of the checkpoint being written
-	publish Publish // reused, for its targets
+	format   uint64 // the oldest in which it can be written
+	batch    uint64 // the number of the last batch applied
+	version  uint64 // of the last retained message
+	time     Clock
+	downtime Downtime
+	entry    entry
+	dirty    dirt
+	saving   []saver // the queues of the checkpoint being written
+	publish  Publish // reused, for its targets
 
 	lastAttempts *store.Attempts
 }

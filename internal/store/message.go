@@ -25,7 +25,9 @@ type Body struct {
 func (b *Body) Len() int { return len(b.Topic) + len(b.Props) + len(b.Payload) }
 
 // Expired reports whether the message's lifetime has passed.
-func (b *Body) Expired(now clock.Time) bool { return expired(b.Expires, now) }
+func (b *Body) Expired(now clock.Moment) bool {
+	return b.Expires != 0 && expired(b.Expires, now.For(b.At))
+}
 
 func expired(expires, now clock.Time) bool { return expires != 0 && now > expires }
 
@@ -122,7 +124,9 @@ func (m *Message) Topic() []byte { return m.data[:m.topic] }
 func (m *Message) QoS() byte { return m.qos }
 
 // Expired reports whether the message's lifetime has passed.
-func (m *Message) Expired(now clock.Time) bool { return expired(m.expires, now) }
+func (m *Message) Expired(now clock.Moment) bool {
+	return m.expires != 0 && expired(m.expires, now.For(m.at))
+}
 
 // Equal reports whether two messages are copies of one body.
 func (m *Message) Equal(o *Message) bool {

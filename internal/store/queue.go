@@ -157,6 +157,18 @@ type Stamp struct {
 // Stale reports whether the message has expired, or was published before a time.
 func (s Stamp) Stale(now, before clock.Time) bool { return expired(s.Expires, now) || s.At < before }
 
+// StaleAt is Stale, with the downtime that broker time leaves out.
+func (s Stamp) StaleAt(now clock.Moment, before clock.Time) bool {
+	if s.Expires == 0 && before == 0 {
+		return false
+	}
+	then := now.For(s.At)
+	if before != 0 {
+		before += then - now.Now
+	}
+	return s.Stale(then, before)
+}
+
 // Entry is a message on its way to one subscriber. With a [Disk] it has an ID,
 // and its message is only a cache; without, it has a message.
 type Entry struct {
