@@ -13,6 +13,7 @@ type client struct {
 	w          *world
 	id         string
 	version    packet.Version
+	refuses    bool   // every message, which must be of QoS 1
 	qos        byte   // of its subscriptions
 	window     uint32 // its Receive Maximum
 	persistent bool

@@ -48,6 +48,10 @@ func (k *connection) handle(p packet.Packet) {
 		}
 		s.change = nil
 	case *packet.Publish:
+		if k.refuses {
+			k.send(&packet.Ack{Type: packet.PUBACK, ID: p.ID, Code: packet.UnspecifiedError})
+			return
+		}
 		if p.QoS < 2 || !s.unreleased[p.ID] {
 			k.w.delivered(s, p)
 		}

@@ -251,7 +251,7 @@ func upgradeOne(w *world) {
 	subscriber := w.join("subscriber", persistent, nil).subscribed("news/0")
 	for _, m := range w.machines {
 		m.crash()
-		m.version = 2
+		m.version = shard.Version + 1
 		m.start()
 		w.awaitCalm()
 		w.join("publisher-"+m.name, clean, m).publish("news/0", 1, false, 0)
@@ -260,7 +260,7 @@ func upgradeOne(w *world) {
 	}
 	w.await("the cluster is at the new version", func() bool {
 		status, _ := w.machines[0].node.Status()
-		return status.Version == 2
+		return status.Version == shard.Version+1
 	})
 }
 

@@ -23,6 +23,7 @@ type setup struct {
 	indexInMemory   bool
 	rebuildAfter    time.Duration
 	copyRate        int64
+	version         uint64 // of the machines' first build, if not this one's
 }
 
 // world is one run: a cluster, its clients, and the events that are to come.
@@ -100,6 +101,7 @@ func (w *world) build(s setup) {
 	w.trace("world", "%+v", s)
 	for i := range s.nodes {
 		w.machines = append(w.machines, newMachine(w, i))
+		w.machines[i].version = s.version
 	}
 	w.all = w.except()
 	for _, m := range w.machines {
