@@ -26,7 +26,7 @@ const (
 // backlog returns how many checkpoints' worth of work has piled up.
 func (l *Local) backlog() int64 {
 	bytes := cmp.Or(l.opts.CheckpointBytes, 2*l.room.unit.Load())
-	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch())
+	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch(), l.disk.Requeued())
 }
 
 // Behind reports whether checkpoints are failing to keep up. Queues that drain have

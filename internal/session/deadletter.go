@@ -18,6 +18,10 @@ func (h *Hub) keepsDeadLetters() bool {
 	return h.member == nil || h.member.version.Load() >= shard.DeadLetterVersion
 }
 
+// requeueBehind reports whether setting aside and retrying must wait for a checkpoint, which
+// bounds the memory that they take.
+func (h *Hub) requeueBehind() bool { return h.Disk != nil && h.Disk.Requeued() >= 2 }
+
 // setAside makes a dead letter of one of the stored session's deliveries. If that cannot be
 // recorded yet, the delivery stays in flight. The outbox is locked.
 func (c *Conn) setAside(t *Turn, r shard.SetAside) {

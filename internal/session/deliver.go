@@ -138,6 +138,10 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 	}
 
 	queue, limit := c.limitFor(d)
+	if queue.queue.DeadLetters().Messages > 0 && c.hub.requeueBehind() { // it may be about to have more
+		c.fetchAt = t.now + 1
+		return lacksQuota
+	}
 	how := withOthers
 	if d.Attempts != nil {
 		how = o.trial.judge(d, queue, limit)

@@ -71,7 +71,7 @@ func (r *retrier) run(t *Turn) {
 	if len(r.jobs) == 0 {
 		return
 	}
-	if h := r.hub; h.storageBehind() {
+	if h := r.hub; h.storageBehind() || h.requeueBehind() {
 		h.wheel.Set(&r.task.timer, t.now+1)
 		return
 	}

@@ -202,14 +202,12 @@ func (s *State) share(a store.Attempts) *store.Attempts {
 }
 
 // requeue returns an entry that can join the back of a sequence, in place of one that was
-// popped. It may be long before its body is wanted.
+// popped.
 func (s *State) requeue(e store.Entry) store.Entry {
 	if s.disk == nil {
 		return e
 	}
-	s.disk.Drop(&e)
-	e.Msg = nil
-	return e.Copy()
+	return s.disk.Requeue(e)
 }
 
 // bury makes a dead letter of an entry that has left its queue.

@@ -10,12 +10,13 @@ import (
 // Checkpoint is what changed since the checkpoint before. It is gathered while
 // the state stands still, and written afterwards.
 type Checkpoint struct {
-	pos     Position
-	changes []change
-	later   []func()
-	refs    []refChange
-	garbage []garbage
-	vacated uint64 // the calls of [Disk.Vacate] so far
+	pos      Position
+	changes  []change
+	later    []func()
+	refs     []refChange
+	garbage  []garbage
+	vacated  uint64 // the calls of [Disk.Vacate] so far
+	requeued int64
 }
 
 // change sets key to value followed by body, or deletes it if both are nil.
@@ -39,6 +40,7 @@ type garbage struct{ queue, from, to uint64 }
 // last batch applied. Each must be written, in turn.
 func (d *Disk) Checkpoint(pos Position) *Checkpoint {
 	c := &Checkpoint{pos: pos, refs: slices.Grow(d.released, int(d.Resident())), vacated: d.vacancy.begun.Load()}
+	c.requeued = d.requeued.Load()
 	d.released = nil
 	return c
 }
@@ -102,6 +104,7 @@ func (d *Disk) Write(c *Checkpoint) error {
 		return err
 	}
 	d.saved.Store(uint64(c.pos))
+	d.requeued.Add(-c.requeued)
 	d.vacancy.wrote(c)
 	return nil
 }

@@ -31,6 +31,7 @@ type Disk struct {
 
 	saved    atomic.Uint64 // the position of the last checkpoint written
 	resident atomic.Int64  // entries of queues that are in memory
+	requeued atomic.Int64  // entries that have changed queues, and are in no checkpoint
 	failure  atomic.Pointer[error]
 
 	released []refChange // the applying goroutine's
@@ -139,6 +140,19 @@ func (d *Disk) Drop(e *Entry) {
 		d.released = append(d.released, refChange{id: e.ID, count: -1})
 	}
 }
+
+// Requeue returns an entry that can be pushed onto a queue, in place of one that was popped.
+// It has no message, since it may be long before that is wanted.
+func (d *Disk) Requeue(e Entry) Entry {
+	d.Drop(&e)
+	d.requeued.Add(1)
+	e.Msg = nil
+	return e.Copy()
+}
+
+// Requeued returns how many checkpoints' worth of entries have been requeued, and not yet
+// written. They add next to nothing to the log, so nothing else shows how fast they come.
+func (d *Disk) Requeued() int64 { return d.requeued.Load() / (d.Stretch() / 16) }
 
 // Pin keeps every segment until unpin is called.
 func (d *Disk) Pin() (unpin func()) {
