@@ -53,6 +53,7 @@ var (
 	bridgeUp          = describe("bridge_up", "1 while this node has the bridge connected.", "bridge")
 	bridgeQueued      = describe("bridge_queued_messages", "Messages that the remote has yet to acknowledge.", "bridge")
 	bridgeQueuedBytes = describe("bridge_queued_bytes", "Bytes of those.", "bridge")
+	bridgeDead        = describe("bridge_dead_letters", "Messages that could not cross, and are set aside.", "bridge")
 	bridgeConnections = describe("bridge_connections_total", "Connections that the remote has accepted.", "bridge")
 	bridgeMessages    = describe("bridge_messages_total", "Messages that a bridge has dealt with.", "bridge", "direction", "outcome")
 
@@ -114,7 +115,7 @@ type collector struct {
 func (c collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		buildInfo, dropped, setAside, backlogAge, cleanupTasks, redisAvailable, redisDurability, redisRewritten,
-		bridgeUp, bridgeQueued, bridgeQueuedBytes, bridgeConnections, bridgeMessages,
+		bridgeUp, bridgeQueued, bridgeQueuedBytes, bridgeDead, bridgeConnections, bridgeMessages,
 	} {
 		out <- desc
 	}
@@ -167,6 +168,7 @@ func collectBridge(out chan<- prometheus.Metric, b inspect.Bridge) {
 	out <- prometheus.MustNewConstMetric(bridgeUp, prometheus.GaugeValue, float64(oneIf(b.State == inspect.BridgeUp)), b.Name)
 	out <- prometheus.MustNewConstMetric(bridgeQueued, prometheus.GaugeValue, float64(b.Queued), b.Name)
 	out <- prometheus.MustNewConstMetric(bridgeQueuedBytes, prometheus.GaugeValue, float64(b.QueuedBytes), b.Name)
+	out <- prometheus.MustNewConstMetric(bridgeDead, prometheus.GaugeValue, float64(b.DeadLetters), b.Name)
 	out <- prometheus.MustNewConstMetric(bridgeConnections, prometheus.CounterValue, float64(b.Connections), b.Name)
 	for direction, t := range map[string]inspect.BridgeTraffic{"out": b.Out, "in": b.In} {
 		for outcome, n := range map[string]uint64{"forwarded": t.Forwarded, "refused": t.Refused, "lost": t.Lost} {

@@ -533,7 +533,7 @@ components:
               outcome: {type: string, enum: [whole, behind, empty]}
     Bridge:
       type: object
-      required: [name, url, state, state_seconds, queued_messages, queued_bytes, connections, out, in]
+      required: [name, url, state, state_seconds, queued_messages, queued_bytes, dead_letters, connections, out, in]
       properties:
         name: *string
         url: {type: string, description: Without its query}
@@ -542,6 +542,7 @@ components:
         node: {type: string, description: "The one that runs it, in a cluster"}
         queued_messages: {type: integer, format: int64, description: That the remote has yet to acknowledge}
         queued_bytes: *integer
+        dead_letters: {type: integer, format: int64, description: "Messages that could not cross, either way, and are set aside"}
         connections: {type: integer, format: int64, description: That the remote has accepted}
         out: &traffic {$ref: "#/components/schemas/BridgeTraffic"}
         in: *traffic
@@ -552,7 +553,7 @@ components:
       required: [forwarded, refused, lost]
       properties:
         forwarded: *integer
-        refused: {type: integer, format: int64, description: Given up because the other side will never take them}
+        refused: {type: integer, format: int64, description: "The times that one could not cross, which sets it aside at QoS 1 or 2"}
         lost: {type: integer, format: int64, description: Of QoS 0 and held when a connection ended}
     Redis:
       type: object

@@ -3,10 +3,13 @@ package bridge
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,6 +19,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // bridge connects one bridge, again and again, until it is stopped.
@@ -35,10 +39,15 @@ type bridge struct {
 	// The rest is what its goroutine remembers between connections.
 
 	remoteID     string
-	unwanted     []string // the filters that the remote may have, and should not
-	subscribedAs manner   // or zero, if the remote may lack a filter
-	privateWorks bool     // the remote has accepted try_private
-	doubts       doubts
+	unwanted     []string          // the filters that the remote may have, and should not
+	granted      map[string]manner // the filters that it is known to have, and how they were asked for
+	setbacks     map[string]int    // by filter, the requests in a row that it has not answered
+	privateWorks bool              // it has accepted try_private
+	lacksPubcomp bool              // it has left a PUBREL unanswered
+	maxPacket    int               // the largest that it last took
+	qos2         qos2Support
+	deferrals    streak
+	failures     streak
 	echoes       echoes
 }
 
@@ -46,7 +55,7 @@ type bridge struct {
 func newBridge(opts Options, plan Plan, predecessor *bridge) *bridge {
 	b := &bridge{
 		Bridge: plan.Bridge, hub: opts.Hub, log: opts.Logger.With("bridge", plan.Name), id: session.BridgePrefix + plan.Name,
-		endpoint: plan.endpoint, record: new(record), doubts: doubts{},
+		endpoint: plan.endpoint, record: new(record), granted: map[string]manner{}, setbacks: map[string]int{},
 	}
 	b.out, b.in = splitRules(plan.Topics)
 	b.credentials.Store(plan.credentials)
@@ -77,12 +86,12 @@ func (b *bridge) run(ctx context.Context) {
 	retry, logged := b.newBackoff(), ""
 	for b.awaitTurn(ctx) {
 		began, before := time.Now(), b.record.settled()
-		err := b.connectAndCarry(ctx)
+		hurry, err := b.connectAndCarry(ctx)
 		wasUp := b.enter(inspect.BridgeDown) == inspect.BridgeUp
 		if ctx.Err() != nil {
 			return
 		}
-		if wasUp && (b.record.settled() > before || time.Since(began) > b.MaxBackoff) {
+		if hurry || wasUp && (b.record.settled() > before || time.Since(began) > b.MaxBackoff) {
 			retry.reset()
 		}
 		if !b.hub.Serves(b.id) {
@@ -103,7 +112,7 @@ func (b *bridge) run(ctx context.Context) {
 func (b *bridge) awaitTurn(ctx context.Context) bool {
 	for !b.hub.Serves(b.id) {
 		b.enter(inspect.BridgeStandby)
-		b.subscribedAs = 0 // another node may begin a session and not get to subscribe
+		clear(b.granted) // another node may begin a session and not get to subscribe
 		if !sleep(ctx, servedEvery) {
 			return false
 		}
@@ -112,20 +121,23 @@ func (b *bridge) awaitTurn(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-func (b *bridge) connectAndCarry(ctx context.Context) error {
+// connectAndCarry reports whether the next try should come without backing off.
+func (b *bridge) connectAndCarry(ctx context.Context) (hurry bool, _ error) {
 	if err := b.prepareSession(ctx); err != nil {
-		return fmt.Errorf("cannot store its session: %w", err)
+		return false, fmt.Errorf("cannot store its session: %w", err)
 	}
 	l, err := b.connect(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer l.close()
-	return l.carry(ctx)
+	err = l.carry(ctx)
+	return l.hurry, err
 }
 
 // prepareSession gives the local session its subscriptions and its notes. A filter is
-// noted before the remote is asked for it, so none can be there unknown.
+// noted before the remote is asked for it, so none can be there unknown. If the settings
+// have changed since the session last ran, what they may have mended is retried.
 func (b *bridge) prepareSession(ctx context.Context) error {
 	want := b.out.subscriptions(2)
 	wanted := b.in.subscriptions(2)
@@ -133,7 +145,8 @@ func (b *bridge) prepareSession(ctx context.Context) error {
 		want[filterNote+filter] = noteOptions
 	}
 	b.remoteID, b.unwanted = b.ClientID, nil
-	for note := range b.hub.Resident(b.id).Subscriptions {
+	have := b.hub.Resident(b.id).Subscriptions
+	for note := range have {
 		if id, ok := strings.CutPrefix(note, clientIDNote); ok {
 			b.remoteID = cmp.Or(b.remoteID, id)
 		}
@@ -147,13 +160,31 @@ func (b *bridge) prepareSession(ctx context.Context) error {
 		b.remoteID = cmp.Or(b.remoteID, defaultClientID(b.Name))
 		want[clientIDNote+b.remoteID] = noteOptions
 	}
-	return b.hub.Resubscribe(ctx, b.id, want)
+	settings := settingsNote + digest(b.Bridge)
+	want[settings] = noteOptions
+	if err := b.hub.Resubscribe(ctx, b.id, want); err != nil {
+		return err
+	}
+	b.hub.Covers(b.id, b.covers)
+	if _, same := have[settings]; !same { // what an operator has set aside stays so
+		b.hub.RetryFor(b.id, shard.Refused, shard.TooLarge, shard.Poison)
+	}
+	return nil
 }
 
-// forgetUnwanted drops the notes of filters that the remote has given up.
-func (b *bridge) forgetUnwanted(ctx context.Context) {
+// digest tells settings apart. An operator can read it, so no secret goes into it.
+func digest(settings config.Bridge) string {
+	settings.Password = ""
+	settings.URL, _, _ = strings.Cut(settings.URL, "?")
+	sum := sha256.Sum256(fmt.Appendf(nil, "%#v", settings))
+	return hex.EncodeToString(sum[:8])
+}
+
+// forget drops the notes of filters that the remote has given up.
+func (b *bridge) forget(ctx context.Context, filters []string) {
+	b.unwanted = slices.DeleteFunc(b.unwanted, func(filter string) bool { return slices.Contains(filters, filter) })
 	want := b.hub.Resident(b.id).Subscriptions
-	for _, filter := range b.unwanted {
+	for _, filter := range filters {
 		delete(want, filterNote+filter)
 	}
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
@@ -189,7 +220,7 @@ func (b *bridge) status() inspect.Bridge {
 	s.Name = b.Name
 	s.URL, _, _ = strings.Cut(b.URL, "?")
 	if b.hub.Serves(b.id) {
-		s.Queued, s.QueuedBytes = queued, bytes
+		s.Queued, s.QueuedBytes, s.DeadLetters = queued, bytes, b.hub.DeadLetters(b.id)
 	} else {
 		s.State = inspect.BridgeStandby
 	}

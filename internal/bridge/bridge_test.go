@@ -37,7 +37,8 @@ func TestTranslate(t *testing.T) {
 }
 
 func TestNotesKeepTheirNames(t *testing.T) {
-	if clientIDNote != "$SYS/bridge-notes/client-id/" || filterNote != "$SYS/bridge-notes/filter/" {
+	if clientIDNote != "$SYS/bridge-notes/client-id/" || filterNote != "$SYS/bridge-notes/filter/" ||
+		settingsNote != "$SYS/bridge-notes/settings/" || keptPrefix != "$SYS/bridge-incoming/" {
 		t.Error("stored sessions have the old names")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -23,16 +24,8 @@ const (
 	plain          // MQTT 3.1.1, in which what is published comes back
 )
 
-const (
-	// connectPatience bounds each of the two handshakes.
-	connectPatience = 20 * time.Second
-
-	// oldQoS2Window is the most messages in flight to an MQTT 3.1.1 remote, if any may be
-	// of QoS 2. Past its max_inflight_messages, Mosquitto acknowledges and discards them.
-	oldQoS2Window = 20
-	// minLocalWindow leaves room for messages behind those that are set aside.
-	minLocalWindow = 32
-)
+// connectPatience bounds each of the two handshakes.
+const connectPatience = 20 * time.Second
 
 // terms are what a broker takes.
 type terms struct {
@@ -59,17 +52,20 @@ func (b *bridge) connect(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	if !r.resumed {
-		b.subscribedAs = 0
+		clear(b.granted)
+	}
+	if b.qos2.stage == lacking {
+		r.maxQoS = min(r.maxQoS, 1)
 	}
 	// QoS 2 needs both sessions to outlive the connection. Without that it can lose messages.
 	out := r.terms
 	if out.maxQoS = min(out.maxQoS, max(b.out.maxQoS(), 1)); !r.keeps || b.hub.Disk == nil {
 		out.maxQoS = min(out.maxQoS, 1)
 	}
-	window := max(b.MaxInflight, minLocalWindow)
+	window := b.MaxInflight
 	if out.maxQoS == 2 {
 		if r.manner != mqtt5 {
-			out.window = min(out.window, oldQoS2Window)
+			out.window = min(out.window, session.OldQoS2Window)
 		}
 		window = out.window // only the hub knows how many await PUBCOMP
 	}
@@ -79,6 +75,10 @@ func (b *bridge) connect(ctx context.Context) (*link, error) {
 		b.dismiss(r)
 		return nil, err
 	}
+	if b.maxPacket != 0 && r.maxPacket > b.maxPacket {
+		b.hub.RetryFor(b.id, shard.TooLarge)
+	}
+	b.maxPacket = r.maxPacket
 	return newLink(b, local, r, out), nil
 }
 
@@ -112,7 +112,7 @@ func (b *bridge) connectAfterHangup(ctx context.Context) (*remote, error) {
 		return nil, err
 	}
 	if b.dismiss(probe); !probe.resumed {
-		b.subscribedAs = 0
+		clear(b.granted)
 	}
 	r, err := b.connectAs(ctx, private)
 	if hungUp(err) || refusedVersion(err) {
@@ -128,7 +128,7 @@ func (b *bridge) connectAfterHangup(ctx context.Context) (*remote, error) {
 // once: a Mosquitto that fails to write a PUBREL again goes back to its PUBLISH.
 func (b *bridge) dismiss(r *remote) {
 	r.start()
-	r.leave(&b.record.in)
+	r.leave(new(packet.Disconnect), &b.record.in)
 }
 
 func hungUp(err error) bool {

@@ -2,25 +2,21 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 const (
 	// farewell is how long a link that is ending waits for replies, and then for each
 	// broker to take its last packets.
 	farewell = time.Second
-	// filtersPerRequest is the most that AWS IoT Core takes in one SUBSCRIBE.
-	filtersPerRequest = 8
 	// beats is how often in each keep-alive period the remote connection is looked at.
 	beats = 4
 )
@@ -28,17 +24,14 @@ const (
 // link is a bridge's two connections, for as long as both last. One goroutine runs it.
 type link struct {
 	*bridge
-	local   *side
-	remote  *remote
-	out, in *lane
-	up      bool
+	local    *side
+	remote   *remote
+	out, in  *lane
+	requests *requests
+	up       bool
 
-	// Requests go one at a time. Until the last is answered, no message goes out.
-	toSubscribe, toUnsubscribe []string
-	asked                      []string // the filters of the SUBSCRIBE that awaits its answer
-	asking                     bool
-	denied                     []string
-	askAgainAt                 time.Time
+	failed bool // its end is held against the messages in flight
+	hurry  bool // and the next link, which goes on with the search for a bad one, need not back off
 
 	// In beats: since bytes last came, since any were last sent, and since the last ping.
 	silent, idle, unpinged int
@@ -50,16 +43,15 @@ type link struct {
 func newLink(b *bridge, local *side, r *remote, out terms) *link {
 	newLane := func(from, to *side, t terms, rs rules, counts *traffic) *lane {
 		return &lane{
-			bridge: b, from: from, to: to, terms: t, rules: rs, traffic: counts, doubts: doubts{},
-			allowance: 1, pause: b.newBackoff(), stale: map[uint16]bool{}, freeing: map[uint16]bool{},
+			bridge: b, local: local, to: to, terms: t, rules: rs, traffic: counts,
+			allowance: 1, pause: b.newBackoff(), releases: newReleases(from, to),
 		}
 	}
 	in := terms{window: math.MaxUint16, maxQoS: 2, maxPacket: int(b.hub.Limits.MaxPacketSize), retain: true}
 	l := &link{
-		bridge: b, local: local, remote: r, toUnsubscribe: b.unwanted,
+		bridge: b, local: local, remote: r, requests: newRequests(b, r, time.Now()),
 		out: newLane(local, r.side, out, b.out, &b.record.out), in: newLane(r.side, local, in, b.in, &b.record.in),
 	}
-	l.out.doubts, l.in.vet = b.doubts, b.hub.Vet
 	if b.MaxRate > 0 {
 		l.out.limiter = rate.NewLimiter(rate.Limit(b.MaxRate), 1+b.MaxRate/20)
 	}
@@ -67,13 +59,11 @@ func newLink(b *bridge, local *side, r *remote, out terms) *link {
 		l.out.echoes = &b.echoes
 	}
 	for _, id := range b.hub.Resident(b.id).Awaiting {
-		if l.in.stale[id] = true; !r.resumed {
-			l.in.free(id)
+		if r.resumed {
+			l.in.releases.stale[id] = true
+		} else {
+			l.in.releases.free(id)
 		}
-	}
-	// In MQTT 3.1.1 every SUBSCRIBE brings the retained messages again.
-	if r.manner == mqtt5 || b.subscribedAs != r.manner {
-		l.toSubscribe = slices.Sorted(maps.Keys(b.in.subscriptions(0)))
 	}
 	local.start()
 	r.start()
@@ -90,11 +80,7 @@ func (l *link) carry(ctx context.Context) error {
 	var deadline <-chan time.Time
 	for {
 		if now := time.Now(); deadline == nil {
-			l.ask()
-			due := l.in.pump(now)
-			if l.up {
-				due = earlier(due, l.out.pump(now))
-			}
+			due := l.advance(ctx, now)
 			if !due.IsZero() {
 				alarm.Reset(due.Sub(now))
 			}
@@ -108,9 +94,11 @@ func (l *link) carry(ctx context.Context) error {
 		fromLocal, fromRemote := l.intake()
 		select {
 		case a := <-fromLocal:
-			err = l.handle(ctx, l.out, l.in, a)
+			if err := l.handle(ctx, l.local, a); err != nil {
+				return err
+			}
 		case a := <-fromRemote:
-			err = l.handle(ctx, l.in, l.out, a)
+			err = l.handle(ctx, l.remote.side, a)
 		case buf := <-l.local.written:
 			l.local.wrote(buf)
 		case buf := <-l.remote.written:
@@ -121,15 +109,31 @@ func (l *link) carry(ctx context.Context) error {
 		case <-stop:
 			stop, deadline = nil, time.After(farewell)
 		case <-deadline:
-			err = ctx.Err()
+			return ctx.Err()
 		}
 		if err != nil {
-			if end, ok := errors.AsType[*ending](err); ok && end.side == l.remote.side {
-				l.out.blame(end)
-			}
-			return err
+			explained := l.explain(err)
+			l.blame(err)
+			return explained
 		}
 	}
+}
+
+// advance sends what can be sent, and returns when more can be, or zero if that depends on a packet.
+func (l *link) advance(ctx context.Context, now time.Time) time.Time {
+	if l.requests.ask(now) && !l.up {
+		l.up = true
+		l.enter(inspect.BridgeUp)
+		l.log.Info("bridge up", "client_id", l.remoteID, "version", l.remote.version, "session_present", l.remote.resumed)
+	}
+	if l.lacksPubcomp {
+		l.out.releases.fence()
+	}
+	due := l.in.pump(ctx, now)
+	if l.up {
+		due = earlier(due, l.out.pump(ctx, now))
+	}
+	return due
 }
 
 // earlier takes the zero time for never.
@@ -154,23 +158,33 @@ func (l *link) intake() (local, remote <-chan arrival) {
 	return local, remote
 }
 
-// handle takes packets from the side that is the source of one lane, and the
-// destination of the opposite one.
-func (l *link) handle(ctx context.Context, onward, opposite *lane, a arrival) error {
-	s, now := onward.from, time.Now()
+// lanes returns the lane of which a side is the source, and the one of which it is the destination.
+func (l *link) lanes(s *side) (onward, opposite *lane) {
+	if s == l.local {
+		return l.out, l.in
+	}
+	return l.in, l.out
+}
+
+// handle takes packets from a side.
+func (l *link) handle(ctx context.Context, s *side, a arrival) error {
+	onward, _ := l.lanes(s)
+	now := time.Now()
 	for _, p := range a.packets {
 		var err error
 		switch p := p.(type) {
 		case *packet.Publish:
-			err = l.onPublish(onward, p)
+			err = l.onPublish(ctx, s, p)
 		case *oversized:
-			onward.take(&p.Publish, tooLarge(p.size, onward.maxPacket))
+			m := newMessage(&p.Publish, s)
+			m.refusal = tooLarge(p.size, onward.maxPacket)
+			onward.take(m)
 		case *packet.Ack:
-			err = l.onAck(onward, opposite, p, now)
+			err = l.onAck(s, p, now)
 		case *packet.Suback:
-			err = l.onSuback(ctx, p, now)
+			err = l.requests.answer(ctx, p, now)
 		case *packet.Ping:
-			s.pings = max(s.pings-1, 0)
+			l.onPingresp(s)
 		case *packet.Disconnect:
 			err = &ending{side: s, did: "ended the connection", code: p.Code, detail: reasonOf(p.Props)}
 		default:
@@ -189,125 +203,122 @@ func (l *link) handle(ctx context.Context, onward, opposite *lane, a arrival) er
 	return nil
 }
 
-func (l *link) onPublish(onward *lane, p *packet.Publish) error {
+func (l *link) onPublish(ctx context.Context, s *side, p *packet.Publish) error {
 	if _, ok := p.Props.Find(packet.TopicAlias); ok { // [MQTT-3.1.2-27]
-		return onward.from.broken(packet.Errorf(packet.TopicAliasInvalid, "it was allowed no topic aliases"))
+		return s.broken(packet.Errorf(packet.TopicAliasInvalid, "it was allowed no topic aliases"))
 	}
-	if onward == l.in && l.out.echoes != nil && l.out.echoes.take(p) {
-		onward.take(p, errEcho)
-	} else {
-		onward.take(p, nil)
-	}
-	return nil
-}
-
-func (l *link) onAck(onward, opposite *lane, ack *packet.Ack, now time.Time) error {
-	switch {
-	case ack.Type == packet.PUBCOMP:
-		opposite.complete(ack.ID)
-	case ack.Type != packet.PUBREL:
-		return opposite.receipt(ack, now)
-	case onward == l.out && l.remote.maxQoS < 2: // it is left from a remote that had QoS 2
-		l.local.reply(packet.PUBCOMP, ack.ID, packet.Success)
-	default:
-		onward.release(ack.ID)
-	}
-	return nil
-}
-
-// requestID is even, unlike the packet id of any message of a stored session.
-const requestID = 2
-
-// ask sends the next UNSUBSCRIBE or SUBSCRIBE. When none is left, the bridge is up.
-func (l *link) ask() {
-	switch {
-	case l.asking:
-	case len(l.toUnsubscribe) > 0:
-		l.asking = true
-		l.remote.send(&packet.Unsubscribe{ID: requestID, Filters: l.toUnsubscribe[:min(len(l.toUnsubscribe), filtersPerRequest)]})
-	case len(l.toSubscribe) > 0:
-		n := min(len(l.toSubscribe), filtersPerRequest)
-		l.asking, l.asked, l.toSubscribe = true, l.toSubscribe[:n], l.toSubscribe[n:]
-		request, wanted := &packet.Subscribe{ID: requestID}, l.in.rules.subscriptions(l.remote.maxQoS)
-		for _, filter := range l.asked {
-			request.Subscriptions = append(request.Subscriptions, packet.Subscription{Filter: filter, Options: wanted[filter]})
-		}
-		l.remote.send(request)
-	case !l.up:
-		if l.up = true; len(l.denied) == 0 {
-			l.subscribedAs = l.remote.manner
-		}
-		l.enter(inspect.BridgeUp)
-		l.log.Info("bridge up", "client_id", l.remoteID, "version", l.remote.version, "session_present", l.remote.resumed)
-	}
-}
-
-func (l *link) onSuback(ctx context.Context, ack *packet.Suback, now time.Time) error {
-	unsubscribing := len(l.toUnsubscribe) > 0
-	if !l.asking || unsubscribing != (ack.Type == packet.UNSUBACK) || !unsubscribing && len(ack.Codes) != len(l.asked) {
-		return l.remote.broken(packet.Errorf(packet.ProtocolError, "its %v does not fit what it was asked", ack.Type))
-	}
-	if l.asking = false; unsubscribing {
-		if l.toUnsubscribe = l.toUnsubscribe[min(len(l.toUnsubscribe), filtersPerRequest):]; len(l.toUnsubscribe) == 0 {
-			l.forgetUnwanted(ctx)
-		}
+	m := newMessage(p, s)
+	if s != l.local {
+		m.echo = l.out.echoes != nil && l.out.echoes.take(p)
+		l.in.take(m)
 		return nil
 	}
-	for i, code := range ack.Codes {
-		if code.Failed() {
-			l.denied, l.askAgainAt = append(l.denied, l.asked[i]), now.Add(l.MaxBackoff)
-			l.trouble("subscription refused", fmt.Errorf("the remote answered %.100q with %v", l.asked[i], code))
-		}
+	if remoteName, kept := unwrap(p.Topic); kept {
+		m.Topic, m.kept = remoteName, true
+		m.QoS = min(m.QoS, 1) // its packet id may be one that the remote is using too
+		l.in.take(m)
+		return nil
+	}
+	// A dead letter comes after newer messages, and must not take their place at the remote.
+	if p.Retain && session.WasTried(p) {
+		m.Retain = l.hub.StillRetains(ctx, p)
+	}
+	l.out.take(m)
+	return nil
+}
+
+func (l *link) onAck(s *side, ack *packet.Ack, now time.Time) error {
+	onward, opposite := l.lanes(s)
+	switch {
+	case ack.Type == packet.PUBCOMP:
+		opposite.releases.complete(ack.ID)
+	case ack.Type != packet.PUBREL:
+		return opposite.receipt(ack, now)
+	case s == l.local && l.remote.maxQoS < 2: // the remote would not know the packet
+		s.reply(packet.PUBCOMP, ack.ID, packet.Success)
+	default:
+		onward.releases.release(ack.ID)
 	}
 	return nil
 }
 
-// beat keeps the remote connection alive, and finds out if it is not.
+func (l *link) onPingresp(s *side) {
+	s.pings = max(s.pings-1, 0)
+	if r := &l.out.releases; s == r.to && r.passFence() && r.completed {
+		l.lacksPubcomp = false
+	}
+}
+
+// beat keeps the remote connection alive, and finds out if it is not, or if the remote is
+// leaving something unanswered.
 func (l *link) beat(now time.Time) error {
 	r := l.remote
 	l.silent, l.idle, l.unpinged = l.silent+1, l.idle+1, l.unpinged+1
-	spoke := r.spoke.Swap(false)
+	spoke, heard := r.spoke.Swap(false), r.heard.Swap(false)
 	if spoke {
 		l.idle = 1
 	}
 	// No answer can come while it is not read, or while the question is in a long write.
 	excused := l.in.full() || spoke && r.writing
-	if r.heard.Swap(false) || excused {
+	if heard || excused {
 		l.silent = 0
 	}
-	if oldest := l.out.oldest(); oldest == nil || oldest != l.oldest || excused {
-		l.oldest, l.unanswered = oldest, 0
-	}
-	l.unanswered++
 	switch {
 	case !l.hub.Serves(l.id):
-		return errors.New("its session has moved to another node")
+		return errMoved
+	case 2*l.in.refusedAtQoS2 >= l.MaxInflight:
+		return errRenewed
 	case l.silent >= 2*beats:
 		return fmt.Errorf("the remote has been silent for %v", 2*r.keepAlive)
-	case l.unanswered > 4*beats: // AWS IoT Core discards what is over its rate, and says nothing
-		return fmt.Errorf("the remote has left a message unanswered for %v", 4*r.keepAlive)
 	case max(l.idle, l.silent) >= beats-1 && l.unpinged >= beats-1 && r.hasRoom():
 		r.ping()
 		l.unpinged = 0
 	}
-	if l.echoes.age(now); len(l.denied) > 0 && l.up && now.After(l.askAgainAt) {
-		l.toSubscribe, l.denied = append(l.toSubscribe, l.denied...), nil
+	l.echoes.age(now)
+	if excused {
+		l.unanswered = 0
+		return nil
+	}
+	l.requests.beat(now, heard)
+	return l.checkAnswers(heard)
+}
+
+// checkAnswers ends a link on which the remote is alive, and yet keeps a message from going
+// on. MQTT allows a packet to be sent again only on a new connection [MQTT-4.4.0-1].
+func (l *link) checkAnswers(alive bool) error {
+	if oldest := l.out.oldest(); oldest == nil || oldest != l.oldest {
+		l.oldest, l.unanswered = oldest, 0
+	}
+	l.unanswered++
+	unreleased, patience := l.out.releases.beat(), 2*l.remote.keepAlive
+	switch {
+	case !alive:
+	case l.unanswered > 2*beats: // AWS IoT Core discards what is over its rate, and says nothing
+		return fmt.Errorf("the remote has left %.100q, at QoS %d, %w for %v", l.oldest.Topic, l.oldest.QoS, errUnanswered, patience)
+	case unreleased > 2*beats:
+		l.lacksPubcomp = true
+		return fmt.Errorf("the remote has left a PUBREL unanswered for %v", patience)
 	}
 	return nil
 }
 
 // close passes on the replies that have come, so that their messages are not sent again.
 func (l *link) close() {
+	var goodbye packet.Disconnect
+	if l.failed {
+		goodbye.Code = packet.UnspecifiedError
+	}
+	l.local.leave(&goodbye, l.out.traffic)
+	l.remote.leave(new(packet.Disconnect), l.in.traffic)
 	for _, lane := range []*lane{l.out, l.in} {
-		lane.from.leave(lane.traffic)
 		lane.traffic.lost.Add(uint64(lane.qos0))
 	}
 }
 
 // leave sends a DISCONNECT, and waits a moment for the broker to close its end.
-func (s *side) leave(counts *traffic) {
+func (s *side) leave(goodbye *packet.Disconnect, counts *traffic) {
 	defer s.close()
-	s.send(&packet.Disconnect{})
+	s.send(goodbye)
 	for deadline := time.After(farewell); ; {
 		s.flush()
 		select {

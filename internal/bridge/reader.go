@@ -12,7 +12,8 @@ import (
 const readSize = 32 << 10
 
 // reader reads packets of up to a size. Unlike [packet.Reader] it gets past a PUBLISH
-// that is larger, which a remote would otherwise send on every connection.
+// that is larger, and a reason code that is out of place, either of which a remote would
+// otherwise send on every connection.
 type reader struct {
 	in      *bufio.Reader
 	version packet.Version
@@ -49,6 +50,7 @@ func (r *reader) next() (packet.Packet, error) {
 		}
 	}
 	_, _ = r.in.Discard(h.Len) // it has been peeked at
+	h.AnyCode = true
 	switch {
 	case h.Size <= r.limit:
 		body, err := r.take(h.Size - h.Len)

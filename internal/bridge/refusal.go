@@ -7,30 +7,48 @@ import (
 	"net"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
-// verdict is what a broker's answer says about a message.
-type verdict byte
+// refusal is why a message cannot cross.
+type refusal struct {
+	reason shard.Reason
+	detail string
+}
 
-const (
-	accepted verdict = iota
-	notNow           // it may be taken later
-	unclear          // it may be the message's fault
-	never
-)
+var unmapped = &refusal{reason: shard.Unmapped, detail: "no topic of the bridge covers it"}
 
-// judgeReceipt reads the reason code of a PUBACK or PUBREC.
-func judgeReceipt(code packet.Code) verdict {
+func tooLarge(size, limit int) *refusal {
+	return &refusal{reason: shard.TooLarge, detail: fmt.Sprintf("its %d bytes are over the limit of %d", size, limit)}
+}
+
+// refusalBy is that of a broker which has given a reason code.
+func refusalBy(s *side, code packet.Code, reasonString string) *refusal {
+	r := &refusal{reason: shard.Refused, detail: s.name + " answered " + code.String()}
+	if code == packet.PacketTooLarge {
+		r.reason = shard.TooLarge
+	}
+	if reasonString != "" {
+		r.detail += ": " + reasonString
+	}
+	return r
+}
+
+// meansNotNow reports whether a reason code, in whatever packet it came, is about the
+// state of a broker and not about a message.
+func meansNotNow(code packet.Code) bool {
 	switch code {
-	case packet.NotAuthorized, packet.TopicNameInvalid, packet.PayloadFormatInvalid:
-		return never
-	case packet.UnspecifiedError, packet.ImplementationSpecificError:
-		return unclear
+	case packet.QuotaExceeded, packet.MessageRateTooHigh, packet.ReceiveMaximumExceeded, packet.PacketIDInUse,
+		packet.ServerBusy, packet.ServerUnavailable, packet.ServerShuttingDown, packet.ServerMoved, packet.UseAnotherServer,
+		packet.SessionTakenOver, packet.AdministrativeAction, packet.KeepAliveTimeout, packet.MaximumConnectTime, packet.ConnectionRateExceeded:
+		return true
 	}
-	if code.Failed() {
-		return notNow
-	}
-	return accepted
+	return false
+}
+
+// namesAMessage reports whether only a PUBLISH can have earned a DISCONNECT's reason code.
+func namesAMessage(code packet.Code) bool {
+	return code == packet.PacketTooLarge || code == packet.TopicNameInvalid || code == packet.PayloadFormatInvalid
 }
 
 // ending is the end of a connection that a broker, or the network, brought about.
@@ -53,18 +71,6 @@ func (e *ending) Error() string {
 }
 
 func (e *ending) silent() bool { return e.code == packet.Success }
-
-// verdict is on a message that was the only thing awaiting an answer.
-func (e *ending) verdict() verdict {
-	switch e.code {
-	case packet.PacketTooLarge, packet.TopicNameInvalid, packet.PayloadFormatInvalid:
-		return never
-	case packet.Success, packet.UnspecifiedError, packet.ImplementationSpecificError, packet.MalformedPacket, packet.ProtocolError,
-		packet.NotAuthorized, packet.RetainNotSupported, packet.QoSNotSupported:
-		return unclear
-	}
-	return notNow
-}
 
 // broken explains a failure to read.
 func (s *side) broken(err error) error {
@@ -89,32 +95,4 @@ func reasonOf(props packet.Props) string {
 		return fmt.Sprintf("%.200q", reason.Bytes)
 	}
 	return ""
-}
-
-// tries is how often a message gets an unclear answer before anything is made of it.
-const tries = 3
-
-// A doubt is what is known against a message that has had unclear answers, such as a
-// closed connection, which is all that MQTT 3.1.1 can say. A remote that is merely in
-// trouble answers every message so. Hence after some tries the message is set aside,
-// and only if the remote takes another meanwhile, and still not this, is it given up.
-type doubt struct {
-	strikes  int
-	singled  bool // the remote has taken another since it was set aside
-	hopeless bool
-}
-
-// doubts are kept by packet id, which a message keeps from one connection to the next.
-type doubts map[uint16]doubt
-
-func (d doubt) any() bool      { return d != doubt{} }
-func (d doubt) setAside() bool { return d.strikes >= tries }
-
-func (ds doubts) strike(id uint16, v verdict) {
-	d := ds[id]
-	// The first answer proves nothing: no ping had shown the connection to be sound.
-	d.hopeless = v == never && d.any()
-	d.strikes++
-	d.hopeless = d.hopeless || d.singled && d.strikes >= tries
-	ds[id] = d
 }

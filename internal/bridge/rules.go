@@ -18,6 +18,7 @@ const (
 	notePrefix   = "$SYS/bridge-notes/"
 	clientIDNote = notePrefix + "client-id/" // then the one that it made for itself
 	filterNote   = notePrefix + "filter/"    // then one that the remote may have
+	settingsNote = notePrefix + "settings/"  // then a digest of those that it last ran with
 
 	noteOptions = packet.RetainedNever
 )

@@ -159,14 +159,15 @@ func (s *Set) retire(id, name string) error {
 		return err
 	}
 	queued, _ := s.Hub.Backlog(id)
-	if queued == 0 {
+	dead := s.Hub.DeadLetters(id)
+	if queued+dead == 0 {
 		return s.Hub.Delete(ctx, id)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, known := s.removed[name]; !known {
 		s.removed[name] = time.Now()
-		s.Logger.Warn("a removed bridge's queue is kept; put the bridge back, or delete the client", "bridge", name, "client_id", id, "queued", queued)
+		s.Logger.Warn("a removed bridge's queue is kept; put the bridge back, or delete the client", "bridge", name, "client_id", id, "queued", queued, "dead_letters", dead)
 	}
 	return nil
 }
@@ -181,8 +182,13 @@ func (s *Set) Status() []inspect.Bridge {
 	}
 	for name, since := range s.removed {
 		id := session.BridgePrefix + name
-		if queued, bytes := s.Hub.Backlog(id); queued > 0 && s.Hub.Serves(id) {
-			all = append(all, inspect.Bridge{Name: name, State: inspect.BridgeRemoved, StateSeconds: secondsSince(since), Queued: queued, QueuedBytes: bytes})
+		queued, bytes := s.Hub.Backlog(id)
+		dead := s.Hub.DeadLetters(id)
+		if queued+dead > 0 && s.Hub.Serves(id) {
+			all = append(all, inspect.Bridge{
+				Name: name, State: inspect.BridgeRemoved, StateSeconds: secondsSince(since),
+				Queued: queued, QueuedBytes: bytes, DeadLetters: dead,
+			})
 		}
 	}
 	slices.SortFunc(all, func(a, b inspect.Bridge) int { return cmp.Compare(a.Name, b.Name) })

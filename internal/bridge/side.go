@@ -113,7 +113,10 @@ func (s *side) hasRoom() bool { return len(s.unwritten) < maxUnwritten }
 func (s *side) send(p packet.Packet) { s.unwritten = p.Append(s.unwritten, s.version) }
 
 func (s *side) reply(kind packet.Type, id uint16, code packet.Code) {
-	ack := packet.Ack{Type: kind, ID: id, Code: code}
+	s.answer(&packet.Ack{Type: kind, ID: id, Code: code})
+}
+
+func (s *side) answer(ack *packet.Ack) {
 	s.unwritten = ack.Append(s.unwritten, s.version)
 	s.replies++
 }

@@ -81,13 +81,13 @@ func printBridges(t *table, bridges []inspect.Bridge) {
 		return
 	}
 	t.row()
-	t.row("BRIDGES", "STATE", "QUEUED", "OUT", "IN", "REMOTE")
+	t.row("BRIDGES", "STATE", "QUEUED", "DEAD LETTERS", "OUT", "IN", "REMOTE")
 	for _, b := range bridges {
 		state := b.State + " for " + humanAge(float64(b.StateSeconds))
 		if b.Node != "" {
 			state += " on " + b.Node
 		}
-		t.row(b.Name, state, humanCount(b.Queued), describeTraffic(b.Out), describeTraffic(b.In), b.URL)
+		t.row(b.Name, state, humanCount(b.Queued), humanCount(b.DeadLetters), describeTraffic(b.Out), describeTraffic(b.In), b.URL)
 	}
 	for _, b := range bridges {
 		if b.LastError != "" {

@@ -24,7 +24,8 @@ type Bridge struct {
 	// Queued is the messages that the remote has yet to acknowledge.
 	Queued      int64         `json:"queued_messages"`
 	QueuedBytes int64         `json:"queued_bytes"`
-	Connections uint64        `json:"connections"` // that the remote has accepted
+	DeadLetters int64         `json:"dead_letters"` // of either direction
+	Connections uint64        `json:"connections"`  // that the remote has accepted
 	Out         BridgeTraffic `json:"out"`
 	In          BridgeTraffic `json:"in"`
 	// LastError is the latest thing to go wrong, which may since have come right.
@@ -35,7 +36,7 @@ type Bridge struct {
 // BridgeTraffic counts the messages that have come to a bridge from one side.
 type BridgeTraffic struct {
 	Forwarded uint64 `json:"forwarded"`
-	// Refused counts those that were given up, because the other side will never take them.
+	// Refused counts the times that one could not cross. At QoS 1 or 2 that sets it aside.
 	Refused uint64 `json:"refused"`
 	// Lost counts those of QoS 0 that it was holding when a connection ended.
 	Lost uint64 `json:"lost"`

@@ -86,8 +86,10 @@ const (
 type Header struct {
 	Type  Type
 	Flags byte
-	Len   int // of the header itself
-	Size  int // of the whole packet
+	// AnyCode, which a reader may set, lets the packet have a reason code that MQTT does not allow it.
+	AnyCode bool
+	Len     int // of the header itself
+	Size    int // of the whole packet
 }
 
 // ParseHeader reads the header at the start of b. It returns the zero Header,

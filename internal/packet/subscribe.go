@@ -145,7 +145,7 @@ func (p *Suback) Decode(h Header, body []byte, v Version) error {
 	}
 	for c.moreFilters(len(p.Codes)) {
 		code := c.code(h.Type)
-		if v != V5 && code > UnspecifiedError { // 3.1.1 [MQTT-3.9.3-2]
+		if v != V5 && code > UnspecifiedError && !h.AnyCode { // 3.1.1 [MQTT-3.9.3-2]
 			c.fail(violation("SUBACK return code 0x%02X is reserved", byte(code)))
 		}
 		p.Codes = append(p.Codes, code)

@@ -72,13 +72,14 @@ func bit(set bool, mask byte) byte {
 // cursor consumes the fields of a packet. After its first error it yields zero
 // values, so that a decoder checks once, at the end.
 type cursor struct {
-	b   []byte
-	err error
+	b       []byte
+	err     error
+	anyCode bool
 }
 
 // open starts on the body of any packet but PUBLISH.
 func open(h Header, body []byte, v Version) cursor {
-	c := cursor{b: body}
+	c := cursor{b: body, anyCode: h.AnyCode}
 	if err := h.checkFlags(v); err != nil {
 		c.fail(err)
 	}
@@ -186,7 +187,7 @@ var errZeroID = violation("packet identifier is 0")
 
 func (c *cursor) code(t Type) Code {
 	code := Code(c.byte())
-	if !code.ValidIn(t) {
+	if !code.ValidIn(t) && !c.anyCode {
 		c.fail(violation("%v cannot carry reason code %v", t, code))
 	}
 	return code

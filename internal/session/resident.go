@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -71,14 +72,94 @@ func (h *Hub) DeadLetters(clientID string) int64 {
 	return session.DeadLetters().Messages
 }
 
-// Vet says why a PUBLISH would end a resident's connection, or returns nil.
+// Vet says why a resident's PUBLISH can never be taken, or returns nil.
 func (h *Hub) Vet(p *packet.Publish) error {
-	if len(p.Props) > 0 {
-		if _, err := new(Turn).readProps(new(store.Body), p.Props, 0); err != nil {
-			return err
-		}
+	if err := topic.CheckName(p.Topic, h.Limits.MaxTopicDepth); err != nil {
+		return err
 	}
-	return topic.CheckName(p.Topic, h.Limits.MaxTopicDepth)
+	if reserved(p.Topic) {
+		return errReserved
+	}
+	return h.VetProperties(p.Props)
+}
+
+// VetProperties is the part of [Hub.Vet] that [Hub.Enqueue] needs too.
+func (h *Hub) VetProperties(props packet.Props) error {
+	if len(props) == 0 {
+		return nil
+	}
+	_, err := new(Turn).readProps(new(store.Body), props, 0)
+	return err
+}
+
+// Enqueue stores a message in a resident's queue alone, whatever its topic. It makes no room
+// for it, and fails if there is none.
+func (h *Hub) Enqueue(ctx context.Context, clientID string, p *packet.Publish) error {
+	s, err := h.findStored(clientID)
+	if err != nil {
+		return err
+	}
+	var claims []claim
+	done := make(outcome, 1)
+	h.Do(func(t *Turn) {
+		body := store.Body{Topic: p.Topic, Payload: p.Payload, At: t.now, QoS: p.QoS}
+		if _, err := t.readProps(&body, p.Props, t.now); err != nil {
+			done <- err
+			return
+		}
+		if s.full(one(&body)) {
+			done <- errQueueFull
+			return
+		}
+		t.startPublish(&body)
+		t.target(s, &body, terms{qos: p.QoS}, uint64(s.id.Shard()))
+		if m := h.member; m != nil {
+			claims = t.appendClaims(nil)
+			t.proposeInCluster(Proposal{Tenure: Tenure{Incarnation: m.incarnation.Load()}, Parcels: t.appendParcels(nil, nil)}, done)
+		} else {
+			t.propose(t.appendPublish(nil), done)
+		}
+	})
+	defer releaseClaims(claims)
+	return done.wait(ctx)
+}
+
+// RetryFor starts to retry those of a resident's dead letters that have one of some reasons.
+func (h *Hub) RetryFor(clientID string, reasons ...shard.Reason) {
+	s, err := h.findStored(clientID)
+	if err != nil {
+		return // then it has none
+	}
+	job, counts := &retryJob{queue: s}, s.queue.DeadByReason()
+	for _, reason := range reasons {
+		job.left[reason] = counts[reason]
+	}
+	if job.left.Sum() > 0 {
+		h.Do(func(*Turn) { h.retrier.start(job) })
+	}
+}
+
+// triedMark tells a resident that it has been sent a message before. Others are told with a
+// user property, which a bridge would pass on as the publisher's.
+var triedMark = packet.Props(nil).AddInt(packet.SubscriptionID, 1)
+
+// WasTried reports whether a resident has been sent a delivery before, under any packet id.
+func WasTried(p *packet.Publish) bool {
+	_, marked := p.Props.Find(packet.SubscriptionID)
+	return marked
+}
+
+// StillRetains reports whether what a retained PUBLISH did to its topic has not been undone.
+func (h *Hub) StillRetains(ctx context.Context, p *packet.Publish) bool {
+	var current store.Body
+	name := string(p.Topic)
+	err := h.scanRetained(ctx, name, name, func(found []*shard.Retained) bool {
+		for _, r := range found {
+			r.Msg.View(&current)
+		}
+		return true
+	})
+	return err != nil || bytes.Equal(current.Payload, p.Payload)
 }
 
 // Resubscribe gives a resident exactly these subscriptions, none of them shared, and a

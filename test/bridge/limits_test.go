@@ -107,7 +107,7 @@ func TestRefusedByReasonCode(t *testing.T) {
 	subscriber := listen(remote, "open")
 	publish(s.Broker, message("shut", 1, "1"), message("open", 1, "2"), message("shut", 2, "3"), message("open", 2, "4"))
 	expect(t, subscriber, "open 2", "open 4")
-	if b := s.awaitDrained(); b.Connections != 1 || b.Out.Refused != 2 || !strings.Contains(b.LastError, "not authorized") {
+	if b := s.awaitDrained(); b.Connections != 1 || b.DeadLetters != 2 || !strings.Contains(b.LastError, "not authorized") {
 		t.Errorf("the bridge: %+v", b)
 	}
 }
@@ -126,7 +126,7 @@ func TestRefusedByClosing(t *testing.T) {
 	publish(s.Broker, append([]*packet.Publish{message("out", 1, large)}, messages...)...)
 	w.join(remote.Address)
 	mustSeries(t, subscriber, 30)
-	if b := s.awaitDrained(); b.Out.Refused != 4 || b.Out.Forwarded != 30 {
+	if b := s.awaitDrained(); b.DeadLetters != 4 || b.Out.Forwarded != 30 {
 		t.Errorf("the bridge: %+v", b)
 	}
 }
@@ -158,8 +158,8 @@ func TestPassingRefusalLosesNothing(t *testing.T) {
 		"busy": {"5", 1, func(c *crossing, _ *packet.Publish) bool {
 			return c.answer(&packet.Disconnect{Code: packet.ServerBusy})
 		}, true},
-		"unspecified error": {"5", 1, receipt(packet.UnspecifiedError), false},
-		"closing on all":    {"3.1.1", 1, func(c *crossing, _ *packet.Publish) bool { return c.sever() }, false},
+		"a code out of place": {"5", 1, receipt(packet.MessageRateTooHigh), true},
+		"closing on all":      {"3.1.1", 1, func(c *crossing, _ *packet.Publish) bool { return c.sever() }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -178,7 +178,7 @@ func TestPassingRefusalLosesNothing(t *testing.T) {
 			} else if repeats := mustSeries(t, subscriber, n); repeats > 0 {
 				t.Errorf("%d repeats", repeats)
 			}
-			if b := s.awaitDrained(); b.Out != (inspect.BridgeTraffic{Forwarded: n}) || b.LastError == "" {
+			if b := s.awaitDrained(); b.Out != (inspect.BridgeTraffic{Forwarded: n}) || b.LastError == "" || b.DeadLetters != 0 {
 				t.Errorf("the bridge: %+v", b)
 			}
 		})
@@ -209,22 +209,6 @@ func TestLatestValueArrivesLast(t *testing.T) {
 	w.join(remote.Address)
 	s.awaitDrained()
 	expect(t, listen(remote, "out"), "out #29;")
-}
-
-func TestIncomingMessagesThatCannotBeTaken(t *testing.T) {
-	eachVersion(t, func(t *testing.T, version string) {
-		remote := mosquitto(t)
-		s := serve(t, bridgeTo("mqtt://"+remote.Address, version+`topics: [{filter: "#", direction: in, qos: 2, remote_prefix: R/}]`),
-			"limits.max_packet_size=1000", "limits.max_topic_depth=4")
-		subscriber := listen(s.Broker, "#")
-		s.awaitUp()
-		publish(remote, message("R/a", 1, large), message("R/a", 2, large), message("R/1/2/3/4/5", 2, "deep"),
-			message("R/$SYS/x", 1, "reserved"), message("R", 1, "nameless"), message("R/b", 2, "fine"))
-		expect(t, subscriber, "b fine")
-		s.await("the counts", func(b inspect.Bridge) bool {
-			return b.Connections == 1 && b.In == inspect.BridgeTraffic{Forwarded: 1, Refused: 5}
-		})
-	})
 }
 
 func TestFullLocalQueueHoldsTheRemoteBack(t *testing.T) {

@@ -26,6 +26,13 @@ func TestMain(m *testing.M) { rig.Main(m) }
 // mosquitto starts one. Only the Address of what it returns is of use.
 func mosquitto(t *testing.T, lines ...string) *rig.Broker {
 	t.Helper()
+	b, _ := reloadableMosquitto(t, lines...)
+	return b
+}
+
+// reloadableMosquitto also returns a function that has it read its files again.
+func reloadableMosquitto(t *testing.T, lines ...string) (_ *rig.Broker, reload func()) {
+	t.Helper()
 	if os.Geteuid() == 0 {
 		lines = append(lines, "user root") // or it could not read the test's files
 	}
@@ -34,7 +41,7 @@ func mosquitto(t *testing.T, lines ...string) *rig.Broker {
 	t.Cleanup(func() { rig.Must(t, process.Stop()) })
 	b := rig.New(t)
 	b.Address = process.Address
-	return b
+	return b, func() { rig.Must(t, syscall.Kill(process.PID, syscall.SIGHUP)) }
 }
 
 func writeFile(t *testing.T, text string) string {
@@ -133,6 +140,12 @@ func (s *site) awaitUp() inspect.Bridge {
 func (s *site) awaitDrained() inspect.Bridge {
 	s.t.Helper()
 	return s.await("an empty queue", func(b inspect.Bridge) bool { return b.State == inspect.BridgeUp && b.Queued == 0 })
+}
+
+// awaitDead waits until all that is left in the queue is so many dead letters.
+func (s *site) awaitDead(n int64) inspect.Bridge {
+	s.t.Helper()
+	return s.await(fmt.Sprint(n, " dead letters"), func(b inspect.Bridge) bool { return b.DeadLetters == n && b.Queued == 0 })
 }
 
 func (s *site) awaitError(words string) inspect.Bridge {
