@@ -55,7 +55,12 @@ func (r *reader) fillStore(log store.Log, kv store.KV) error {
 // Import returns a build of a log and a KV from what fill sends, which are
 // bodies whose ids are below nextID.
 func Import(fs vfs.FS, nextID store.MessageID, fill func(store.Sink) error) datadir.Build {
-	return onDisk(fs, func(log store.Log, kv store.KV) error { return importTo(log, kv, nextID, fill) })
+	return onDisk(fs, ImportTo(nextID, fill))
+}
+
+// ImportTo is [Import] for any new log and KV.
+func ImportTo(nextID store.MessageID, fill func(store.Sink) error) func(store.Log, store.KV) error {
+	return func(log store.Log, kv store.KV) error { return importTo(log, kv, nextID, fill) }
 }
 
 func onDisk(fs vfs.FS, fill func(store.Log, store.KV) error) datadir.Build {

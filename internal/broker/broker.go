@@ -20,6 +20,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
+	"github.com/holdfast-mqtt/holdfast/internal/move"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -71,6 +72,7 @@ type Broker struct {
 	ready atomic.Bool
 
 	token   string
+	keeper  *move.Keeper
 	mem     *store.Memory
 	hub     *session.Hub
 	outlook *outlook
@@ -103,6 +105,7 @@ func Start(cfg config.Config, opts Options) (*Broker, error) {
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	opts.FS = cmp.Or(opts.FS, hostfs.FS)
+	opts.Context = cmp.Or(opts.Context, context.Background())
 	if opts.Wall == nil {
 		opts.Wall = time.Now
 	}

@@ -1,14 +1,12 @@
 package broker
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 )
 
@@ -21,14 +19,7 @@ func (b *Broker) recoverRedis() (*shard.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	if b.cfg.DataDir != "" && datadir.HasStore(b.opts.FS, b.cfg.DataDir) {
-		b.opts.Logger.Warn("the sessions and messages in the data directory are ignored, as persistence.redis_uri is set", "dir", b.cfg.DataDir,
-			"remedy", "to move them, back up a broker that runs without that setting, and run holdfast restore --redis-uri")
-	}
 	ctx := b.opts.Context
-	if ctx == nil {
-		ctx = context.Background()
-	}
 	b.redis, err = redisstore.Open(ctx, at, redisstore.Options{
 		Mode: settings.Mode, MinFree: int64(settings.MinFree),
 		SegmentSize: b.opts.SegmentSize, Logger: b.opts.Logger,
@@ -36,8 +27,15 @@ func (b *Broker) recoverRedis() (*shard.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.stops = append(b.stops, b.redis.Close)
 	defer b.redis.FailWith(ctx)()
+	tracked, err := b.keeper.Track(b.redis)
+	if err == nil {
+		b.onStop(tracked)
+	}
+	b.stops = append(b.stops, b.redis.Close)
+	if err != nil {
+		return nil, err
+	}
 
 	// Redis syncs by itself. The committer's periodic syncs remain, in either mode,
 	// as they are how an idle one learns that the store has stopped.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/move"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 )
@@ -31,40 +32,10 @@ func (b *Broker) Settings() inspect.Settings {
 
 // lossWith knows of a Redis only if it is the one in use.
 func (b *Broker) lossWith(cfg config.Config) inspect.Loss {
-	if storeOf(cfg) == storeOf(b.cfg) {
+	if move.PlaceOf(cfg.Persistence) == move.PlaceOf(b.cfg.Persistence) {
 		return crashLoss(cfg, b.redisStatus())
 	}
 	return crashLoss(cfg, nil)
-}
-
-// storeOf says where some valid settings keep the store, or nothing if they have none.
-func storeOf(cfg config.Config) string {
-	switch p := cfg.Persistence; {
-	case !p.Enabled:
-		return ""
-	case p.RedisURI == "":
-		return fmt.Sprintf("the data directory %q", cfg.DataDir)
-	default:
-		at, _ := config.ParseRedisURI(p.RedisURI)
-		return "Redis at " + at.String()
-	}
-}
-
-// stranding says what a step from some settings to others would leave behind. A store that
-// is empty now counts too, as it may not be at the restart.
-func (b *Broker) stranding(from, to config.Config) string {
-	here, there := storeOf(b.cfg), storeOf(to)
-	if here == "" || there == here || there == storeOf(from) {
-		return ""
-	}
-	stats := b.hub.Stats()
-	then := "Persistence would be off, and the broker would start empty."
-	if there != "" {
-		then = "The broker would start with what is in " + there + ". To take them along, run holdfast backup, stop the broker, and run holdfast restore. " +
-			"A restore into a directory needs it empty, so move saved-settings.json aside and put it back."
-	}
-	return fmt.Sprintf("After a restart, all that is in %s would be out of reach (now: sessions %d, queued messages %d, retained messages %d). %s "+
-		"Nothing is deleted, and changing the setting back finds it again.", here, stats.Sessions, stats.Queued, stats.Retained, then)
 }
 
 // plan works out the settings that an amendment leads to.
@@ -73,7 +44,11 @@ func (b *Broker) plan(from *config.Layers, a inspect.Amendment) (config.Layers, 
 	if err != nil {
 		return to, inspect.Preview{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
 	}
-	p := inspect.Preview{CrashLoss: b.lossWith(to.Config), Stranding: b.stranding(from.Config, to.Config), AtOnce: []string{}, AfterRestart: []string{}}
+	stranding, err := b.stranding(from.Config, to.Config)
+	if err != nil {
+		return to, inspect.Preview{}, err
+	}
+	p := inspect.Preview{CrashLoss: b.lossWith(to.Config), Stranding: stranding, AtOnce: []string{}, AfterRestart: []string{}}
 	for _, key := range config.Changed(from.Config, to.Config) {
 		if b.covers(key, to.Config) {
 			p.AtOnce = append(p.AtOnce, key)
@@ -101,11 +76,13 @@ func (b *Broker) Change(ctx context.Context, a inspect.Amendment) (inspect.Setti
 		return inspect.Settings{}, err
 	case len(a.Changes) == 0:
 		return b.Settings(), nil
-	case p.Stranding != "" && !a.AcceptStranding:
-		return inspect.Settings{}, inspect.Errorf(inspect.ErrStrands, "%s", p.Stranding)
 	}
-	if err := checkRedis(ctx, from.Config.Persistence, to.Config.Persistence); err != nil {
+	displaced, err := b.checkRedis(ctx, from.Config, to.Config)
+	if err != nil {
 		return inspect.Settings{}, err
+	}
+	if stranding := strings.TrimSpace(p.Stranding + " " + displaced); stranding != "" && !a.AcceptStranding {
+		return inspect.Settings{}, inspect.Errorf(inspect.ErrStrands, "%s", stranding)
 	}
 	// Only these are touched: the files that the others name may be half edited.
 	apply, err := prepareAll(slices.DeleteFunc(slices.Clone(b.reloaders), func(r reloader) bool {
@@ -114,7 +91,12 @@ func (b *Broker) Change(ctx context.Context, a inspect.Amendment) (inspect.Setti
 	if err != nil {
 		return inspect.Settings{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
 	}
-	if err := datadir.WritePrivate(b.opts.FS, to.Config.DataDir, config.SavedFile, to.SavedText()); err != nil {
+	// The note comes first: without the settings it does nothing, and they need it.
+	err = b.keeper.Expect(to.Config.Persistence, displaced != "" || b.storeLeft(from.Config, to.Config) != "")
+	if err == nil {
+		err = datadir.WritePrivate(b.opts.FS, to.Config.DataDir, config.SavedFile, to.SavedText())
+	}
+	if err != nil {
 		return inspect.Settings{}, fmt.Errorf("cannot save %s: %w; make the data directory writable, or edit the settings file",
 			strings.Join(slices.Sorted(maps.Keys(a.Changes)), ", "), err)
 	}
@@ -124,16 +106,25 @@ func (b *Broker) Change(ctx context.Context, a inspect.Amendment) (inspect.Setti
 }
 
 // checkRedis refuses a change after which a start would fail or wait for Redis, since the
-// API could not then take it back.
-func checkRedis(ctx context.Context, from, to config.Persistence) error {
-	if !to.Enabled || to.RedisURI == "" || from.Enabled && from.RedisURI == to.RedisURI && from.Mode == to.Mode {
-		return nil
+// API could not then take it back. If that Redis holds another store, it says what is displaced.
+func (b *Broker) checkRedis(ctx context.Context, from, to config.Config) (displaced string, err error) {
+	old, p := from.Persistence, to.Persistence
+	if !p.Enabled || p.RedisURI == "" || old.Enabled && old.RedisURI == p.RedisURI && old.Mode == p.Mode {
+		return "", nil
 	}
-	test, err := testRedis(ctx, to.RedisURI, to.Mode)
-	if err == nil && !test.OK {
-		return inspect.Errorf(inspect.ErrInvalid, "the broker could not start with these settings: %s", test.Message)
+	test, head, err := testRedis(ctx, p.RedisURI, p.Mode)
+	if err != nil {
+		return "", err
 	}
-	return err
+	if !test.OK {
+		return "", inspect.Errorf(inspect.ErrInvalid, "the broker could not start with these settings: %s", test.Message)
+	}
+	was, next, ok := b.relocation(from, to)
+	if !ok || !head.Whole() || head.ID != "" && head.ID == was.ID {
+		return "", nil
+	}
+	return fmt.Sprintf("%s holds a store already, and the broker would take that over. %s Nothing is deleted. To take it along, name an unused prefix.",
+		next, b.outOfReach(was.Place)), nil
 }
 
 // TestRedis implements [inspect.Configurer].
@@ -141,26 +132,28 @@ func (b *Broker) TestRedis(ctx context.Context, uri string) (inspect.RedisTest, 
 	if uri = cmp.Or(strings.TrimSpace(uri), b.layers.Load().Config.Persistence.RedisURI); uri == "" {
 		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "persistence.redis_uri is not set; give a uri to test")
 	}
-	return testRedis(ctx, uri, b.layers.Load().Config.Persistence.Mode)
+	test, _, err := testRedis(ctx, uri, b.layers.Load().Config.Persistence.Mode)
+	return test, err
 }
 
 const redisPatience = 5 * time.Second
 
-func testRedis(ctx context.Context, uri, mode string) (inspect.RedisTest, error) {
+func testRedis(ctx context.Context, uri, mode string) (inspect.RedisTest, redisstore.Head, error) {
 	at, err := config.ParseRedisURI(uri)
 	if err != nil {
-		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
+		return inspect.RedisTest{}, redisstore.Head{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, redisPatience, fmt.Errorf("no answer from Redis at %s in %v; check its address", at, redisPatience))
 	defer cancel()
-	d, hasStore, err := redisstore.Probe(ctx, at, mode)
-	test := inspect.RedisTest{OK: err == nil, Server: at.String(), Durability: d.Level, CanLose: d.AtRisk, HasStore: hasStore}
+	d, head, err := redisstore.Probe(ctx, at, mode)
+	test := inspect.RedisTest{OK: err == nil, Server: at.String(), Durability: d.Level, CanLose: d.AtRisk, HasStore: head.Whole()}
 	if err != nil {
 		test.Message = cmp.Or(context.Cause(ctx), err).Error()
-		return test, nil
+		return test, head, nil
 	}
-	if test.Message = cmp.Or(d.Warning, "Redis answers. The mode would be "+d.Mode+", and Redis can lose "+d.AtRisk) + "."; hasStore {
+	test.Message = cmp.Or(d.Warning, "Redis answers. The mode would be "+d.Mode+", and Redis can lose "+d.AtRisk) + "."
+	if test.HasStore {
 		test.Message += " It holds a broker's store; a broker that starts on it takes that over."
 	}
-	return test, nil
+	return test, head, nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/move"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
@@ -39,6 +40,12 @@ func (b *Broker) openStorage() (*shard.State, error) {
 			return nil, err
 		}
 	}
+	if b.keeper, err = move.NewKeeper(b.opts.FS, *cfg, b.opts.Logger); err != nil {
+		return nil, err
+	}
+	if err := b.keeper.Settle(b.opts.Context, dir); err != nil {
+		return nil, err
+	}
 	if cfg.DiskBuffer.MaxSize > 0 {
 		if b.mem.Buffer, err = spill.Open(b.opts.FS, cfg.BufferDir(), int64(cfg.DiskBuffer.MaxSize)); err != nil {
 			return nil, err
@@ -54,10 +61,6 @@ func (b *Broker) openStorage() (*shard.State, error) {
 		b.opts.Logger.Warn("persistence is off, so sessions and messages last only while a majority of the nodes keep running")
 	default:
 		b.opts.Logger.Warn("persistence is off, so a restart forgets every session and message")
-		if cfg.DataDir != "" && datadir.HasStore(b.opts.FS, cfg.DataDir) {
-			b.opts.Logger.Warn("the sessions and messages in the data directory are ignored, as persistence.enabled is false", "dir", cfg.DataDir,
-				"remedy", "turn persistence on to find them again")
-		}
 	}
 	state, _, err := b.newState()
 	return state, err

@@ -80,6 +80,8 @@ type Persistence struct {
 	MaxQueuedWrites int `key:"max_queued_writes" min:"0" max:"1000000"`
 	// RedisURI, unless empty, puts the store in Redis. See [ParseRedisURI].
 	RedisURI string `key:"redis_uri" secret:""`
+	// MoveFrom, unless empty, is the URI of a Redis from which a start brings the store.
+	MoveFrom string `key:"move_from" secret:""`
 	Index    string `key:"index" oneof:"disk memory"`
 	MaxSize  Size   `key:"max_size" min:"4Mi" zero:"none"`
 	MinFree  Size   `key:"min_free" min:"0"`

@@ -109,7 +109,7 @@ func (l *loader) applySaved(path string, saved map[string]string) error {
 func savable(key string) bool {
 	section, _, _ := strings.Cut(key, ".")
 	return key == "disk_buffer.max_size" ||
-		key != "queues.policies" && slices.Contains([]string{"persistence", "queues", "sessions", "limits", "log"}, section)
+		key != "queues.policies" && key != "persistence.move_from" && slices.Contains([]string{"persistence", "queues", "sessions", "limits", "log"}, section)
 }
 
 // locked says why a setting cannot be changed through the API, or nothing if it can.

@@ -62,6 +62,11 @@ func (c Config) Validate() error {
 			return keyError{"persistence.redis_uri", err}
 		}
 	}
+	if uri := c.Persistence.MoveFrom; uri != "" {
+		if _, err := ParseRedisURI(uri); err != nil {
+			return keyError{"persistence.move_from", err}
+		}
+	}
 	return cmp.Or(c.validateAuth(), c.validateBridges(), c.checkAddresses())
 }
 

@@ -122,10 +122,10 @@ func TestNoStoreIsStrandedSilently(t *testing.T) {
 		t.Errorf("with a wrong password: %+v", bad)
 	}
 	b.refuses("POST /settings/redis-test", object{"uri": "nonsense"}, "^400")
-	b.refuses("PATCH /settings", changes(uri, redis.URI()), "^409 would_strand.*holdfast restore")
-	b.refuses("PATCH /settings", accepting(changes(uri, wrong)), "^400.*could not start")
-	b.refuses("PATCH /settings", accepting(changes(uri, redis.URI(), "persistence.mode", "super-durable")), "^400.*appendfsync always")
-	shown := b.do("PATCH /settings", accepting(changes(uri, redis.URI())))
+	b.refuses("PATCH /settings", changes(uri, wrong), "^400.*could not start")
+	b.refuses("PATCH /settings", changes(uri, redis.URI(), "persistence.mode", "super-durable"), "^400.*appendfsync always")
+	shown := b.do("PATCH /settings", changes(uri, redis.URI()))
+	b.publish(2, rig.Numbered("t", 1, 0))
 	b.awaitLog(uri + " set")
 	if shown += b.Output(); strings.Contains(shown, password) || strings.Contains(shown, token) {
 		t.Errorf("a secret is shown in %s", shown)
@@ -138,7 +138,65 @@ func TestNoStoreIsStrandedSilently(t *testing.T) {
 	b.expectLoss(inspect.LosesSome, "Redis could lose up to 2 seconds")
 	same(t, "its own store is seen", test("").HasStore, true)
 	b.away("on-redis", "t") // so the test has not displaced it
-	b.refuses("PATCH /settings", changes(uri, nil), "^409 would_strand.*all that is in Redis")
+	same(t, "what was moved", queued(), 5)
+
+	other := rig.Serve(t, rig.OnRedis(redis)+"?prefix=other")
+	other.Stop()
+	b.refuses("PATCH /settings", changes(uri, redis.URI()+"?prefix=other"), "^409 would_strand.*holds a store already.*queued messages 5")
+	b.do("PATCH /settings", changes(uri, nil))
+	b.publish(2, rig.Numbered("t", 1, 0))
+	b.Crash()
+	b.expectLoss(inspect.LosesNothing, "a power cut would lose no")
+	same(t, "what was moved back", []any{queued(), test(redis.URI()).HasStore}, []any{5 + 2*2, false})
+
+	b.do("PATCH /settings", accepting(changes(uri, redis.URI()+"?prefix=other")))
+	b.Crash()
+	b.awaitLog("left behind, as was agreed")
+	same(t, "the other store", queued(), 0)
 	redis.Kill()
 	same(t, "the test of a dead Redis", test("").OK, false)
+}
+
+func TestTurningPersistenceOnAsksForConsent(t *testing.T) {
+	t.Parallel()
+	const enabled = "persistence.enabled"
+	b := serve(t)
+	b.do("PATCH /settings", accepting(changes(enabled, false)))
+	b.Crash()
+	same(t, "the warning with nothing queued", b.stranding(enabled, true), "")
+	b.away("away", "t")
+	b.publish(800, rig.Numbered("t", 1, 0))
+	if warning := b.stranding(enabled, true); !strings.Contains(warning, "queued messages 800") {
+		t.Errorf("the warning is %q", warning)
+	}
+	b.refuses("PATCH /settings", changes(enabled, true), "^409 would_strand.*restart deletes.*queued messages 800")
+	b.do("PATCH /settings", accepting(changes(enabled, true)))
+}
+
+func (b broker) stranding(pairs ...any) string {
+	return call[inspect.Preview](b, "POST /settings/preview", changes(pairs...)).Stranding
+}
+
+func TestStricterLimitsAskForConsent(t *testing.T) {
+	t.Parallel()
+	b := serve(t)
+	b.away("away", "t")
+	b.publish(800, rig.Numbered("t", 1, 100))
+	b.Stop() // so that the queue is read from the store
+	b.Start()
+	rig.Await(t, "the messages to age", func() bool { return strings.Contains(b.stranding("queues.max_age", "1s"), "(800)") })
+	for want, change := range map[string][]any{
+		`queues.max_age \(800\)`:                      {"queues.max_age", "1s"},
+		`sessions.max_expiry \(1\).*messages \(800\)`: {"sessions.max_expiry", "1s"},
+		`over their limit.*\(700\)`:                   {"queues.max_messages", 100, "queues.when_full", "drop-oldest"},
+		`over their limit.*\(790\)`:                   {"queues.max_bytes", 1050, "queues.when_full", "drop-oldest"},
+	} {
+		b.refuses("PATCH /settings", changes(change...), "^409 would_strand.*"+want)
+	}
+	b.do("PATCH /settings", changes("queues.max_age", "1h", "sessions.max_expiry", "1h", "queues.max_messages", 100))
+	b.refuses("PATCH /settings", changes("queues.when_full", "drop-oldest"), `^409 would_strand.*\(700\)`)
+
+	b.do("PATCH /settings", accepting(changes("queues.max_age", "1s")))
+	b.Crash()
+	rig.Await(t, "what was counted to be deleted", func() bool { return get[inspect.Overview](b, "/status").Queued == 0 })
 }

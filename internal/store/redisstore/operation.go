@@ -165,11 +165,11 @@ var (
 )
 
 func (s *Store) unrepairable(at mark) error {
-	const remedy = "put Redis's data back or restore a backup, or else restart the broker to go on from what Redis has"
+	const remedy = "put Redis's data back or restore a backup, and then restart the broker"
 	switch {
 	case at.owner == "":
 		return fmt.Errorf("%w: %s no longer has the broker's keys: %s", ErrLost, s.where, remedy)
-	case at.owner == s.token, at.owner == s.claimed.owner && at.number <= s.claimed.number:
+	case at.owner == s.token, at == s.claimed, at.number < s.claimed.number: // a takeover keeps the number
 		return fmt.Errorf("%w: %s has gone back from operation %d to %d, further than the broker can write again: %s",
 			ErrLost, s.where, s.confirmed.Load(), at.number, remedy)
 	}

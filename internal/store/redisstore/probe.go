@@ -8,11 +8,11 @@ import (
 )
 
 // Probe makes the checks of [Open], but takes no keys over and does not wait for a Redis
-// that is away. It reports whether a broker's keys are there.
-func Probe(ctx context.Context, at config.Redis, mode string) (d Durability, hasStore bool, err error) {
+// that is away.
+func Probe(ctx context.Context, at config.Redis, mode string) (d Durability, h Head, err error) {
 	s, err := newStore(at, Options{Mode: mode})
 	if err != nil {
-		return d, false, err
+		return d, h, err
 	}
 	defer s.workers.Wait()
 	defer s.end(errClosed)
@@ -24,11 +24,14 @@ func Probe(ctx context.Context, at config.Redis, mode string) (d Durability, has
 		if remedy == "" {
 			remedy = "check that Redis is running and well, and that the URI names its master"
 		}
-		return d, false, fmt.Errorf("cannot use %s: %.200s: %s", s.where, describe(err), remedy)
+		return d, h, fmt.Errorf("cannot use %s: %.200s: %s", s.where, describe(err), remedy)
 	}
 	if err := s.vet(); err != nil {
-		return s.Durability(), false, err
+		return s.Durability(), h, err
 	}
-	owner, err := s.inspect()
-	return s.Durability(), owner != "", err
+	h, err = s.inspect()
+	if err != nil {
+		return s.Durability(), h, err
+	}
+	return s.Durability(), h, s.checkClaimable(h)
 }

@@ -20,7 +20,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -43,7 +42,11 @@ type Options struct {
 	// Logger hears of outages, repairs and durability. Nil discards.
 	Logger *slog.Logger
 
+	// restore empties the keys, and bars them to brokers. They must be unused, or else
+	// be those that replace accepts. id is what they are then called.
 	restore bool
+	replace func(Head) bool
+	id      string
 
 	// For tests.
 	limits    journalLimits
@@ -72,6 +75,7 @@ type Store struct {
 
 	writing chan struct{} // a fair lock, held across an operation
 	journal journal       // guarded by writing
+	id      string        // as the keys had it when they were claimed, until Identify
 	claimed mark          // what the keys were at before they were ours
 
 	confirmed atomic.Uint64 // the last operation that Redis has said it has
@@ -187,19 +191,22 @@ func (s *Store) claim() error {
 		if err != nil {
 			return err
 		}
+		if err := s.checkClaimable(previous); err != nil {
+			return err
+		}
 		restoring := ""
 		if s.opts.restore {
 			restoring = "1"
 		}
-		o := s.newOp(claimScript, "", format, restoring)
-		o.before, o.after = mark{owner: previous}, mark{owner: s.token}
+		o := s.newOp(claimScript, "", format, restoring, s.opts.id)
+		o.before, o.after = mark{owner: previous.Owner}, mark{owner: s.token}
 		at, err := s.send(o, anyNumber)
 		if err != nil {
 			return err
 		}
 		if at.owner == s.token {
 			o.before.number, o.after.number = at.number, at.number
-			s.claimed = o.before
+			s.claimed, s.id = o.before, previous.ID
 			s.journal.add(o)
 			s.confirmed.Store(at.number)
 			return nil
@@ -207,28 +214,14 @@ func (s *Store) claim() error {
 	}
 }
 
-// inspect returns the owner of keys that may be claimed.
-func (s *Store) inspect() (owner string, err error) {
-	var reply []string
-	err = s.retry(0, func(ctx context.Context) (err error) {
-		reply, err = inspectScript.Run(ctx, s.client(), s.keys.with("")).StringSlice()
-		return err
-	})
-	if err != nil {
-		return "", err
+func (s *Store) checkClaimable(h Head) error {
+	switch {
+	case h.Whole() && s.opts.restore && (s.opts.replace == nil || !s.opts.replace(h)):
+		return fmt.Errorf("%s holds a broker's keys already: choose another prefix or database, or stop that broker and delete them", s.where)
+	case h.Restoring && !s.opts.restore:
+		return fmt.Errorf("a restore into %s has not finished: wait for it, or run holdfast restore again", s.where)
 	}
-	version, owner, restoring, exists := reply[0], reply[1], reply[2] != "", reply[3] != "0"
-	switch n, _ := strconv.ParseUint(version, 10, 32); {
-	case n > format:
-		return "", fmt.Errorf("the keys in %s have format version %d and this holdfast reads up to version %d: run a newer holdfast, or choose another prefix", s.where, n, format)
-	case exists && (n == 0 || owner == ""):
-		return "", fmt.Errorf("the key %s in %s is missing or is not holdfast's: choose another prefix, and restore a backup there if you have one", s.keys.head, s.where)
-	case exists && s.opts.restore && !restoring:
-		return "", fmt.Errorf("%s holds a broker's keys already: choose another prefix or database, or stop that broker and delete them", s.where)
-	case restoring && !s.opts.restore:
-		return "", fmt.Errorf("a restore into %s has not finished: wait for it, or run holdfast restore again", s.where)
-	}
-	return owner, nil
+	return nil
 }
 
 // FailWith has the store fail when ctx ends, unless stop has been called by then.
@@ -238,6 +231,9 @@ func (s *Store) FailWith(ctx context.Context) (stop func() bool) {
 
 // Err returns why the store has stopped for good, or nil.
 func (s *Store) Err() error { return context.Cause(s.life) }
+
+// Done is closed when the store has stopped for good.
+func (s *Store) Done() <-chan struct{} { return s.life.Done() }
 
 // fail stops the store, and returns the error that it will from now on.
 func (s *Store) fail(err error) error {

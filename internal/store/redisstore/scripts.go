@@ -12,7 +12,7 @@ import (
 // base, which is 16 hexadecimal digits.
 //
 //	head      hash    format; owner and op, the mark; bytes, the size of the KV;
-//	                  restoring, until a restore has finished
+//	                  restoring, until a restore has finished; id, see [Head]
 //	segments  hash    base → length
 //	log:BASE  string  the frames of a segment
 //	keys      zset    the keys of the KV, all with score 0
@@ -80,13 +80,16 @@ var (
 	fullScript = redis.NewScript("#!lua\nreturn 0")
 
 	inspectScript = redis.NewScript(mayWrite + prologue + `
-local found = redis.call('HMGET', head, 'format', 'restoring')
-return {found[1] or '', owner, found[2] or '', tostring(redis.call('EXISTS', unpack(KEYS)))}`)
+local found = redis.call('HMGET', head, 'format', 'restoring', 'id')
+return {found[1] or '', owner, found[2] or '', tostring(redis.call('EXISTS', unpack(KEYS))), found[3] or '', op}`)
 
-	// format, restoring
+	// format, restoring, the id of what is restored
 	claimScript = operation(`
 redis.call('HSET', head, 'format', ARGV[5])
-if ARGV[6] ~= '' then redis.call('HSET', head, 'restoring', 1) end`)
+if ARGV[6] ~= '' then redis.call('HSET', head, 'restoring', 1, 'id', ARGV[7]) end`)
+
+	// id
+	identifyScript = operation(`redis.call('HSET', head, 'id', ARGV[5])`)
 
 	// base, offset, new length, an offset to stretch the string to or 0, frame
 	appendScript = operation(`
