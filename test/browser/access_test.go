@@ -50,7 +50,8 @@ func TestReadOnlyTokenDisablesEveryChange(t *testing.T) {
 	const readToken = "only-for-looking"
 	n := serve(t, "admin.read_token="+readToken)
 	n.leaveSession("printer-7", "jobs/#")
-	n.publish(2, job)
+	n.publish(3, job)
+	n.Command("queues", "set-aside", "printer-7", "--position", "2")
 	n.retain("state", "on")
 	n.Connect(rig.Persistent("printer-7"))
 	// This one looks through a proxy, which has the dashboard under a prefix.
@@ -63,11 +64,14 @@ func TestReadOnlyTokenDisablesEveryChange(t *testing.T) {
 
 	b.see(".badge", "Read-only")
 	b.see(".payload", `"job": 0`)
-	for _, label := range []string{"Disconnect", "Delete", "Purge"} {
+	for _, label := range []string{"Disconnect", "Delete", "Purge", "Retry all", "Retry this one", "Set aside"} {
 		b.see("button:disabled", label)
 	}
-	if lines := strings.Count(b.export(), "\n"); lines != 2 {
-		t.Errorf("the export has %d lines, want 2", lines)
+	b.seeNo("button:enabled", "Purge")
+	for card, want := range map[string]int{waitingCard: 2, deadCard: 1} {
+		if lines := strings.Count(b.export(card), "\n"); lines != want {
+			t.Errorf("the export of %s has %d lines, want %d", card, lines, want)
+		}
 	}
 
 	b.visit("/topics", "topic", "state")

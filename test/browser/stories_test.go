@@ -54,11 +54,11 @@ func TestFindWhoIsBehindReadItsOldestMessageAndPurge(t *testing.T) {
 	b.see(".payload", `"job":1,`)
 	b.press("button", "Next")
 	b.see(".payload", `"job":25,`)
-	b.fill("position", "1200")
+	b.fill("position", "1199")
 	b.key(kb.Enter)
 	b.see(".payload", `"job":1199,`)
 
-	if lines := strings.Count(b.export(), "\n"); lines != 1200 {
+	if lines := strings.Count(b.export(waitingCard), "\n"); lines != 1200 {
 		t.Errorf("the export has %d lines, want 1200", lines)
 	}
 
@@ -81,13 +81,13 @@ func TestFindWhoIsBehindReadItsOldestMessageAndPurge(t *testing.T) {
 	b.see("tr", "purged", "1,200")
 }
 
-// export presses Export, and returns the file that is saved.
-func (b *tab) export() string {
+// export presses a card's Export, and returns the file that is saved.
+func (b *tab) export(card string) string {
 	b.t.Helper()
 	dir := b.t.TempDir()
 	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir})
 	rig.Must(b.t, err)
-	b.press("button", "Export")
+	b.press(card+" button", "Export")
 	var files []string
 	rig.Await(b.t, "the download", func() bool {
 		files, _ = filepath.Glob(filepath.Join(dir, "*json*")) // the pattern is sound

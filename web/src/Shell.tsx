@@ -46,7 +46,12 @@ const sections: Section[] = [
     troubled: (status) => status.warnings.length > 0 || !status.accepting_writes,
   },
   { title: "Clients", icon: "client", pages: { "/clients": Clients, "/client": Client } },
-  { title: "Queues", icon: "queue", pages: { "/queues": Queues, "/queue": Queue } },
+  {
+    title: "Queues",
+    icon: "queue",
+    pages: { "/queues": Queues, "/queue": Queue },
+    troubled: (status) => status.dead_letters > 0,
+  },
   {
     title: "Topics",
     icon: "topic",

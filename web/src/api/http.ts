@@ -26,6 +26,8 @@ interface Options {
   signal?: AbortSignal;
   /** In place of the session's. */
   token?: string;
+  /** It takes longer the more there is to do, so it has no time limit. */
+  patient?: boolean;
 }
 
 function unreachable(method: Method): APIError {
@@ -67,7 +69,7 @@ async function request(
 
 async function call<T>(method: Method, path: string, options: Options): Promise<T> {
   const timeout = AbortSignal.timeout(method === "get" ? readTimeoutMs : changeTimeoutMs);
-  const signal = options.signal ? AbortSignal.any([options.signal, timeout]) : timeout;
+  const signal = AbortSignal.any([options.signal ?? [], options.patient ? [] : timeout].flat());
   const response = await request(method, path, { ...options, signal });
   return response.json().catch(() => Promise.reject(unreachable(method)));
 }
@@ -76,8 +78,12 @@ export const get = <P extends Path<"get">>(path: P, query: Params<"get", P>, sig
   call<Answer<"get", P>>("get", path, { query, signal });
 
 /** For a change that takes parameters. */
-export const send = <M extends Method, P extends Path<M>>(method: M, path: P, query: Params<M, P>) =>
-  call<Answer<M, P>>(method, path, { query });
+export const send = <M extends Method, P extends Path<M>>(
+  method: M,
+  path: P,
+  query: Params<M, P>,
+  options?: Pick<Options, "patient">,
+) => call<Answer<M, P>>(method, path, { ...options, query });
 
 /** For one that takes a body. */
 export const submit = <M extends Method, P extends Path<M>>(

@@ -13,9 +13,20 @@ export const dropReasons: Record<string, string> = {
   session_ended: "Still queued when its session ended",
   refused: "For $SYS, or past limits.max_retained_bytes",
   read_denied: "The ACL does not let the subscriber read it",
+  subscriber_refused: "A clean session answered it with an error",
   write_denied: "The ACL does not let the publisher write it",
   publisher_left: "Its publisher left before it was accepted",
   will_queue_full: "A will that met a full queue",
+};
+
+export const deadLetterReasons: Record<string, string> = {
+  read_denied: "The ACL does not let the subscriber read it. It is retried once the ACL does.",
+  too_large: "Too large for every member of the group, or for the remote",
+  refused: "Its consumer answered with an error",
+  unmapped: "No topic of the bridge covers it. It is retried once one does.",
+  poison: "Its consumer went away whenever it was sent",
+  damaged: "Could not be read back; the log says where",
+  operator: "Set aside by an operator",
 };
 
 export const disconnectReasons: Record<string, string> = {

@@ -2,6 +2,7 @@ import { get } from "../api/http";
 import type { Bridge } from "../api/types";
 import { bytes, capitalised, count, duration, plural } from "../lib/format";
 import { usePoll } from "../lib/poll";
+import { href } from "../lib/route";
 import { Badge, Fact, type Tone } from "../ui/figures";
 import { Card, PageHeader } from "../ui/layout";
 import { Empty, Loaded, Notice, Said } from "../ui/states";
@@ -51,6 +52,7 @@ const explanations: Record<string, string> = {
 
 function BridgeCard({ bridge }: { bridge: Bridge }) {
   const { name, url, state, state_seconds, node, queued_messages, queued_bytes, last_error } = bridge;
+  const queue = href("/queue", { id: `$bridge/${name}` });
   const badge = (
     <Badge dot tone={tones[state]}>
       {capitalised(state)}
@@ -64,7 +66,13 @@ function BridgeCard({ bridge }: { bridge: Bridge }) {
           <Fact label="Remote">{url && <Text value={url} />}</Fact>
           <Fact label="Runs on">{node}</Fact>
           <Fact label="Backlog">
-            {queued_messages > 0 ? `${plural(queued_messages, "message")}, ${bytes(queued_bytes)}` : "None"}
+            {queued_messages > 0 ? (
+              <a href={queue}>
+                {plural(queued_messages, "message")}, {bytes(queued_bytes)}
+              </a>
+            ) : (
+              "None"
+            )}
           </Fact>
           <Fact label="Connected">
             {bridge.connections > 0 ? plural(bridge.connections, "time") : "Never"}

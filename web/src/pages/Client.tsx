@@ -32,7 +32,7 @@ export function Client({ query }: Route) {
       <Found from={client} noun="client">
         {(client) => (
           <>
-            <QueueFigures queue={client} inFlight={client.in_flight} />
+            <QueueFigures queue={client} />
             <QueueBrowser queue={client} />
             <div class="split">
               <div class="stack">
@@ -49,7 +49,7 @@ export function Client({ query }: Route) {
 }
 
 function Actions({
-  client: { client_id, connected, persistent, messages, subscription_count },
+  client: { client_id, connected, persistent, messages, dead_letters, subscription_count },
 }: {
   client: ClientDetail;
 }) {
@@ -79,8 +79,9 @@ function Actions({
         Nothing stops it from connecting again.
       </Change>
       <Change danger label="Delete" icon="trash" title="Delete this client?" subject={client_id} act={remove}>
-        Its session ends for good, with {plural(subscription_count, "subscription")} and{" "}
-        {plural(messages, "queued message")}.{connected && " It is disconnected."}
+        Its session ends for good, with {plural(subscription_count, "subscription")},{" "}
+        {plural(messages, "queued message")} and {plural(dead_letters, "dead letter")}.
+        {connected && " It is disconnected."}
       </Change>
     </div>
   );

@@ -7,7 +7,7 @@ import { usePoll } from "../lib/poll";
 import { dropReasons } from "../lib/reasons";
 import { href } from "../lib/route";
 import { clusterTones, lossTones } from "../parts/health";
-import { QueueLink } from "../parts/queue";
+import { deadLetterCount, DeadLetterReasons, QueueLink } from "../parts/queue";
 import { Chart, type Series } from "../ui/Chart";
 import { Badge, Meter, None, Stat, type Tone } from "../ui/figures";
 import { Card, PageHeader } from "../ui/layout";
@@ -58,6 +58,7 @@ export function Overview() {
           <>
             <Notices status={status} />
             <Figures status={status} latest={samples.at(-1)} />
+            {status.dead_letters > 0 && <DeadLetters />}
             <Trends samples={samples} />
             <div class="split">
               <DeepestQueues status={status} />
@@ -71,7 +72,9 @@ export function Overview() {
   );
 }
 
-function Notices({ status: { crash_loss, accepting_writes, warnings } }: { status: Status }) {
+function Notices({ status: { crash_loss, accepting_writes, warnings, dead_letters } }: { status: Status }) {
+  // Green would read as "all is well".
+  const lossTone = dead_letters > 0 && crash_loss.level === "none" ? "neutral" : lossTones[crash_loss.level];
   return (
     <div class="stack tight">
       {!accepting_writes && (
@@ -84,7 +87,7 @@ function Notices({ status: { crash_loss, accepting_writes, warnings } }: { statu
           <Said text={warning} />
         </Notice>
       ))}
-      <Notice tone={lossTones[crash_loss.level]} icon="shield">
+      <Notice tone={lossTone} icon="shield">
         <Said text={crash_loss.sentence} />
       </Notice>
     </div>
@@ -107,7 +110,17 @@ function Figures({ status, latest }: { status: Status; latest?: Sample }) {
         value={count(status.connections)}
         note={plural(status.sessions, "stored session")}
       />
-      <Stat label="Backlog" value={count(status.queued_messages)} note="Waiting or in flight" />
+      <Stat
+        label="Backlog"
+        value={count(status.queued_messages)}
+        note={
+          status.dead_letters > 0 ? (
+            <span class="toned warn">And {plural(status.dead_letters, "dead letter")}</span>
+          ) : (
+            "Waiting or in flight"
+          )
+        }
+      />
       <Stat label="Retained" value={count(status.retained_messages)} note="Topics with a message" />
       <Stat
         label="Dropped"
@@ -159,12 +172,45 @@ function Trends({ samples }: { samples: Sample[] }) {
   );
 }
 
+function DeadLetters() {
+  const order = "dead_letters";
+  const queues = usePoll((signal) => get("/queues", { order, limit: 5 }, signal), []);
+  return (
+    <Card title="Dead letters" aside={<a href={href("/queues", { order })}>All queues</a>} flush>
+      <Loaded from={queues}>
+        {({ items }) => (
+          <Table
+            rows={items.filter((queue) => queue.dead_letters > 0)}
+            rowKey={(queue) => queue.client_id}
+            columns={[
+              {
+                title: "Queue, and why",
+                class: "fill wrap",
+                cell: (queue) => (
+                  <div class="stack tight">
+                    <QueueLink id={queue.client_id} />
+                    <DeadLetterReasons queue={queue} />
+                  </div>
+                ),
+              },
+              { title: "Undelivered", class: "number", cell: deadLetterCount },
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
 function DeepestQueues({ status }: { status: Status }) {
   const queues = status.largest_queues.filter((queue) => queue.messages > 0);
   return (
     <Card title="Who is behind" aside={<a href={href("/queues")}>All queues</a>} flush>
       {queues.length === 0 ? (
-        <Empty icon="check" title="Nobody is behind">
+        <Empty
+          icon={status.dead_letters > 0 ? "queue" : "check"}
+          title={status.dead_letters > 0 ? "Only dead letters wait" : "Nobody is behind"}
+        >
           Messages that wait for a subscriber appear here.
         </Empty>
       ) : (
@@ -190,7 +236,7 @@ function Drops({ status, latest }: { status: Status; latest?: Sample }) {
     <Card title="What was dropped, and why" flush>
       {drops.length === 0 ? (
         <Empty icon="check" title="Nothing was dropped">
-          Each message that is not delivered is counted here, by its reason.
+          Each message that is dropped is counted here, by its reason.
         </Empty>
       ) : (
         <Table

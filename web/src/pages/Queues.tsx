@@ -2,7 +2,15 @@ import { get } from "../api/http";
 import { bytes, count, plural } from "../lib/format";
 import { usePoll } from "../lib/poll";
 import { type Query, replace, type Route } from "../lib/route";
-import { growth, oldest, Presence, QueueLink, searchable, timeToDrain } from "../parts/queue";
+import {
+  deadLetterCount,
+  growth,
+  oldest,
+  Presence,
+  QueueLink,
+  searchable,
+  timeToDrain,
+} from "../parts/queue";
 import { Pager, Search, Segments } from "../ui/controls";
 import { Meter } from "../ui/figures";
 import { Card, PageHeader } from "../ui/layout";
@@ -10,14 +18,15 @@ import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
 
 const pageSize = 50;
-const orders = { deepest: "Deepest first", oldest: "Oldest first" };
+const orders = { deepest: "Deepest first", oldest: "Oldest first", dead_letters: "Dead letters" };
 
 const example = `holdfast sub -i logger -c -q 1 -t demo -E
 seq 1000 | holdfast pub -q 1 -t demo -l`;
 
 export function Queues({ path, query }: Route) {
   const search = query.get("search") || undefined;
-  const order = query.get("order") === "oldest" ? "oldest" : "deepest";
+  const asked = query.get("order");
+  const order = asked === "oldest" || asked === "dead_letters" ? asked : "deepest";
   const offset = Number(query.get("offset")) || 0;
   const params = { search: searchable(search), order, offset, limit: pageSize } as const;
   const queues = usePoll((signal) => get("/queues", params, signal), [params], { keep: true });
@@ -36,6 +45,7 @@ export function Queues({ path, query }: Route) {
       <Loaded from={queues}>
         {({ items, next, total = 0 }) => {
           const deepest = Math.max(...items.map((queue) => queue.messages));
+          const showDead = order === "dead_letters" || items.some((queue) => queue.dead_letters > 0);
           return (
             <Card flush>
               {items.length > 0 ? (
@@ -61,9 +71,10 @@ export function Queues({ path, query }: Route) {
                         </span>
                       ),
                     },
+                    showDead && { title: "Dead letters", class: "number", cell: deadLetterCount },
                     { title: "Size", class: "number optional", cell: (queue) => bytes(queue.bytes) },
                     { title: "Oldest", class: "number", cell: oldest },
-                    { title: "Growth", class: "number", cell: growth },
+                    { title: "Growth", class: showDead ? "number optional" : "number", cell: growth },
                     { title: "Time to drain", class: "number optional", cell: timeToDrain },
                   ]}
                 />

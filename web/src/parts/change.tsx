@@ -56,6 +56,31 @@ export function Change({ icon, small, disabled, ...question }: ChangeProps) {
   );
 }
 
+/** A button that loses nothing, and so does not ask. */
+export function HarmlessChange({ icon, label, act }: Pick<Question, "label" | "act"> & { icon: IconName }) {
+  const readOnly = useReadOnly();
+  const { run, busy } = useAction(async () => {
+    try {
+      toast("good", await act());
+    } catch (error) {
+      toast("bad", (error as Error).message);
+    }
+    refresh();
+  });
+  return (
+    <button
+      type="button"
+      class="button small"
+      disabled={readOnly || busy}
+      title={readOnly ? readOnlyHint : undefined}
+      onClick={run}
+    >
+      <Icon name={icon} />
+      {label}
+    </button>
+  );
+}
+
 /** Where the questions appear. */
 export function Confirmation() {
   const question = useCell(asked);

@@ -3,7 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Message } from "../api/types";
-import { bytes, duration } from "../lib/format";
+import { bytes, count, duration, moment } from "../lib/format";
 import { asHex, asHexDump, asJSON, asText, decode } from "../lib/payload";
 import { Segments } from "../ui/controls";
 import { Badge, Fact } from "../ui/figures";
@@ -72,11 +72,30 @@ export function MessageList<K extends string | number>({ rows, selected, onSelec
   );
 }
 
-const states = { waiting: "Waiting", "in-flight": "In flight", released: "Released" };
+const states = {
+  waiting: "Waiting",
+  "in-flight": "In flight",
+  released: "Released",
+  "set-aside": "Set aside",
+};
+const stateTones = {
+  waiting: "neutral",
+  "in-flight": "info",
+  released: "info",
+  "set-aside": "warn",
+} as const;
 
-/** With `live`, it is a copy from the tail, whose QoS and age say nothing. */
-export function MessageDetail({ message, live }: { message: Message; live?: boolean }) {
+interface MessageDetailProps {
+  message: Message;
+  /** It is a copy from the tail, whose QoS and age say nothing. */
+  live?: boolean;
+  /** What can be done to it. */
+  action?: ComponentChildren;
+}
+
+export function MessageDetail({ message, live, action }: MessageDetailProps) {
   const { topic, qos, retain, state, packet_id, age_seconds, properties: p, problem } = message;
+  const { position, tries, dead_letter: dead } = message;
   const text = (value?: string) => value !== undefined && <Text value={value} />;
   const correlation =
     p.correlation_data_encoding === "base64"
@@ -84,6 +103,12 @@ export function MessageDetail({ message, live }: { message: Message; live?: bool
       : p.correlation_data;
   return (
     <div class="message">
+      {position !== undefined && (
+        <div class="row">
+          <strong>Position {position}</strong>
+          {action}
+        </div>
+      )}
       <dl class="facts">
         <Fact label="Topic">{text(topic)}</Fact>
         <Fact label="Delivery">
@@ -91,10 +116,16 @@ export function MessageDetail({ message, live }: { message: Message; live?: bool
             <span class="row">
               <Badge>QoS {qos}</Badge>
               {retain && <Badge tone="accent">Retained</Badge>}
-              {state && <Badge tone={state === "waiting" ? "neutral" : "info"}>{states[state]}</Badge>}
+              {state && <Badge tone={stateTones[state]}>{states[state]}</Badge>}
             </span>
           )}
         </Fact>
+        <Fact label="Reason">{dead && <code>{dead.reason}</code>}</Fact>
+        <Fact label="Detail">{dead?.detail && <Text lines value={dead.detail} />}</Fact>
+        <Fact label="Set aside at">
+          {dead && <time dateTime={dead.time}>{moment(new Date(dead.time))}</time>}
+        </Fact>
+        <Fact label="Tries">{(dead || tries) && count(tries ?? 0)}</Fact>
         <Fact label="Packet id">{packet_id}</Fact>
         <Fact label="Age">{!live && duration(age_seconds)}</Fact>
         <Fact label="Expires in">

@@ -5,6 +5,7 @@ import { hasCode } from "../api/http";
 import type { Queue } from "../api/types";
 import { bytes, count, duration, rate } from "../lib/format";
 import type { Polled } from "../lib/poll";
+import { deadLetterReasons } from "../lib/reasons";
 import { href } from "../lib/route";
 import { Badge, None, Stat } from "../ui/figures";
 import { Card } from "../ui/layout";
@@ -55,14 +56,41 @@ export function timeToDrain({ messages, growth_per_second, seconds_to_drain }: Q
   return messages === 0 || growth_per_second === null ? <None /> : <span class="muted">Not draining</span>;
 }
 
-export function QueueFigures({ queue, inFlight }: { queue: Queue; inFlight?: number }) {
-  const note = bytes(queue.bytes) + (inFlight === undefined ? "" : `, ${count(inFlight)} in flight`);
+export const deadLetterCount = ({ dead_letters }: Pick<Queue, "dead_letters">) =>
+  dead_letters > 0 ? <span class="toned warn">{count(dead_letters)}</span> : <None />;
+
+/** How many a queue has for each reason. */
+export function DeadLetterReasons({ queue }: { queue: Queue }) {
+  return (
+    <>
+      {Object.entries(queue.dead_letter_reasons).map(([reason, n]) => (
+        <div class="row">
+          <Badge tone="warn">
+            {count(n)} {reason}
+          </Badge>
+          <small>{deadLetterReasons[reason]}</small>
+        </div>
+      ))}
+    </>
+  );
+}
+
+export function QueueFigures({ queue }: { queue: Queue }) {
+  const note = `${bytes(queue.bytes)}, ${count(queue.in_flight)} in flight`;
   return (
     <dl class="stats">
       <Stat label="Queued" value={count(queue.messages)} note={note} />
       <Stat label="Oldest" value={oldest(queue)} note="How long it has waited" />
       <Stat label="Growth" value={growth(queue)} note="Over the last half minute" />
       <Stat label="Time to drain" value={timeToDrain(queue)} note="At that rate" />
+      {queue.dead_letters > 0 && (
+        <Stat
+          label="Dead letters"
+          value={count(queue.dead_letters)}
+          note="Set aside, undelivered"
+          tone="warn"
+        />
+      )}
     </dl>
   );
 }
