@@ -19,7 +19,8 @@ func (b *Broker) SafeToStop() inspect.Verdict {
 	if err := b.redisAway(); err != nil {
 		return inspect.Verdict{Reason: err.Error()}
 	}
-	return inspect.JudgeAlone(b.local != nil, b.hub.Stats().Queued)
+	stats := b.hub.Stats()
+	return inspect.JudgeAlone(b.local != nil, stats.Queued+stats.DeadLetters)
 }
 
 // TakeTurn implements [inspect.Maintainer].

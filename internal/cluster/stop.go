@@ -61,7 +61,8 @@ func (n *Node) judgeStop() inspect.Verdict {
 	case fatal && !n.control.persistent && len(n.control.members) > 1:
 		return no("persistence is off, and its shards would lose their majority for good; first run holdfast cluster remove %s", n.name)
 	case fatal && !n.control.persistent:
-		return inspect.JudgeAlone(false, n.hub.Stats().Queued)
+		stats := n.hub.Stats()
+		return inspect.JudgeAlone(false, stats.Queued+stats.DeadLetters)
 	case downtime:
 		return inspect.Verdict{Safe: true, Downtime: true, Reason: "no data is at risk, but the cluster is too small to acknowledge all messages until " + n.name + " is back"}
 	}
