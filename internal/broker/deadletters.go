@@ -23,6 +23,6 @@ func (b *Broker) deadLetterWarning(total int64) string {
 	if len(queues) == namedQueues && total > 0 {
 		names = append(names, "and other queues")
 	}
-	return fmt.Sprintf("undelivered messages are kept as dead letters for %s; read them with %s, and then retry or purge them",
+	return fmt.Sprintf("undelivered messages are kept as dead letters for %s; before you retry or purge them, read them with %s",
 		strings.Join(names, ", "), inspect.PeekDeadCommand(queues[0].ClientID))
 }

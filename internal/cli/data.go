@@ -109,7 +109,14 @@ func repairData(ctx context.Context, cmd *cobra.Command, dir string, _ []string)
 }
 
 func contents(r repair.Report) string {
-	return fmt.Sprintf("%s and %s", counted(r.Sessions, "session"), counted(r.Queued, "queued message"))
+	text := fmt.Sprintf("%s and %s", counted(r.Sessions, "session"), counted(r.Queued, "queued message"))
+	switch {
+	case r.DeadLetters == 0:
+		return text
+	case len(r.Losses) > 0:
+		return text + ", counting dead letters"
+	}
+	return text + ", counting " + counted(r.DeadLetters, "dead letter")
 }
 
 func printFindings(w io.Writer, r repair.Report) {

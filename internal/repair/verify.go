@@ -32,6 +32,8 @@ type Report struct {
 
 	// Sessions and Queued count the sessions and messages that are readable.
 	Sessions, Queued int64
+	// DeadLetters counts those among the queued messages, and any that are lost.
+	DeadLetters int64
 
 	// Node says that the directory is that of a cluster's node. It has no Losses, and the
 	// counts are of its replicas.
@@ -193,11 +195,17 @@ func (c *check) auditState(progress func(done, total int64) error) (err error) {
 		return err
 	}
 	var queues []string
-	c.Sessions, c.Queued = c.state.Sessions(), c.state.Queued()
+	for i := range shard.Count {
+		for _, q := range c.state.WithDeadLetters(i) {
+			c.DeadLetters += q.DeadLetters().Messages
+		}
+	}
+	c.Sessions, c.Queued = c.state.Sessions(), c.state.Queued()+c.DeadLetters
 	c.state.Audit(c.audit, func(q *shard.Queue, n int64) {
 		c.Queued -= n
-		queues = append(queues, fmt.Sprintf("the queue of %q cannot deliver %d of its %d messages", q.Name(), n, q.Depth().Messages))
-		c.Losses = append(c.Losses, fmt.Sprintf("%d of the %d messages queued for %q", n, q.Depth().Messages, q.Name()))
+		held := q.Depth().Messages + q.DeadLetters().Messages
+		queues = append(queues, fmt.Sprintf("the queue of %q cannot deliver %d of its %d messages", q.Name(), n, held))
+		c.Losses = append(c.Losses, fmt.Sprintf("%d of the %d messages queued for %q", n, held, q.Name()))
 	})
 	if err := c.audit.Finish(); err != nil {
 		return err

@@ -17,6 +17,13 @@ func TestQuickStart(t *testing.T) {
 	})
 }
 
+func TestDeadLetterExample(t *testing.T) {
+	rig.Isolate(t, rig.Binary, func(holdfast string) {
+		shell := Shell{Dir: t.TempDir(), Prelude: "PATH=" + filepath.Dir(holdfast) + ":$PATH"}
+		shell.Follow(t, Read(t, root+"docs/dead-letters.md").Under(t, "An example")...)
+	})
+}
+
 // checkout stands for one that is built, to spare a second compilation of everything.
 // test/dist builds a real clone.
 func checkout(t *testing.T, holdfast string) Shell {
