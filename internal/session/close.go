@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -25,7 +26,9 @@ func (c *Conn) onDisconnect(p *packet.Disconnect) error {
 			record(c, shard.ClearWill{ClientID: c.client.id})
 		}
 	}
-	c.out.trial.gaveUp = p.Code.Failed()
+	if p.Code.Failed() {
+		c.out.trial.gaveUp = cmp.Or(reasonString(p.Props), p.Code.String())
+	}
 	c.close(nil)
 	return nil
 }

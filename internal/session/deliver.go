@@ -98,7 +98,7 @@ func (o *outbox) release(t *Turn, serial shard.Serial) {
 	b := o.buffer()
 	b.bytes = pubrel.Append(b.bytes, o.version)
 	o.touch(t)
-	o.unacked[1].PushBack(unacked{serial: serial, id: pubrel.ID, expects: packet.PUBCOMP})
+	o.expectReply(unacked{serial: serial, id: pubrel.ID, expects: packet.PUBCOMP})
 }
 
 // sendResult says whether a stored delivery has been dealt with.
@@ -179,7 +179,7 @@ func (c *Conn) sendStored(t *Turn, d *shard.Delivery, again bool) sendResult {
 	if limit > 0 || u.offered != 0 {
 		u.queue, u.order = queue, publishOrder(&d.Entry)
 	}
-	o.unacked[1].PushBack(u)
+	o.expectReply(u)
 	o.trial.sent(d.Serial, how)
 	c.unsent = max(c.unsent, d.Serial+1)
 	return sent
@@ -197,7 +197,9 @@ func (o *outbox) sendDelivery(t *Turn, d *shard.Delivery, msg *store.Message, ag
 	// At QoS 2, DUP tells a client to look for the packet id among those that it has.
 	dup := again || d.QoS == 1
 	counted := how
-	if !isResident(o.owner.name) { // which would pass it on as the publisher's
+	if isResident(o.owner.name) {
+		counted.subIDs = triedMark
+	} else {
 		counted.subIDs = appendDeliveryCount(how.subIDs, tries)
 	}
 	return o.trySend(t, &m, counted, id, dup) || o.trySend(t, &m, how, id, dup)
@@ -283,6 +285,9 @@ func (o *outbox) acknowledge(ack *packet.Ack, last bool) (was unacked, ok bool) 
 		}
 		if ack.Type != packet.PUBCOMP {
 			o.trial.answered(ack.ID, !ack.Code.Failed())
+		}
+		if last && ack.Type != packet.PUBACK {
+			o.openQoS2--
 		}
 		if last {
 			flight.Remove(i)

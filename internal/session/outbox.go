@@ -40,9 +40,10 @@ type outbox struct {
 	next shard.Serial // for the next delivery that is not stored
 
 	// The deliveries that await a reply. Stored ones have odd packet ids.
-	unacked [2]deque.Deque[unacked]
-	resent  []shard.Serial // whose PUBREL was, as the connection began
-	trial   trial
+	unacked  [2]deque.Deque[unacked]
+	openQoS2 int            // how many of those are of QoS 2
+	resent   []shard.Serial // whose PUBREL was, as the connection began
+	trial    trial
 }
 
 type unacked struct {
@@ -59,8 +60,6 @@ type unacked struct {
 }
 
 func (o *outbox) unanswered() int { return o.unacked[0].Len() + o.unacked[1].Len() }
-
-func (o *outbox) hasQuota() bool { return o.unanswered() < o.window } // [MQTT-3.3.4-9]
 
 // progress returns the backlog and the count of messages sent. It writes first if
 // it must, so that what is left waits for the transport or for a reply, either of
@@ -122,7 +121,7 @@ func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms, l *loan) bool {
 	sent := o.send(t, m, how, id, l != nil && l.dup)
 	if sent {
 		o.next = serial + 1
-		flight.PushBack(unacked{serial: serial, id: id, expects: receiptFor(how.qos), loan: l})
+		o.expectReply(unacked{serial: serial, id: id, expects: receiptFor(how.qos), loan: l})
 	}
 	return sent
 }

@@ -43,8 +43,8 @@ type trial struct {
 	serial  shard.Serial
 	lastTry bool
 
-	vouched bool // the consumer has accepted the last message that it was sent
-	gaveUp  bool // its DISCONNECT had an error for a reason
+	vouched bool   // the consumer has accepted the last message that it was sent
+	gaveUp  string // the reason in its DISCONNECT, if that was an error
 
 	// unrecorded waits for a cluster's last member to be upgraded.
 	unrecorded []shard.SetAside
@@ -220,7 +220,7 @@ func (s *subscriber) inFlight() (total int) {
 func (c *Conn) failed() bool {
 	switch c.why {
 	case nil:
-		return c.isOutsider() || c.out.trial.gaveUp
+		return c.isOutsider() || c.out.trial.gaveUp != ""
 	case errShutdown, errMoved, errOperator, errTokenExpired, errRevoked, errStorage, errUnreadable:
 		return false
 	}
@@ -246,7 +246,11 @@ func (c *Conn) recordUnanswered(t *Turn) {
 	}
 	c.recordRun(run, 0)
 	if tr := &o.trial; tr.alone && tr.lastTry && run.Failed {
-		c.setAside(t, shard.SetAside{Serial: tr.serial, Reason: shard.Poison, Begun: true, Detail: "its consumer went away on each try"})
+		detail := "its consumer went away on each try"
+		if isResident(c.client.id) {
+			detail = cmp.Or(tr.gaveUp, detail)
+		}
+		c.setAside(t, shard.SetAside{Serial: tr.serial, Reason: shard.Poison, Begun: true, Detail: detail})
 	}
 }
 
