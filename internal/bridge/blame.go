@@ -61,29 +61,28 @@ func (l *link) explain(err error) error {
 }
 
 // blame notes what the remote had left unanswered when it ended the link, or gave cause to.
-func (l *link) blame(err error) {
+// It reports whether that is held against the messages in flight.
+func (l *link) blame(err error) bool {
 	m := l.out.oldest()
 	end, _ := errors.AsType[*ending](err)
 	switch {
 	case errors.Is(err, errMoved), errors.Is(err, errRenewed):
-		return
+		return false
 	case errors.Is(err, errDeferred):
-		l.failed = true
-		return
+		return true
 	case end != nil && meansNotNow(end.code):
-		l.failed = m != nil && l.deferrals.exhausts(m.ID)
-		return
+		return m != nil && l.deferrals.exhausts(m.ID)
 	}
 	l.requests.fail()
 	if m == nil {
-		return
+		return false
 	}
 	if end != nil && namesAMessage(end.code) && l.out.isAlone() {
 		l.out.decline(l.out.sent.PopFront(), refusalBy(end.side, end.code, end.detail))
-		return
+		return false
 	}
 
-	l.failed = m.QoS < 2 || !l.qos2.onTrial()
+	excused := m.QoS == 2 && l.qos2.onTrial()
 	l.hurry = l.failures.add(m.ID) <= quickTries
 	switch {
 	case errors.Is(err, errUnanswered), end != nil && end.code == packet.QoSNotSupported:
@@ -91,6 +90,7 @@ func (l *link) blame(err error) {
 	case end != nil && l.remote.manner != mqtt5: // in which it has no other way to refuse QoS 2
 		l.failAt(m.QoS, suggestive)
 	}
+	return !excused
 }
 
 func (l *link) failAt(qos byte, weight int) {

@@ -63,6 +63,7 @@ type lane struct {
 	pause     backoff
 	resumeAt  time.Time
 
+	fenced        int  // how many in sent are ahead of a ping
 	sentQoS0      bool // on this link
 	refusedAtQoS2 int  // of the remote's
 }
@@ -169,7 +170,7 @@ func (l *lane) mustWait(m *message) bool {
 	if m.refusal != nil || m.echo {
 		return m.source.QoS > 0 && l.sent.Len() > 0 // answers keep their order [MQTT-4.6.0-2]
 	}
-	return m.QoS > 0 && l.sent.Len() >= l.allowance
+	return m.source.QoS > 0 && l.sent.Len() >= l.allowance
 }
 
 func (l *lane) send(m *message, now time.Time) {
@@ -183,12 +184,29 @@ func (l *lane) send(m *message, now time.Time) {
 		l.echoes.expect(&m.Publish, now)
 	}
 	l.to.send(&m.Publish)
-	if m.QoS > 0 {
+	if m.source.QoS > 0 {
 		l.sent.PushBack(m)
 		return
 	}
 	l.sentQoS0 = true
 	l.succeed(m)
+}
+
+// fence sends a ping behind the messages that a destination with only QoS 0 will not answer.
+// Its PINGRESP shows that it has read them.
+func (l *lane) fence() {
+	if l.sent.Len() > 0 && l.to.pings == 0 {
+		l.fenced = l.sent.Len()
+		l.to.ping()
+	}
+}
+
+// passFence takes that PINGRESP.
+func (l *lane) passFence() {
+	l.allowance = min(l.allowance+l.fenced, l.window)
+	for ; l.fenced > 0; l.fenced-- {
+		l.succeed(l.sent.PopFront())
+	}
 }
 
 // receiptFor returns the packet that answers a PUBLISH of QoS 1 or 2.
@@ -274,7 +292,7 @@ func (l *lane) receipt(ack *packet.Ack, now time.Time) (err error) {
 
 func (l *lane) takeSent(id uint16) *message {
 	for i := range l.sent.Len() {
-		if (*l.sent.At(i)).ID == id {
+		if m := *l.sent.At(i); m.ID == id && m.QoS > 0 {
 			return l.sent.Remove(i)
 		}
 	}

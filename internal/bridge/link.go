@@ -30,8 +30,8 @@ type link struct {
 	requests *requests
 	up       bool
 
-	failed bool // its end is held against the messages in flight
-	hurry  bool // and the next link, which goes on with the search for a bad one, need not back off
+	failure error // unless nil, its end, which is held against the messages in flight
+	hurry   bool  // and the next link, which goes on with the search for a bad one, need not back off
 
 	// In beats: since bytes last came, since any were last sent, and since the last ping.
 	silent, idle, unpinged int
@@ -112,9 +112,11 @@ func (l *link) carry(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if err != nil {
-			explained := l.explain(err)
-			l.blame(err)
-			return explained
+			err = l.explain(err)
+			if l.blame(err) {
+				l.failure = err
+			}
+			return err
 		}
 	}
 }
@@ -132,6 +134,9 @@ func (l *link) advance(ctx context.Context, now time.Time) time.Time {
 	due := l.in.pump(ctx, now)
 	if l.up {
 		due = earlier(due, l.out.pump(ctx, now))
+	}
+	if l.out.maxQoS == 0 {
+		l.out.fence()
 	}
 	return due
 }
@@ -184,7 +189,7 @@ func (l *link) handle(ctx context.Context, s *side, a arrival) error {
 		case *packet.Suback:
 			err = l.requests.answer(ctx, p, now)
 		case *packet.Ping:
-			l.onPingresp(s)
+			l.onPingresp()
 		case *packet.Disconnect:
 			err = &ending{side: s, did: "ended the connection", code: p.Code, detail: reasonOf(p.Props)}
 		default:
@@ -242,9 +247,11 @@ func (l *link) onAck(s *side, ack *packet.Ack, now time.Time) error {
 	return nil
 }
 
-func (l *link) onPingresp(s *side) {
-	s.pings = max(s.pings-1, 0)
-	if r := &l.out.releases; s == r.to && r.passFence() && r.completed {
+// onPingresp takes the remote's. This broker is sent no pings.
+func (l *link) onPingresp() {
+	l.remote.pings = max(l.remote.pings-1, 0)
+	l.out.passFence()
+	if r := &l.out.releases; r.passFence() && r.completed {
 		l.lacksPubcomp = false
 	}
 }
@@ -305,8 +312,9 @@ func (l *link) checkAnswers(alive bool) error {
 // close passes on the replies that have come, so that their messages are not sent again.
 func (l *link) close() {
 	var goodbye packet.Disconnect
-	if l.failed {
+	if l.failure != nil {
 		goodbye.Code = packet.UnspecifiedError
+		goodbye.Props = goodbye.Props.AddString(packet.ReasonString, printable(l.failure))
 	}
 	l.local.leave(&goodbye, l.out.traffic)
 	l.remote.leave(new(packet.Disconnect), l.in.traffic)

@@ -45,14 +45,19 @@ func (r *record) enter(state string) (left string) {
 	return left
 }
 
-func (r *record) fail(err error) {
+// printable returns an error as one short line.
+func printable(err error) string {
 	text := err.Error()
-	text = strings.Map(func(c rune) rune {
+	return strings.Map(func(c rune) rune {
 		if !unicode.IsPrint(c) {
 			return ' '
 		}
 		return c
 	}, text[:min(len(text), maxErrorText)])
+}
+
+func (r *record) fail(err error) {
+	text := printable(err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failure, r.failedAt = text, time.Now()

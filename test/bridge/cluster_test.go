@@ -41,7 +41,7 @@ func TestClusterRunsItOnceAndFailsOver(t *testing.T) {
 	const n = 200
 	remote := mosquitto(t)
 	w := wireTo(t, remote, nil)
-	nodes := startCluster(t, bridgeTo(w.url, `topics: [{filter: out, qos: 2}, {filter: in, direction: in, qos: 2}]`))
+	nodes := startCluster(t, bridgeTo(w.url, `topics: [{filter: out, qos: 2}, {filter: in, direction: in, qos: 2}, {filter: "#", direction: in, remote_prefix: R/}]`))
 	runner := -1
 	rig.Await(t, "one node to run the bridge, and all to say which", func() bool {
 		var up []int
@@ -60,6 +60,7 @@ func TestClusterRunsItOnceAndFailsOver(t *testing.T) {
 	remote.Connect(rig.Persistent("witness")).Subscribe("out", 1).Leave()
 	w.cut()
 	publish(survivor.Broker, series("out", 2, n)...)
+	publish(remote, message("R/$SYS/x", 1, "to be set aside"))
 	publish(remote, series("in", 2, n)...)
 
 	// Its node dies with exchanges under way in both directions.
@@ -73,7 +74,7 @@ func TestClusterRunsItOnceAndFailsOver(t *testing.T) {
 	w.setTap(nil)
 
 	survivor.await("another node to finish", func(b inspect.Bridge) bool {
-		return b.State == inspect.BridgeUp && b.Node != fmt.Sprint("node", runner) && b.Queued == 0
+		return b.State == inspect.BridgeUp && b.Node != fmt.Sprint("node", runner) && b.Queued == 0 && b.DeadLetters > 0
 	})
 	for _, b := range []*rig.Broker{remote, survivor.Broker} {
 		if repeats := mustSeries(t, b.Connect(rig.Persistent("witness")), n); repeats > 0 {

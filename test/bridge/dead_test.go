@@ -184,6 +184,26 @@ func TestRemoteThatClosesOnEverythingCostsNothing(t *testing.T) {
 	s.expectSetAside("poison", 0)
 }
 
+func TestRetryLeavesTheNewerRetainedValue(t *testing.T) {
+	t.Parallel()
+	remote, refusing := mosquitto(t), true
+	w := wireTo(t, remote, func(c *crossing) bool {
+		if p := c.outgoing(); p != nil && refusing && string(p.Payload) == "old" {
+			return c.answer(&packet.Ack{Type: packet.PUBACK + packet.Type(p.QoS-1), ID: p.ID, Code: packet.NotAuthorized})
+		}
+		return true
+	})
+	s := serve(t, bridgeTo(w.url, `topics: [{filter: "#", qos: 2}]`))
+	publish(s.Broker, retained(message("a", 1, "old")), retained(message("b", 2, "old")), retained(message("c", 1, "old")),
+		retained(message("a", 1, "new")), retained(message("b", 2, "new")))
+	s.awaitDead(3)
+	w.locked(func() { refusing = false })
+	s.awaitDead(0)
+	for topic, want := range map[string]string{"a": "new", "b": "new", "c": "old"} {
+		expect(t, listen(remote, topic), topic+" "+want)
+	}
+}
+
 func TestRemovedBridgeKeepsItsDeadLetters(t *testing.T) {
 	t.Parallel()
 	remote := mosquitto(t)

@@ -33,6 +33,23 @@ func TestAnnouncedLimits(t *testing.T) {
 	}
 }
 
+func TestRemoteWithOnlyQoS0LosesNothingToABrokenLink(t *testing.T) {
+	t.Parallel()
+	remote, severed := mosquitto(t, "max_qos 0"), false
+	w := wireTo(t, remote, func(c *crossing) bool {
+		if p := c.outgoing(); p != nil && string(p.Payload) == "#5;" && !severed {
+			severed = true
+			return c.sever()
+		}
+		return true
+	})
+	subscriber := remote.Connect(rig.Clean("")).Subscribe("out", 0)
+	s := serve(t, bridgeTo(w.url, `topics: [{filter: out}]`))
+	publish(s.Broker, series("out", 1, 30)...)
+	mustSeries(t, subscriber, 30)
+	s.awaitDead(0)
+}
+
 func TestReceiveMaximumIsFilledAndNotPassed(t *testing.T) {
 	t.Parallel()
 	const window, n = 5, 100

@@ -161,4 +161,7 @@ func TestUnansweredMessageIsSetAside(t *testing.T) {
 	mustSeries(t, subscriber, 5)
 	s.awaitDead(1)
 	s.await("the cause", func(b inspect.Bridge) bool { return strings.Contains(b.LastError, `"bad", at QoS 1, unanswered`) })
+	if shown := s.Command("queues", "peek", "$bridge/up", "--dead", "--json"); !strings.Contains(shown, "at QoS 1, unanswered") {
+		t.Errorf("the dead letter: %s", shown)
+	}
 }
