@@ -15,7 +15,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -171,31 +170,6 @@ func (b *Broker) start() error {
 		log.Info("ready", "sessions", stats.Sessions, "queued", stats.Queued, "retained", stats.Retained, "duration_ms", took)
 	}
 	return nil
-}
-
-// startAlone makes the hub of a single broker, and runs what drives it.
-func (b *Broker) startAlone(hubOpts session.Options) {
-	var committer shard.Committer = commit.Memory{State: hubOpts.State}
-	if b.local != nil {
-		committer, hubOpts.Storage = b.local, b.local
-	}
-	inline := b.local == nil || b.redis == nil && b.cfg.Persistence.DiskMode() == config.ModeDurable
-	if b.opts.WrapCommitter != nil {
-		committer, inline = b.opts.WrapCommitter(committer), false
-	}
-	last, _ := hubOpts.State.LastClock()
-	now := clock.Resume(last, b.opts.Wall)
-	pipeline := commit.NewPipeline(committer, hubOpts.State.LastBatch(), inline, b.log)
-	hubOpts.Pipeline, hubOpts.Clock = pipeline, now
-	b.hub = session.NewHub(hubOpts)
-	b.keepWriteWindow()
-	if b.local != nil {
-		b.local.Start(now.Now)
-	}
-	pipeline.Start(func() { b.hub.Do(nil) })
-	b.onStop(b.hub.Wait)
-	b.onStop(pipeline.Close)
-	b.repeat(clock.Tick, func() { b.hub.Do(b.hub.Tick) })
 }
 
 func (b *Broker) persistence() string {
