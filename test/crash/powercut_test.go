@@ -16,21 +16,22 @@ import (
 	"github.com/holdfast-mqtt/holdfast/test/workload"
 )
 
-// In super-durable a power cut is no worse than kill -9. This runs on real time,
+// At default settings a power cut is no worse than kill -9. This runs on real time,
 // since fake time stands still while a commit holds a mutex through its sync.
-func TestPowerCutSuperDurable(t *testing.T) {
+func TestPowerCut(t *testing.T) {
 	outage{
-		mode: config.ModeSuperDurable, cuts: 3 * *rounds,
+		cuts:     3 * *rounds,
 		shape:    workload.Shape{Largest: 12 << 10, Absence: 20 * time.Millisecond},
 		syncTime: time.Millisecond, life: 60 * time.Millisecond,
 	}.run(t)
 }
 
-// In durable it may take the last second, which is measured on fake time.
+// In durable it may take the last second of QoS 1 messages, which is measured on fake
+// time, and nothing of QoS 2.
 func TestPowerCutDurable(t *testing.T) {
 	synctest.Test(t, outage{
 		mode: config.ModeDurable, cuts: *rounds, mayLose: time.Second,
-		shape:    workload.Shape{Largest: 12 << 10, Pause: 400 * time.Millisecond, Absence: 500 * time.Millisecond, Forgetful: true},
+		shape:    workload.Shape{Largest: 12 << 10, Pause: 400 * time.Millisecond, Absence: 500 * time.Millisecond, Tails: true},
 		syncTime: 20 * time.Millisecond, life: 5 * time.Second,
 	}.run)
 }
@@ -73,7 +74,6 @@ func (o outage) run(t *testing.T) {
 	b := o.boot(t, m, first)
 	defer func() { m.silent.Store(true); rig.Must(t, b.Close()) }()
 	w, rng := workload.Begin(t, *seed, m.dial, o.shape)
-	time.Sleep(o.mayLose) // the sessions themselves are not to be excused
 
 	var inRecovery, checkpoints int
 	for range o.cuts {
@@ -114,7 +114,6 @@ func (o outage) run(t *testing.T) {
 		t.Error("the log was never checkpointed, so the run proves too little")
 	}
 	if sums := w.Sums(); o.mayLose > 0 {
-		t.Logf("of %d messages acknowledged within %v of a cut, %d deliveries were lost; %d repeats at QoS 2, %d packet ids reused early",
-			sums.Excused, o.mayLose, sums.Lost, sums.QoS2Repeats, sums.IDClashes)
+		t.Logf("of %d QoS 1 messages acknowledged within %v of a cut, %d deliveries were lost", sums.Excused, o.mayLose, sums.Lost)
 	}
 }

@@ -46,8 +46,7 @@ type audience struct {
 // ledger is the checker. It hears all that clients are told, and notes each way
 // in which the broker breaks its promise. It is safe for concurrent use.
 type ledger struct {
-	forgetful bool // see Shape
-	window    int
+	window int // see Shape
 
 	mu        sync.Mutex
 	messages  []message
@@ -60,8 +59,8 @@ type ledger struct {
 // Totals count what has happened so far.
 type Totals struct {
 	Acked, Bytes, Resent, Delivered, Repeats, Reconnects, Probed, Faults int
-	// Only a forgetful broker may cause these.
-	Excused, Lost, QoS2Repeats, IDClashes int
+	// Messages that a power cut was allowed to take, and the deliveries that it took.
+	Excused, Lost int
 	// Messages that died in a write window: in all, and the most in one life.
 	Unwritten, MostUnwritten int
 }
@@ -128,12 +127,12 @@ func (l *ledger) acknowledged(number, life int) {
 	l.totals.Bytes += m.size
 }
 
-// Excuse forgives the loss of what was acknowledged from a time on.
+// Excuse forgives the loss of the QoS 1 messages that were acknowledged from a time on.
 func (l *ledger) Excuse(from time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := range l.messages {
-		if m := &l.messages[i]; m.owed() && !m.acked.Before(from) {
+		if m := &l.messages[i]; m.qos == 1 && m.owed() && !m.acked.Before(from) {
 			m.excused = true
 			l.totals.Excused++
 		}
@@ -172,8 +171,6 @@ func (l *ledger) delivered(a *audience, number int, qos byte) {
 		l.totals.Delivered++
 	case qos < 2:
 		l.totals.Repeats++
-	case l.forgetful:
-		l.totals.QoS2Repeats++
 	default:
 		l.faultLocked("QoS 2 duplicated", "%s got message %d on %s again", a.name, number, m.topic)
 	}

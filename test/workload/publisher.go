@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -90,12 +89,9 @@ func (p *publisher) begin(k *link) {
 }
 
 // freeID reuses ids soon, so that a broker which remembers one for too long
-// swallows a message. One that forgets a PUBREL cannot help that, and is spared.
+// swallows a message.
 func (p *publisher) freeID() uint16 {
-	ids := uint16(publishWindow + 8)
-	if p.forgetful {
-		ids = math.MaxUint16
-	}
+	const ids = publishWindow + 8
 	for {
 		if p.lastID = p.lastID%ids + 1; p.find(p.lastID) < 0 {
 			return p.lastID

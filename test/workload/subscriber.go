@@ -66,11 +66,6 @@ func (s *subscriber) receive(k *link, p *packet.Publish) {
 	case !repeated:
 		s.delivered(s.audience, number, p.QoS)
 	case held == number: // [MQTT-4.3.3-10]
-	case s.forgetful:
-		// The broker has forgotten that it used the id. It did keep the message,
-		// which is what is being checked, though most clients would discard it.
-		s.count(func(t *Totals) { t.IDClashes++ })
-		s.delivered(s.audience, number, p.QoS)
 	default:
 		s.fault("packet id reused", "%s got message %d with id %d, which message %d still has", s.id, number, p.ID, held)
 	}

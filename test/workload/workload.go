@@ -33,9 +33,6 @@ type Shape struct {
 	Absence time.Duration // the unit of a subscriber's time offline
 	Tails   bool          // there is a publisher to tailTopic
 
-	// Forgetful is set if the broker may forget its last second, and with it how
-	// far its QoS 2 exchanges had come.
-	Forgetful bool
 	// Window is how many messages each life of the broker may lose, of those that
 	// its write window takes.
 	Window int
@@ -70,7 +67,7 @@ func Begin(t *testing.T, seed uint64, dial Dialer, s Shape) (*Workload, *rand.Ra
 	t.Logf("-seed %d", seed)
 	ctx, cancel := context.WithCancel(context.Background())
 	w := &Workload{Shape: s, t: t, seed: seed, ctx: ctx, ending: make(chan struct{})}
-	w.ledger = &ledger{forgetful: s.Forgetful, window: s.Window, faults: map[string][]string{}}
+	w.ledger = &ledger{window: s.Window, faults: map[string][]string{}}
 	t.Cleanup(func() {
 		cancel()
 		w.running.Wait()
