@@ -589,7 +589,7 @@ components:
         dead_letter_reasons:
           type: object
           description: How many there are for each reason that has some
-          properties: {read_denied: *integer, too_large: *integer, refused: *integer, unmapped: *integer, poison: *integer, damaged: *integer, operator: *integer}
+          properties: {read_denied: *integer, too_large: *integer, refused: *integer, unmapped: *integer, poison: *integer, damaged: *integer, operator: *integer, abandoned: *integer}
     Trend:
       type: object
       required: [growth_per_second, seconds_to_drain]
@@ -667,7 +667,7 @@ components:
       description: Why and when a message was set aside
       required: [reason, time]
       properties:
-        reason: {type: string, enum: [read_denied, too_large, refused, unmapped, poison, damaged, operator]}
+        reason: {type: string, enum: [read_denied, too_large, refused, unmapped, poison, damaged, operator, abandoned]}
         detail: {type: string, description: "More on the cause, such as its consumer's answer"}
         time: {type: string, format: date-time}
     Properties:

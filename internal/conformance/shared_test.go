@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -128,8 +129,21 @@ func TestSharedQoS2StaysWithItsMember(t *testing.T) {
 		first.receive(all[2].again().onTry(2))
 		w.connect("first") // and now its session ends
 		second.quiet()
-		w.dropped("session_ended", 1)
+		if w.cluster != nil { // where it had moved to the session's own queue
+			w.dropped("session_ended", 1)
+		} else {
+			w.deadLetters(1)
+		}
 		w.emptied()
+
+		w.connect("pub").publish(message("a", "3", 2))
+		second.receive(message("a", "3", 2))
+		third := w.subscriber("third", "$share/g/a", 2)
+		second.drop()
+		third.quiet()
+		w.await("its dead letter", func(admin.Status) bool {
+			return strings.HasSuffix(fmt.Sprint(w.browseDead("$share/g/a", 0)), "abandoned 3]")
+		})
 	})
 }
 

@@ -19,6 +19,7 @@ func (r DeadLetterReasons) All(yield func(reason string, count int64) bool) {
 		{reason: "poison", count: r.Poison},
 		{reason: "damaged", count: r.Damaged},
 		{reason: "operator", count: r.Operator},
+		{reason: "abandoned", count: r.Abandoned},
 	} {
 		if each.count > 0 && !yield(each.reason, each.count) {
 			return

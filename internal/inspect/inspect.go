@@ -187,6 +187,7 @@ type DeadLetterReasons struct {
 	Poison     int64 `json:"poison,omitempty"`
 	Damaged    int64 `json:"damaged,omitempty"`
 	Operator   int64 `json:"operator,omitempty"`
+	Abandoned  int64 `json:"abandoned,omitempty"`
 }
 
 // Client is a client that is connected or has a session.

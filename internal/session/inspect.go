@@ -144,7 +144,7 @@ func (s *subscriber) describeQueue(depth store.Depth, now clock.Time) inspect.Qu
 		q.DeadLetters, q.DeadLetterBytes = dead.Messages, dead.Bytes
 		q.DeadLetterReasons = inspect.DeadLetterReasons{
 			ReadDenied: n[shard.ReadDenied], TooLarge: n[shard.TooLarge], Refused: n[shard.Refused], Unmapped: n[shard.Unmapped],
-			Poison: n[shard.Poison], Damaged: n[shard.Damaged], Operator: n[shard.ByOperator],
+			Poison: n[shard.Poison], Damaged: n[shard.Damaged], Operator: n[shard.ByOperator], Abandoned: n[shard.Abandoned],
 		}
 	}
 	if first, ok := s.oldest(); ok {

@@ -43,12 +43,14 @@ func (s *subscriber) deadLetters() *deadLetters {
 }
 
 // SetAside implements [shard.Watcher].
-func (s *subscriber) SetAside(why shard.Reason, offered bool) {
+func (s *subscriber) SetAside(why, offered shard.Reason) {
 	if !s.hub.serves(s.id.Shard()) {
 		return
 	}
-	if offered {
+	if offered != 0 {
 		s.deadLetters().offering.Store(false)
+	}
+	if offered == why { // it has been counted
 		return
 	}
 	s.deadLetters().added[why].Add(1)

@@ -34,6 +34,7 @@ func (s *State) Apply(batch []byte, end store.Position) error {
 		return fmt.Errorf("batch %d follows batch %d: those between are missing", number, s.batch)
 	}
 	s.batch++
+	s.entry.version = uint64(batch[0])
 	d := store.NewDecoder(batch[BatchHeaderLen:])
 	for d.More() {
 		s.applyRecord(&d, end)

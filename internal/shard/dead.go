@@ -28,6 +28,7 @@ const (
 	Poison                       // its consumer fails on it, and not on others
 	Damaged                      // its body cannot be read
 	ByOperator
+	Abandoned // a member's session ended with it in flight at QoS 2
 
 	reasonLimit
 )
@@ -40,6 +41,7 @@ var reasonNames = [reasonLimit]string{
 	Poison:     "poison",
 	Damaged:    "damaged",
 	ByOperator: "operator",
+	Abandoned:  "abandoned",
 }
 
 // String returns the name by which an operator knows it.
@@ -223,7 +225,7 @@ func (s *State) bury(owner saver, e store.Entry, reason Reason, at clock.Time, d
 	}
 	q.mu.Unlock()
 	s.touch(owner)
-	q.watcher.SetAside(reason, before.Offered != 0)
+	q.watcher.SetAside(reason, Reason(before.Offered))
 }
 
 func (s *State) setAside(r SetAside) {
@@ -258,6 +260,20 @@ func (s *State) setAside(r SetAside) {
 	s.freed(session)
 	if r.Begun {
 		session.watcher.Wake()
+	}
+}
+
+// abandon leaves to their groups the QoS 2 deliveries that a session takes to its end. It may
+// have had them, so they go to no other member [MQTT-4.8.2-5] unless an operator says so.
+func (s *State) abandon(session *Session) {
+	for i := 0; i < session.window.Len(); {
+		d := session.window.At(i)
+		if d.Released || s.group(d.group) == nil {
+			i++
+			continue
+		}
+		s.needFormat(2)
+		s.setAside(SetAside{Session: session.id, Serial: d.Serial, Reason: Abandoned, At: max(session.detachedAt, d.At)})
 	}
 }
 

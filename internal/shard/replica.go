@@ -84,6 +84,7 @@ func (s *State) ApplyEntry(shard int, term uint64, entry []byte, end store.Posit
 	}
 	sh.origins[o.Slot] = o
 	s.begin(shard, term, end-store.Position(len(entry)))
+	s.entry.version = o.Version
 	for d.More() {
 		s.applyRecord(&d, end)
 	}
@@ -101,10 +102,11 @@ func (s *State) begin(shard int, term uint64, start store.Position) {
 
 // entry describes what is being applied.
 type entry struct {
-	shard int
-	term  uint64
-	start store.Position // in the log
-	muted bool           // it is part of an image, and so no news to anyone
+	shard   int
+	term    uint64
+	version uint64         // of the cluster, or the format of a single broker's batch
+	start   store.Position // in the log
+	muted   bool           // it is part of an image, and so no news to anyone
 }
 
 func (s *State) applyReplicated(kind uint64, d *store.Decoder) {

@@ -136,6 +136,9 @@ func (s *State) end(id ID) {
 		}
 		s.unsubscribe(Unsubscribe{id, filter})
 	}
+	if s.entry.version >= DeadLetterVersion {
+		s.abandon(session)
+	}
 	sh := s.byID(id)
 	sh.mu.Lock()
 	delete(sh.sessions, id)

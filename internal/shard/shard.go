@@ -89,9 +89,9 @@ type Watcher interface {
 	// Lost counts messages that will not be delivered.
 	Lost(why Loss, n int)
 
-	// SetAside says that a message has become a dead letter, perhaps after an offer, and
-	// Retried that some have gone back to the queue.
-	SetAside(why Reason, offered bool)
+	// SetAside says that a message has become a dead letter, and for which reason it had been
+	// offered, if it had. Retried says that some have gone back to the queue.
+	SetAside(why, offered Reason)
 	Retried(n int)
 }
 
@@ -295,7 +295,7 @@ func (noFeed) Unsubscribed(*Session, string)             {}
 func (noFeed) Retained(string, *Retained)                {}
 func (noFeed) Arrived(store.Depth)                       {}
 func (noFeed) Lost(Loss, int)                            {}
-func (noFeed) SetAside(Reason, bool)                     {}
+func (noFeed) SetAside(_, _ Reason)                      {}
 func (noFeed) Retried(int)                               {}
 func (noFeed) Posted(int)                                {}
 func (noFeed) Unclaimed(string)                          {}
