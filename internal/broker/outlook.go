@@ -110,7 +110,11 @@ func (p *place) room() (r inspect.Room, level int) {
 func describeQueues(queues []inspect.Queue) string {
 	var names []string
 	for _, q := range queues {
-		names = append(names, fmt.Sprintf("%s (%d messages, %d bytes)", strconv.Quote(q.ClientID), q.Messages, q.Bytes))
+		held := fmt.Sprintf("%d messages", q.Messages)
+		if q.DeadLetters > 0 {
+			held += fmt.Sprintf(", %d dead letters", q.DeadLetters)
+		}
+		names = append(names, fmt.Sprintf("%s (%s, %d bytes)", strconv.Quote(q.ClientID), held, q.Bytes+q.DeadLetterBytes))
 	}
 	return cmp.Or(strings.Join(names, ", "), "none")
 }

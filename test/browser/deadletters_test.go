@@ -97,3 +97,18 @@ func TestNoticeDeadLettersReadRetryAndPurgeThem(t *testing.T) {
 	b.see(".notice.good")
 	b.seeNo(deadCard)
 }
+
+func TestABridgeLinksToItsDeadLetters(t *testing.T) {
+	nowhere := rig.Relay(t, func() string { return "" })
+	n := newNode(t, "bridges: [{name: hq, url: 'mqtt://"+nowhere+"', topics: [{filter: 'jobs/#'}]}]")
+	n.start()
+	n.publish(3, job)
+	n.Command("queues", "set-aside", "$bridge/hq", "--position", "1")
+	b := logIn(t, n)
+	b.see(".notice.warn", "holdfast queues peek '$bridge/hq' --dead")
+	b.press("nav a", "Bridges")
+	b.see("[aria-label=hq]", "2 messages", "Dead letters")
+	b.look("dead-letters-bridge")
+	b.press("[aria-label=hq] a", "1 message set aside")
+	b.see(deadCard+" .message", "operator", `"job": 1`)
+}

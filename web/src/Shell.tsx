@@ -72,7 +72,7 @@ const sections: Section[] = [
     title: "Bridges",
     icon: "bridge",
     pages: { "/bridges": Bridges },
-    troubled: ({ bridges }) => bridges.some(({ state }) => state !== "up"),
+    troubled: ({ bridges }) => bridges.some(({ state, dead_letters }) => state !== "up" || dead_letters > 0),
   },
   { title: "Settings", icon: "settings", pages: { "/settings": Persistence, "/settings/all": AllSettings } },
 ];

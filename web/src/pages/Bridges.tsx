@@ -74,6 +74,13 @@ function BridgeCard({ bridge }: { bridge: Bridge }) {
               "None"
             )}
           </Fact>
+          <Fact label="Dead letters">
+            {bridge.dead_letters > 0 && (
+              <a class="toned warn" href={queue}>
+                {plural(bridge.dead_letters, "message")} set aside
+              </a>
+            )}
+          </Fact>
           <Fact label="Connected">
             {bridge.connections > 0 ? plural(bridge.connections, "time") : "Never"}
           </Fact>
