@@ -85,6 +85,7 @@ func (s *source) holdings() string {
 		return ""
 	}
 	sessions, queued := s.state.Totals()
+	queued += s.state.DeadLetters()
 	if sessions == 0 {
 		return "retained messages or wills"
 	}

@@ -5,10 +5,11 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// Forfeit counts what stricter settings would delete of what is stored now.
+// Forfeit counts what stricter settings would delete of what is stored now, dead letters included.
 type Forfeit struct {
 	// Sessions have been offline for longer than sessions.max_expiry, and Orphaned is their messages.
 	Sessions, Orphaned int64
@@ -30,11 +31,12 @@ func (f *Forfeit) Count(ctx context.Context, h *Hub, from, to config.Config) err
 		}
 		if from.Sessions.MaxExpiry != to.Sessions.MaxExpiry && outlasts(s, to.Sessions, now) {
 			f.Sessions++
-			f.Orphaned += s.queue.Depth().Messages
+			f.Orphaned += held(s.queue)
 			continue
 		}
 		if policy := to.Queues.PolicyFor(s.name); policy != from.Queues.PolicyFor(s.name) {
-			if err := f.countQueue(ctx, h.Memory, s, policy, now); err != nil {
+			t := tally{Forfeit: f, policy: policy, now: now, mem: h.Memory}
+			if err := t.countQueue(ctx, s.queue); err != nil {
 				return err
 			}
 		}
@@ -50,43 +52,76 @@ func outlasts(s *subscriber, settings config.Sessions, now clock.Time) bool {
 	return !attached && detachedAt.Add(settings.MaxExpiry) <= now
 }
 
-// countQueue walks from the front, where both kinds of loss begin, and reads no body.
-func (f *Forfeit) countQueue(ctx context.Context, mem *store.Memory, s *subscriber, policy config.Policy, now clock.Time) error {
-	left := s.queue.Depth()
-	old := func(at clock.Time) bool { return policy.MaxAge > 0 && at.Add(policy.MaxAge) < now }
-	over := func() bool {
-		tooMany := policy.MaxMessages > 0 && left.Messages > int64(policy.MaxMessages)
-		tooBig := policy.MaxBytes > 0 && left.Bytes > int64(policy.MaxBytes)
-		return policy.WhenFull == config.DropOldest && (tooMany || tooBig)
+// tally is the count of one queue.
+type tally struct {
+	*Forfeit
+	policy config.Policy
+	now    clock.Time
+	mem    *store.Memory
+	left   store.Depth // what the queue would still hold
+}
+
+func (t *tally) old(at clock.Time) bool {
+	return t.policy.MaxAge > 0 && at.Add(t.policy.MaxAge) < t.now
+}
+
+func (t *tally) over() bool {
+	tooMany := t.policy.MaxMessages > 0 && t.left.Messages > int64(t.policy.MaxMessages)
+	tooBig := t.policy.MaxBytes > 0 && t.left.Bytes > int64(t.policy.MaxBytes)
+	return t.policy.WhenFull == config.DropOldest && (tooMany || tooBig)
+}
+
+// countQueue takes the dead letters first, as eviction does.
+func (t *tally) countQueue(ctx context.Context, q *shard.Queue) error {
+	t.left = q.Depth().Plus(q.DeadLetters())
+	dead := q.DeadByReason()
+	for reason := range shard.Reasons {
+		if dead[reason] == 0 {
+			continue
+		}
+		browse := func(c *store.Cursor, dst []store.Entry) ([]store.Entry, error) { return q.BrowseDead(reason, c, dst) }
+		if err := t.walk(ctx, browse); err != nil {
+			return err
+		}
 	}
-	if front, ok := s.queue.Front(); !ok || !old(front.At) && !over() {
+	if front, ok := q.Front(); !ok || !t.old(front.At) && !t.over() {
 		return nil
 	}
+	return t.walk(ctx, q.Browse)
+}
+
+// walk goes from the front, where both kinds of loss begin, and reads no body.
+func (t *tally) walk(ctx context.Context, browse func(*store.Cursor, []store.Entry) ([]store.Entry, error)) error {
 	var cursor store.Cursor
 	var entries []store.Entry
 	for doomed := true; doomed && !cursor.Done; {
 		var err error
-		entries, err = s.queue.Browse(&cursor, entries[:0])
+		entries, err = browse(&cursor, entries[:0])
 		for _, e := range entries {
-			mem.Release(e.Msg)
-			switch {
-			case !doomed:
-			case old(e.At):
-				f.Expired++
-			case over():
-				f.Evicted++
-			default:
-				doomed = false
-			}
-			left = left.Plus(store.Depth{Messages: -1, Bytes: -int64(e.Len)})
+			t.mem.Release(e.Msg)
+			doomed = doomed && t.take(e)
 		}
 		if err != nil {
 			return err
 		}
 		if ctx.Err() != nil {
-			f.Partial = true
+			t.Partial = true
 			return nil
 		}
 	}
 	return nil
+}
+
+// take counts an entry if it would be deleted.
+func (t *tally) take(e store.Entry) bool {
+	switch {
+	case t.old(e.At):
+		t.Expired++
+	case t.over():
+		t.Evicted++
+	default:
+		return false
+	}
+	t.left = t.left.Plus(store.Depth{Messages: -1, Bytes: -int64(e.Len)})
+	return true
 }
