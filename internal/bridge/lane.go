@@ -229,17 +229,19 @@ func (l *lane) forget(m *message) {
 
 func (l *lane) succeed(m *message) {
 	l.traffic.forwarded.Add(1)
-	l.acknowledge(m)
-	if m.QoS < 2 && m.source.QoS == 2 {
-		l.releases.lowered[m.ID] = true
-		l.freeIfBegun(m)
+	if m.QoS == m.source.QoS || m.from != l.local {
+		l.acknowledge(m)
+		return
 	}
+	l.forget(m)
+	m.from.reply(packet.PUBACK, m.ID, packet.Success) // which ends a delivery of QoS 2 as well
+	l.freeIfBegun(m)
 }
 
 // freeIfBegun is for a message that ends with no PUBREL of its own. An earlier link may have
 // sent it at QoS 2, and then the destination still holds its packet id.
 func (l *lane) freeIfBegun(m *message) {
-	if m.source.QoS == 2 && m.source.Dup && l.maxQoS == 2 {
+	if m.source.QoS == 2 && m.source.Dup && l.maxQoS == 2 && !m.kept {
 		l.releases.free(m.ID)
 	}
 }

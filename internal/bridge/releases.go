@@ -12,25 +12,19 @@ import (
 type releases struct {
 	from, to *side
 
-	open    map[uint16]int  // by packet id, for how many beats a PUBCOMP has been awaited
-	lowered map[uint16]bool // the message crossed at a lower QoS, so its PUBREL stops here
-	stale   map[uint16]bool // the destination awaited its PUBREL when the link began
+	open  map[uint16]int  // by packet id, for how many beats a PUBCOMP has been awaited
+	stale map[uint16]bool // the destination awaited its PUBREL when the link began
 
 	fenced    []uint16 // those whose PUBREL is ahead of a ping
 	completed bool     // the destination has sent a PUBCOMP
 }
 
 func newReleases(from, to *side) releases {
-	return releases{from: from, to: to, open: map[uint16]int{}, lowered: map[uint16]bool{}, stale: map[uint16]bool{}}
+	return releases{from: from, to: to, open: map[uint16]int{}, stale: map[uint16]bool{}}
 }
 
 // release takes a PUBREL from the source.
 func (r *releases) release(id uint16) {
-	if r.lowered[id] {
-		delete(r.lowered, id)
-		r.from.reply(packet.PUBCOMP, id, packet.Success)
-		return
-	}
 	r.open[id] = 0
 	r.free(id)
 }

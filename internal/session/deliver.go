@@ -279,6 +279,11 @@ func (o *outbox) acknowledge(ack *packet.Ack, last bool) (was unacked, ok bool) 
 		if u.id != ack.ID {
 			continue
 		}
+		// A bridge that has passed a message on at a lower QoS has nobody to send a PUBREL to.
+		if u.expects == packet.PUBREC && ack.Type == packet.PUBACK && isResident(o.owner.name) {
+			u.expects = packet.PUBACK
+			o.openQoS2--
+		}
 		was = *u
 		if u.expects != ack.Type {
 			return was, true

@@ -3,6 +3,7 @@ package bridge
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -64,6 +65,35 @@ func TestRemoteHangsUpOnQoS2(t *testing.T) {
 	publish(s.Broker, series("out", 2, 30)...)
 	s.expectOnce(subscriber, 30)
 	s.expectLogged("QoS lowered")
+}
+
+// A PUBREL that was left over from a crash would be hung up on at every connection.
+func TestLoweredMessageLeavesNoPubrel(t *testing.T) {
+	t.Parallel()
+	const n = 600
+	remote, pubrels := mosquitto(t), 0
+	var crossed atomic.Int32
+	w := newWire(t)
+	w.setTap(func(c *crossing) bool {
+		if c.kind() == packet.PUBREL {
+			pubrels++
+		}
+		if c.outgoing() != nil {
+			crossed.Add(1)
+		}
+		return true
+	})
+	s := serve(t, bridgeTo(w.url, `protocol_version: 3.1.1, clean_start: true, topics: [{filter: out, qos: 2}]`))
+	publish(s.Broker, series("out", 2, n)...)
+	w.join(remote.Address)
+	rig.Await(t, "traffic", func() bool { return crossed.Load() >= n/6 })
+	s.crash()
+	s.awaitDead(0)
+	w.locked(func() {
+		if pubrels > 0 || crossed.Load() < n {
+			t.Errorf("%d messages crossed, and %d PUBRELs", crossed.Load(), pubrels)
+		}
+	})
 }
 
 func TestLateSubackRestoresQoS2(t *testing.T) {
