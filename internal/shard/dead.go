@@ -320,14 +320,13 @@ func (s *State) retry(r Retry) {
 		}
 	}
 	q.mu.Unlock()
-	// Members of a group set messages aside in no order, and so may an operator. A body's
-	// id is its place in the log, but replicas do not agree on those.
-	byID := s.disk != nil && !s.replicated()
+	// Members of a group set messages aside in no order, and so may an operator. Within a
+	// millisecond a body's place in the log tells, but replicas do not agree on those.
 	slices.SortStableFunc(entries, func(a, b store.Entry) int {
-		if byID {
-			return cmp.Compare(a.ID, b.ID)
+		if a.At != b.At || s.replicated() {
+			return cmp.Compare(a.At, b.At)
 		}
-		return cmp.Compare(a.At, b.At)
+		return cmp.Compare(a.ID, b.ID)
 	})
 	s.revive(owner, entries)
 }
