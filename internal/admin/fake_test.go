@@ -105,9 +105,11 @@ func (b *fakeBroker) Verdict(context.Context, string) (inspect.Verdict, error) {
 }
 func (b *fakeBroker) Publish(context.Context, *packet.Publish) error { return b.fault }
 
-func (*fakeBroker) Settings() (s inspect.Settings)                                   { return s }
-func (*fakeBroker) Preview(inspect.Amendment) (p inspect.Preview, _ error)           { return p, nil }
-func (*fakeBroker) TestRedis(context.Context, string) (r inspect.RedisTest, _ error) { return r, nil }
+func (*fakeBroker) Settings() (s inspect.Settings)                         { return s }
+func (*fakeBroker) Preview(inspect.Amendment) (p inspect.Preview, _ error) { return p, nil }
+func (*fakeBroker) TestRedis(context.Context, string, *string) (r inspect.RedisTest, _ error) {
+	return r, nil
+}
 
 func (b *fakeBroker) Change(context.Context, inspect.Amendment) (inspect.Settings, error) {
 	return b.Settings(), b.fault

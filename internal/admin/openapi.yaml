@@ -757,19 +757,21 @@ components:
       required: [changes]
       properties:
         changes: {type: object, additionalProperties: {type: string, nullable: true}, description: "A value for each key, or null to take back an earlier change"}
-        accept_stranding: {type: boolean, description: Go ahead although a store would be left behind}
+        accept_stranding: {type: boolean, description: Go ahead although something would be deleted or left behind}
     Preview:
       type: object
-      required: [crash_loss, stranding, at_once, after_restart]
+      required: [crash_loss, stranding, moving, at_once, after_restart]
       properties:
         crash_loss: *loss
-        stranding: {type: string, description: "What would be left behind, if anything"}
+        stranding: {type: string, description: "What would be deleted or left behind, if anything"}
+        moving: {type: string, description: "Where the next start would move the store, if anywhere"}
         at_once: *strings
         after_restart: *strings
     RedisAddress:
       type: object
       properties:
         uri: {type: string, description: By default that of the settings}
+        mode: {type: string, description: "The persistence.mode to test it for, or empty for unset; by default that of the settings"}
     RedisTest:
       type: object
       required: [ok, server, message, durability, can_lose, has_store]

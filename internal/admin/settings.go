@@ -76,7 +76,7 @@ func (c *call) testRedis() error {
 	if err := c.decode(&body); err != nil {
 		return err
 	}
-	test, err := c.broker.TestRedis(c.r.Context(), body.URI)
+	test, err := c.broker.TestRedis(c.r.Context(), body.URI, body.Mode)
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,8 @@ type SettingsChange struct {
 
 // RedisAddress is the Redis to test.
 type RedisAddress struct {
-	URI string `json:"uri,omitempty"` // that of the settings, unless it is given
+	URI  string  `json:"uri,omitempty"`  // that of the settings, unless it is given
+	Mode *string `json:"mode,omitempty"` // the same; empty is unset
 }
 
 // Identity is what a caller may do.

@@ -48,7 +48,10 @@ func (b *Broker) plan(from *config.Layers, a inspect.Amendment) (config.Layers, 
 	if err != nil {
 		return to, inspect.Preview{}, err
 	}
-	p := inspect.Preview{CrashLoss: b.lossWith(to.Config), Stranding: stranding, AtOnce: []string{}, AfterRestart: []string{}}
+	p := inspect.Preview{
+		CrashLoss: b.lossWith(to.Config), Stranding: stranding, Moving: b.moving(from.Config, to.Config),
+		AtOnce: []string{}, AfterRestart: []string{},
+	}
 	for _, key := range config.Changed(from.Config, to.Config) {
 		if b.covers(key, to.Config) {
 			p.AtOnce = append(p.AtOnce, key)
@@ -128,11 +131,16 @@ func (b *Broker) checkRedis(ctx context.Context, from, to config.Config) (displa
 }
 
 // TestRedis implements [inspect.Configurer].
-func (b *Broker) TestRedis(ctx context.Context, uri string) (inspect.RedisTest, error) {
-	if uri = cmp.Or(strings.TrimSpace(uri), b.layers.Load().Config.Persistence.RedisURI); uri == "" {
+func (b *Broker) TestRedis(ctx context.Context, uri string, mode *string) (inspect.RedisTest, error) {
+	settings := b.layers.Load().Config.Persistence
+	if uri = cmp.Or(strings.TrimSpace(uri), settings.RedisURI); uri == "" {
 		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "persistence.redis_uri is not set; give a uri to test")
 	}
-	test, _, err := testRedis(ctx, uri, b.layers.Load().Config.Persistence.Mode)
+	mode = cmp.Or(mode, &settings.Mode)
+	if !slices.Contains([]string{"", config.ModeSuperDurable, config.ModeDurable, config.ModeBestEffort}, *mode) {
+		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "unknown mode %.40q; use super-durable, durable or best-effort, or an empty one for unset", *mode)
+	}
+	test, _, err := testRedis(ctx, uri, *mode)
 	return test, err
 }
 

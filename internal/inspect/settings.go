@@ -5,8 +5,8 @@ import (
 	"errors"
 )
 
-// ErrStrands is wrapped by the error for a change of settings that would leave a store behind.
-var ErrStrands = errors.New("the change would strand stored data")
+// ErrStrands is wrapped by the error for a change of settings that would delete something, or leave it behind.
+var ErrStrands = errors.New("the change would lose data")
 
 // Configurer is what an operator can do to one broker's settings.
 type Configurer interface {
@@ -16,7 +16,8 @@ type Configurer interface {
 	// Change saves all of it or none, and applies what needs no restart.
 	Change(context.Context, Amendment) (Settings, error)
 	// TestRedis asks the server of a URI, or of the settings if that is empty, and writes nothing.
-	TestRedis(ctx context.Context, uri string) (RedisTest, error)
+	// It judges that for a mode, or for that of the settings if it is nil.
+	TestRedis(ctx context.Context, uri string, mode *string) (RedisTest, error)
 }
 
 // Amendment is a change of settings.
@@ -73,7 +74,8 @@ type Setting struct {
 // Preview is what a change of settings would mean.
 type Preview struct {
 	CrashLoss Loss   `json:"crash_loss"`
-	Stranding string `json:"stranding"` // what it would leave behind, if anything
+	Stranding string `json:"stranding"` // what it would delete or leave behind, if anything
+	Moving    string `json:"moving"`    // where the next start would move the store, if anywhere
 	// The keys whose values would change.
 	AtOnce       []string `json:"at_once"`
 	AfterRestart []string `json:"after_restart"`

@@ -122,6 +122,9 @@ func TestNoStoreIsStrandedSilently(t *testing.T) {
 		t.Errorf("with a wrong password: %+v", bad)
 	}
 	b.refuses("POST /settings/redis-test", object{"uri": "nonsense"}, "^400")
+	b.refuses("POST /settings/redis-test", object{"uri": redis.URI(), "mode": "safe"}, "^400.*unknown mode")
+	strict := call[inspect.RedisTest](b, "POST /settings/redis-test", object{"uri": redis.URI(), "mode": "super-durable"})
+	same(t, "the test for super-durable", strict.OK, false)
 	b.refuses("PATCH /settings", changes(uri, wrong), "^400.*could not start")
 	b.refuses("PATCH /settings", changes(uri, redis.URI(), "persistence.mode", "super-durable"), "^400.*appendfsync always")
 	shown := b.do("PATCH /settings", changes(uri, redis.URI()))
@@ -182,6 +185,7 @@ func TestStricterLimitsAskForConsent(t *testing.T) {
 	b := serve(t)
 	b.away("away", "t")
 	b.publish(800, rig.Numbered("t", 1, 100))
+	b.do("POST /queue/set-aside?client_id=away&position=0", nil) // a dead letter counts too
 	b.Stop() // so that the queue is read from the store
 	b.Start()
 	rig.Await(t, "the messages to age", func() bool { return strings.Contains(b.stranding("queues.max_age", "1s"), "(800)") })

@@ -112,9 +112,21 @@ func TestMovingToRedisIsTestedAndStrandsNothingSilently(t *testing.T) {
 	b.press("button", "Test the connection")
 	b.see(".part .notice.good")
 
-	b.see(".review", "Leave that data behind")
-	b.see("button:disabled", "Save")
+	b.choose("Super-durable")
+	b.seeNo(".part .notice")
+	b.press("button", "Test the connection")
+	b.see(".part .notice.bad", "appendfsync always")
+	b.choose("Default")
+	b.press("button", "Test the connection")
+	b.see(".part .notice.good", "The mode would be durable")
+	b.see(".review", "the broker moves all that is then in the data directory")
 	b.look("persistence-redis")
+
+	// Only saving finds out that this Redis holds another broker's store.
+	rig.Serve(t, rig.OnRedis(redis)).Stop()
+	b.press("button", "Save")
+	b.see(".review", "holds a store already", "sessions 1")
+	b.see("button:disabled", "Save")
 	b.choose("Leave that data behind")
 	b.press("button", "Save")
 	b.see(".notice", "Restart the broker", uri)
@@ -135,6 +147,31 @@ func TestMovingToRedisIsTestedAndStrandsNothingSilently(t *testing.T) {
 	b.key(kb.Tab)
 	b.press("button", "Save")
 	b.see(".setting", "queues.max_messages", "Saved here")
+}
+
+func TestTurningPersistenceOnShowsWhatItDeletes(t *testing.T) {
+	n := serve(t)
+	b := logIn(t, n)
+	b.press("nav a", "Settings")
+	b.choose("Off")
+	b.choose("Leave that data behind")
+	b.press("button", "Save")
+	b.see(".notice", "Restart the broker")
+	b.expectOutage()
+	n.kill()
+	n.start()
+	n.leaveSession("printer-7", "jobs/#")
+	rig.Must(t, n.Connect(rig.Clean("boss")).Publish(800, rig.Numbered("jobs/a", 1, 0)))
+	b.seeNo(".notice", "Restart the broker")
+
+	b.choose("On")
+	b.see(".review .notice.warn", "restart deletes", "queued messages 800")
+	b.seeNo(".review .notice.good")
+	b.see("button:disabled", "Save")
+	b.look("persistence-consent")
+	b.choose("Let them be deleted")
+	b.press("button", "Save")
+	b.see(".notice", "Restart the broker")
 }
 
 func TestHiddenTabAsksForNothing(t *testing.T) {

@@ -75,6 +75,7 @@ function Control({ setting, draft }: { setting: Setting; draft: Draft }) {
   if (kind === "boolean" || kind === "choice") {
     return (
       <select {...shared}>
+        {setting.default === "" && <option value="">unset</option>}
         {choices.map((choice) => (
           <option>{choice}</option>
         ))}

@@ -16,7 +16,7 @@ import { Icon } from "../../ui/Icon";
 import { Card, PageHeader, Tabs } from "../../ui/layout";
 import { Failure, Loaded, Notice, Said } from "../../ui/states";
 import { toast } from "../../ui/toast";
-import { type Draft, useDraft } from "./draft";
+import { type Changes, type Draft, useDraft } from "./draft";
 
 const tabs = { "/settings": "Persistence", "/settings/all": "All settings" };
 
@@ -82,7 +82,9 @@ function Review({ settings, draft }: { settings: Settings; draft: Draft }) {
 
   // Consent holds only for the warning that was read.
   const [accepted, accept] = useState("");
-  const stranding = preview?.stranding ?? "";
+  // Saving can find more than the preview did: it asks Redis, and counts again.
+  const [found, setFound] = useState<{ changes: Changes; warning: string }>();
+  const stranding = found?.changes === draft.changes ? found.warning : (preview?.stranding ?? "");
   const consents = stranding !== "" && accepted === stranding;
 
   const save = useAction(async () => {
@@ -94,6 +96,9 @@ function Review({ settings, draft }: { settings: Settings; draft: Draft }) {
       );
       draft.discard();
       accept("");
+    } catch (error) {
+      if (!hasCode(error as Error, "would_strand")) throw error;
+      setFound({ changes: draft.changes, warning: (error as Error).message });
     } finally {
       refresh();
     }
@@ -110,15 +115,6 @@ function Review({ settings, draft }: { settings: Settings; draft: Draft }) {
       )}
       <div class="review" ref={panel} tabIndex={-1}>
         <Card title={dirty ? "What this would mean" : "What these settings can lose"}>
-          {refusal ? (
-            <Failure error={refusal} />
-          ) : (
-            <Notice tone={lossTones[loss.level]} icon="shield">
-              <Said text={loss.sentence} />
-            </Notice>
-          )}
-          <Keys title="Applies at once" keys={preview?.at_once} />
-          <Keys title="Applies after a restart" keys={preview?.after_restart} />
           {stranding && (
             <Notice tone="warn">
               <div class="stack tight">
@@ -129,11 +125,32 @@ function Review({ settings, draft }: { settings: Settings; draft: Draft }) {
                     checked={consents}
                     onChange={() => accept(consents ? "" : stranding)}
                   />
-                  <strong>Leave that data behind</strong>
+                  <strong>
+                    {relocates(draft.changes) ? "Leave that data behind" : "Let them be deleted"}
+                  </strong>
                 </label>
               </div>
             </Notice>
           )}
+          {refusal ? (
+            <Failure error={refusal} />
+          ) : stranding && loss.level === "none" ? (
+            // Beside a loss, a green notice would read as "this is safe".
+            <p class="muted">
+              From then on: <Said text={loss.sentence} />
+            </p>
+          ) : (
+            <Notice tone={lossTones[loss.level]} icon="shield">
+              <Said text={loss.sentence} />
+            </Notice>
+          )}
+          {preview?.moving && !stranding && (
+            <p>
+              <Said text={preview.moving} />
+            </p>
+          )}
+          <Keys title="Applies at once" keys={preview?.at_once} />
+          <Keys title="Applies after a restart" keys={preview?.after_restart} />
           {dirty && !refusal && <Failure error={save.error} />}
           <div class="row">
             <button
@@ -153,6 +170,9 @@ function Review({ settings, draft }: { settings: Settings; draft: Draft }) {
     </>
   );
 }
+
+const relocates = (changes: Changes) =>
+  "persistence.redis_uri" in changes || changes["persistence.enabled"] === "false";
 
 function Keys({ title, keys = [] }: { title: string; keys?: string[] }) {
   return keys.length === 0 ? null : (

@@ -17,6 +17,11 @@ interface Props {
   draft: Draft;
 }
 
+/** A control is given its neighbours too, as the mode and Redis depend on each other. */
+interface ControlProps extends Props {
+  find: (key: string) => Setting | undefined;
+}
+
 const controls = {
   "persistence.enabled": Enabled,
   "persistence.mode": Mode,
@@ -30,8 +35,9 @@ export function Persistence() {
       {(settings, draft) => (
         <Card flush>
           {Object.entries(controls).map(([key, Control]) => {
-            const setting = settings.find((setting) => setting.key === key);
-            return setting && <Control setting={setting} draft={draft} />;
+            const find = (key: string) => settings.find((setting) => setting.key === key);
+            const setting = find(key);
+            return setting && <Control setting={setting} draft={draft} find={find} />;
           })}
         </Card>
       )}
@@ -78,15 +84,27 @@ function Enabled({ setting, draft }: Props) {
   );
 }
 
-const modes = {
-  durable: ["Durable", "Once it is written. The disk is synced within a second."],
-  "super-durable": ["Super-durable", "Once it is synced, so each acknowledgement waits for the disk."],
+const diskModes = {
+  "": ["Default", "On a disk, the same as super-durable."],
+  "super-durable": ["Super-durable", "Once it is synced, so a power cut loses nothing."],
+  durable: ["Durable", "QoS 1 once it is written, and synced within a second. QoS 2 waits for its sync."],
 };
 
-function Mode({ setting, draft }: Props) {
-  const about = useRecentStatus()?.cluster
+const redisModes = {
+  "": ["Default", "Whichever of the next two Redis is set up for."],
+  "super-durable": ["Super-durable", "Once Redis has synced it. Needs appendfsync always."],
+  durable: ["Durable", "Once Redis has it. Needs appendfsync everysec or always."],
+  "best-effort": ["Best effort", "Once Redis has it, even a Redis that keeps nothing."],
+};
+
+function Mode({ setting, draft, find }: ControlProps) {
+  const status = useRecentStatus();
+  const about = status?.cluster
     ? "It makes no difference in a cluster, which syncs every message before it is acknowledged."
     : "When a message is acknowledged.";
+  const uri = find("persistence.redis_uri");
+  const onRedis = uri && (uri.key in draft.changes ? draft.value(uri) !== "" : uri.set);
+  const modes = onRedis ? redisModes : diskModes;
   return (
     <Part title="Mode" about={about} setting={setting} draft={draft}>
       <div class="pairs">
@@ -104,6 +122,7 @@ function Mode({ setting, draft }: Props) {
           </label>
         ))}
       </div>
+      {status && status.persistence !== "off" && <small>In force now: {status.persistence}</small>}
     </Part>
   );
 }
@@ -129,17 +148,27 @@ function WriteWindow({ setting, draft }: Props) {
   );
 }
 
-function Redis({ setting, draft }: Props) {
+type RedisTest = Answer<"post", "/settings/redis-test">;
+
+function toneOf({ ok, durability }: RedisTest) {
+  if (!ok) return "bad";
+  return durability === "always" || durability === "everysec" ? "good" : "warn";
+}
+
+function Redis({ setting, draft, find }: ControlProps) {
   const readOnly = useReadOnly();
   const server = useRecentStatus()?.redis?.server;
   const uri = draft.value(setting);
   const leaving = draft.changes[setting.key] === "";
-  const [tested, setTested] = useState<{ uri: string; result?: Answer<"post", "/settings/redis-test"> }>();
+  const modeSetting = find("persistence.mode");
+  const mode = modeSetting && draft.value(modeSetting);
+  const [tested, setTested] = useState<{ uri: string; mode?: string; result?: RedisTest }>();
   const test = useAction(async () => {
-    setTested({ uri });
-    setTested({ uri, result: await submit("post", "/settings/redis-test", uri ? { uri } : {}) });
+    setTested({ uri, mode });
+    const result = await submit("post", "/settings/redis-test", uri ? { uri, mode } : { mode });
+    setTested({ uri, mode, result });
   });
-  const current = tested?.uri === uri ? tested : undefined;
+  const current = tested?.uri === uri && tested.mode === mode ? tested : undefined;
   const about =
     "Stores in Redis or Valkey in place of the data directory. The address may hold a password, so once saved it is never shown.";
   return (
@@ -163,7 +192,7 @@ function Redis({ setting, draft }: Props) {
       </div>
       {current && <Failure error={test.error} />}
       {current?.result && (
-        <Notice tone={current.result.ok ? "good" : "bad"}>
+        <Notice tone={toneOf(current.result)}>
           <Said text={current.result.message} />
         </Notice>
       )}
