@@ -72,6 +72,10 @@ var (
 		gauge("disk_buffer_capacity_bytes", "The setting disk_buffer.max_size.", func(s *Status) int64 { return s.BufferCapacity }),
 		gauge("retained_messages", "Topics that have a retained message.", func(s *Status) int { return s.Retained }),
 		gauge("retained_bytes", "Memory that retained messages take.", func(s *Status) int64 { return s.RetainedBytes }),
+		gauge("route_bytes", "Memory that subscriptions and shared groups take.", func(s *Status) int64 { return s.RouteBytes }),
+		gauge("session_bytes", "Memory that stored sessions take, beside their messages.", func(s *Status) int64 { return s.SessionBytes }),
+		gauge("will_bytes", "Memory that wills take.", func(s *Status) int64 { return s.WillBytes }),
+		gauge("connection_bytes", "Memory that connections and their buffers take.", func(s *Status) int64 { return s.ConnectionBytes }),
 		gauge("partial_bytes", "Room taken by half-read packets and by publishes that wait.", func(s *Status) int64 { return s.PartialBytes }),
 		gauge("queued_writes", "Messages that are acknowledged and not yet stored.", func(s *Status) int64 { return s.QueuedWrites }),
 

@@ -70,6 +70,8 @@ type Broker struct {
 	began time.Time
 	ready atomic.Bool
 
+	memoryCap config.Size // the most that the process may use
+
 	token   string
 	keeper  *move.Keeper
 	mem     *store.Memory
@@ -124,6 +126,7 @@ func (b *Broker) onStop(stop func()) {
 func (b *Broker) start() error {
 	b.keepLogLevel()
 	b.noteSaved()
+	b.memoryCap = memoryCap()
 	// Files and ports first: a mistake there should not cost a recovery to learn of.
 	if err := b.openAccess(); err != nil {
 		return err
@@ -136,7 +139,7 @@ func (b *Broker) start() error {
 		return err
 	}
 	b.watchStorage()
-	limits, maxSockets := fitToFiles(b.cfg.Limits, listen.MaxFiles(), b.log)
+	limits, maxSockets := b.fitLimits(listen.MaxFiles())
 	hubOpts := session.Options{
 		Version: b.opts.Version, Queues: b.cfg.Queues, Sessions: b.cfg.Sessions, Limits: limits,
 		State: state, Memory: b.mem, Disk: b.disk, Logger: b.log,

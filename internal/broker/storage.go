@@ -19,7 +19,7 @@ import (
 // openStorage recovers the state.
 func (b *Broker) openStorage() (*shard.State, error) {
 	cfg := &b.cfg
-	b.mem = &store.Memory{Limit: int64(cfg.Queues.MemoryLimit), Logger: b.log}
+	b.mem = &store.Memory{Limit: int64(cfg.Queues.Within(b.memoryCap).MemoryLimit), Logger: b.log}
 	b.token = cfg.Admin.Token
 	needsToken := b.token == "" && cfg.Admin.Address != ""
 

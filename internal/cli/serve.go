@@ -112,6 +112,7 @@ func serve(logs io.Writer, src config.Sources) error {
 }
 
 func (s *server) run(ctx context.Context, reloads <-chan os.Signal) error {
+	broker.LimitHeap()
 	b, err := broker.Start(s.layers.Config, broker.Options{Layers: &s.layers, Logger: s.log, Level: &s.level, Version: buildVersion(), Context: ctx})
 	if errors.Is(err, context.Canceled) {
 		return nil

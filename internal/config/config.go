@@ -110,7 +110,7 @@ const (
 
 // Queues bounds the messages that wait for subscribers.
 type Queues struct {
-	MemoryLimit  Size          `key:"memory_limit" min:"64Ki"`
+	MemoryLimit  Size          `key:"memory_limit" min:"64Ki" zero:"auto"`
 	StallTimeout time.Duration `key:"stall_timeout" min:"1ms"`
 	// Policy is for the queues that no rule matches. See [Queues.PolicyFor].
 	Policy
@@ -136,21 +136,25 @@ func (c Config) BufferDir() string {
 	return filepath.Join(c.DataDir, "buffer")
 }
 
-// Limits bounds what clients may ask of the broker.
+// Limits bounds what clients may ask of the broker. See [Limits.Within] for those that are auto.
 type Limits struct {
-	MaxPacketSize    Size          `key:"max_packet_size" min:"128" max:"256Mi"`
-	MaxPartialBytes  Size          `key:"max_partial_bytes" min:"1"`
-	MaxRetainedBytes Size          `key:"max_retained_bytes" min:"1"`
-	MaxWillBytes     Size          `key:"max_will_bytes" min:"1"`
-	MaxConnections   int           `key:"max_connections" min:"1"`
-	MaxSessions      int           `key:"max_sessions" min:"1"`
-	MaxSubscriptions int           `key:"max_subscriptions" min:"1"`
-	MaxTopicDepth    int           `key:"max_topic_depth" min:"1"`
-	MaxTopicAliases  int           `key:"max_topic_aliases" min:"0" max:"65535"`
-	MaxInflight      int           `key:"max_inflight" min:"1" max:"16384"`
-	ReceiveMaximum   int           `key:"receive_maximum" min:"1" max:"65535"`
-	ConnectTimeout   time.Duration `key:"connect_timeout" min:"1ms"`
-	MaxKeepAlive     time.Duration `key:"max_keep_alive" min:"1s" max:"65535s" zero:"none"` // zero: no cap
+	MaxPacketSize        Size          `key:"max_packet_size" min:"128" max:"256Mi"`
+	MaxPartialBytes      Size          `key:"max_partial_bytes" min:"1" zero:"auto"`
+	MaxRetainedBytes     Size          `key:"max_retained_bytes" min:"1" zero:"auto"`
+	MaxWillBytes         Size          `key:"max_will_bytes" min:"1" zero:"auto"`
+	MaxRouteBytes        Size          `key:"max_route_bytes" min:"1" zero:"auto"`
+	MaxSessionBytes      Size          `key:"max_session_bytes" min:"1" zero:"auto"`
+	MaxConnectionBytes   Size          `key:"max_connection_bytes" min:"64Ki" zero:"auto"`
+	MaxConnections       int           `key:"max_connections" min:"1"`
+	MaxSessions          int           `key:"max_sessions" min:"1"`
+	MaxSubscriptions     int           `key:"max_subscriptions" min:"1"`
+	MaxSubscriptionBytes Size          `key:"max_subscription_bytes" min:"1"` // of one session
+	MaxTopicDepth        int           `key:"max_topic_depth" min:"1"`
+	MaxTopicAliases      int           `key:"max_topic_aliases" min:"0" max:"65535"`
+	MaxInflight          int           `key:"max_inflight" min:"1" max:"16384"`
+	ReceiveMaximum       int           `key:"receive_maximum" min:"1" max:"65535"`
+	ConnectTimeout       time.Duration `key:"connect_timeout" min:"1ms"`
+	MaxKeepAlive         time.Duration `key:"max_keep_alive" min:"1s" max:"65535s" zero:"none"` // zero: no cap
 	// What one client may publish in a second.
 	MaxPublishRate  int  `key:"max_publish_rate" min:"1" zero:"none"`
 	MaxPublishBytes Size `key:"max_publish_bytes" min:"1" zero:"none"`
@@ -177,20 +181,18 @@ func Default() Config {
 		Admin:       Admin{Address: "127.0.0.1:18830"},
 		Auth:        defaultAuth(),
 		Persistence: Persistence{Enabled: true, Index: IndexDisk, MinFree: 256 << 20},
-		Queues:      Queues{MemoryLimit: 256 << 20, StallTimeout: time.Minute, Policy: Policy{WhenFull: Backpressure}},
+		Queues:      Queues{StallTimeout: time.Minute, Policy: Policy{WhenFull: Backpressure}},
 		Limits: Limits{
-			MaxPacketSize:    16 << 20,
-			MaxPartialBytes:  64 << 20,
-			MaxRetainedBytes: 512 << 20,
-			MaxWillBytes:     128 << 20,
-			MaxConnections:   100_000,
-			MaxSessions:      1_000_000,
-			MaxSubscriptions: 10_000,
-			MaxTopicDepth:    128,
-			MaxTopicAliases:  64,
-			MaxInflight:      1024,
-			ReceiveMaximum:   1024,
-			ConnectTimeout:   10 * time.Second,
+			MaxPacketSize:        16 << 20,
+			MaxConnections:       100_000,
+			MaxSessions:          1_000_000,
+			MaxSubscriptions:     10_000,
+			MaxSubscriptionBytes: 16 << 20,
+			MaxTopicDepth:        128,
+			MaxTopicAliases:      64,
+			MaxInflight:          1024,
+			ReceiveMaximum:       1024,
+			ConnectTimeout:       10 * time.Second,
 		},
 		Cluster: Cluster{ReplicaCount: 2, FailureTimeout: 2 * time.Second, RebuildAfter: 10 * time.Minute, CopyRate: 32 << 20},
 		Log:     Log{Level: "info", Format: "text"},

@@ -92,7 +92,7 @@ func (s setting) choices() []string {
 // to [Config.Validate], which also sees values that were never text.
 func (s setting) set(text string) (err error) {
 	text = strings.TrimSpace(text)
-	if _, ok := s.tag.Lookup("zero"); ok && (strings.EqualFold(text, "none") || strings.EqualFold(text, "off")) {
+	if s.meansZero(text) {
 		s.value.SetZero()
 		return nil
 	}
@@ -128,6 +128,16 @@ func (s setting) set(text string) (err error) {
 		panic("config: no parser for " + s.key)
 	}
 	return err
+}
+
+// meansZero reports whether text is the setting's word for zero. Of those, none and off are
+// the same, but neither is auto.
+func (s setting) meansZero(text string) bool {
+	word, ok := s.tag.Lookup("zero")
+	if word == "auto" {
+		return strings.EqualFold(text, word)
+	}
+	return ok && (strings.EqualFold(text, "none") || strings.EqualFold(text, "off"))
 }
 
 // text is the inverse of set for a setting that is not a list. It is empty for

@@ -120,8 +120,8 @@ func TestResumedReplaySkipsWhatWasQueued(t *testing.T) {
 				copies[m.topic]++
 				sub.complete(m)
 			}
-			if w.cluster != nil { // which cannot tell that it is newer than the subscription
-				sub.take(all[len(all)-1])
+			if w.cluster != nil { // which cannot tell that it is newer than the subscription, and has replayed it too
+				sub.take(message("r/last", "x", 2))
 			}
 			sub.quiet()
 			for _, m := range all {

@@ -246,6 +246,8 @@ func (c *trio) status() admin.Status {
 
 		sum.Routes, sum.Retained = max(sum.Routes, s.Routes), max(sum.Retained, s.Retained)
 		sum.QueueBytes, sum.PartialBytes = max(sum.QueueBytes, s.QueueBytes), max(sum.PartialBytes, s.PartialBytes)
+		sum.RouteBytes, sum.SessionBytes = max(sum.RouteBytes, s.RouteBytes), max(sum.SessionBytes, s.SessionBytes)
+		sum.ConnectionBytes = max(sum.ConnectionBytes, s.ConnectionBytes)
 		sum.BufferBytes, sum.LoggedBytes = max(sum.BufferBytes, s.BufferBytes), max(sum.LoggedBytes, s.LoggedBytes)
 	}
 	return sum

@@ -127,7 +127,7 @@ func TestConsumerThatFailsOnEverythingCostsNothing(t *testing.T) {
 				equal(w, "the count of dead letters", w.status().DeadLetters, 0)
 
 				crew.kills = func(string) bool { return false }
-				crew.work(201)
+				crew.work(crew.deaths + 1)
 				crew.didAllBut(jobs)
 				w.deadLetters(0)
 			})

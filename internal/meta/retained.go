@@ -78,22 +78,6 @@ func (r *Retained) Stats() (count int, bytes int64) {
 	return r.tree.Len(), r.bytes
 }
 
-// Fits reports whether the total would stay within limit, or at least not grow,
-// if msg became its topic's retained message.
-func (r *Retained) Fits(msg *shard.Retained, limit int64) bool {
-	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	growth := it.size()
-	if r.bytes+growth <= limit {
-		return true
-	}
-	if old, ok := r.tree.Get(it); ok {
-		growth -= old.size()
-	}
-	return growth <= 0 || r.bytes+growth <= limit
-}
-
 // Growth returns the bytes by which the total would grow if msg became its topic's retained
 // message, and how many its origin has retained already.
 func (r *Retained) Growth(msg *shard.Retained) (growth, held int64) {

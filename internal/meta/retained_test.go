@@ -48,15 +48,14 @@ func TestCursorVisitsEachMatchOnce(t *testing.T) {
 	}
 }
 
-func TestAFullStoreStillTakesReplacements(t *testing.T) {
+func TestAReplacementAddsOnlyTheDifference(t *testing.T) {
 	r := NewRetained()
 	r.Set("a", message("a", 100))
-	_, limit := r.Stats()
-	if !r.Fits(message("a", 100), limit) || !r.Fits(message("a", 50), 0) {
-		t.Error("a replacement that is no larger does not fit")
-	}
-	if r.Fits(message("a", 101), limit) || r.Fits(message("b", 1), limit) {
-		t.Error("growth past the limit fits")
+	_, size := r.Stats()
+	for topic, want := range map[string]int64{"a": 1, "b": size + 1} {
+		if growth, held := r.Growth(message(topic, 101)); growth != want || held != size {
+			t.Errorf("%s would add %d to its origin's %d, want %d to %d", topic, growth, held, want, size)
+		}
 	}
 	r.Set("a", nil)
 	if n, bytes := r.Stats(); n != 0 || bytes != 0 {
@@ -70,7 +69,7 @@ func TestPublishersIDCountsTowardsTheBytes(t *testing.T) {
 	_, anonymous := r.Stats()
 	signed := message("a", 1)
 	signed.Origin = strings.Repeat("i", 1000)
-	if r.Fits(signed, anonymous+999) || !r.Fits(signed, anonymous+1000) {
+	if growth, held := r.Growth(signed); growth != 1000 || held != 0 {
 		t.Error("an id of 1000 bytes does not need exactly that much more room")
 	}
 	r.Set("a", signed)

@@ -12,8 +12,10 @@ import (
 // backlog is an outbox's queue of the deliveries that are not stored and cannot be
 // sent yet. Once sent they are forgotten, since they are never sent again.
 type backlog struct {
-	queue      store.Queue  // nil until the first has to wait
-	lastSubIDs packet.Props // shared by consecutive entries that are alike
+	queue      store.Queue   // nil until the first has to wait
+	lastSubIDs packet.Props  // shared by consecutive entries that are alike
+	barrier    shard.Barrier // which a [replay] goes ahead of
+	deepest    int64         // that the queue has been, whose memory it may keep
 
 	// The queue's depth, for those who do not hold the outbox's lock.
 	messages, bytes atomic.Int64
@@ -21,6 +23,7 @@ type backlog struct {
 
 func (b *backlog) changed() {
 	depth := b.queue.Depth()
+	b.deepest = max(b.deepest, depth.Messages)
 	b.messages.Store(depth.Messages)
 	b.bytes.Store(depth.Bytes)
 }
@@ -45,7 +48,7 @@ func (o *outbox) inFlight() int {
 // droppable and the subscriber is far behind, counts it.
 func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
 	o.mu.Lock()
-	now := !o.stopped && o.messages.Load() == 0 && (how.qos == 0 || o.hasQuota()) && o.makeRoom(t)
+	now := !o.stopped && !o.barrier.Raised && o.messages.Load() == 0 && (how.qos == 0 || o.hasQuota()) && o.makeRoom(t)
 	if now { // even then a large payload is kept, until it is written
 		droppable = how.qos == 0 && len(m.body.Payload) >= largePayload && m.msg == nil
 	}
@@ -58,10 +61,39 @@ func (o *outbox) offer(t *Turn, m *outgoing, how terms, droppable bool) {
 		t.drop(droppedBehind, o.owner.name)
 	case now:
 		o.sendOnce(t, m, how, nil)
+		o.relieve(t)
 	default:
 		o.push(t, m, how)
 	}
 	o.mu.Unlock()
+}
+
+// setBarrier keeps what is offered from now on waiting, or lets it go on.
+func (o *outbox) setBarrier(raised bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if raised != o.barrier.Raised {
+		o.barrier = shard.Barrier{Raised: raised}
+	}
+}
+
+// ahead returns how many of the messages that wait may be sent.
+func (o *outbox) ahead() int64 { return o.barrier.Ahead(o.messages.Load()) }
+
+// sendAhead sends a message ahead of those behind the barrier, or reports false. The
+// connection then runs again when that may have changed.
+func (o *outbox) sendAhead(t *Turn, m *outgoing, how terms) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.ahead() > 0 || how.qos > 0 && !o.hasQuota() || !o.makeRoom(t) {
+		return false
+	}
+	o.sendOnce(t, m, how, nil)
+	if how.qos == 0 {
+		o.taken.Add(messageWorth)
+	}
+	o.relieve(t)
+	return true
 }
 
 func (o *outbox) push(t *Turn, m *outgoing, how terms) {
@@ -73,6 +105,7 @@ func (o *outbox) push(t *Turn, m *outgoing, how terms) {
 	}
 	e := store.EntryOf(&m.body)
 	e.Msg, e.SubIDs, e.QoS, e.Retain = m.hold(t.hub.Memory), o.lastSubIDs, how.qos, how.retain
+	o.barrier.Pushing(o.messages.Load())
 	o.queue.Push(e)
 	o.changed()
 }
@@ -80,7 +113,8 @@ func (o *outbox) push(t *Turn, m *outgoing, how terms) {
 // drain sends from the queue. It leaves entries only while it lacks quota or
 // room, and the connection runs again when it gains either.
 func (o *outbox) drain(t *Turn) {
-	for o.messages.Load() > 0 && (o.queue.Front().QoS == 0 || o.hasQuota()) && o.makeRoom(t) {
+	defer o.relieve(t)
+	for o.ahead() > 0 && (o.queue.Front().QoS == 0 || o.hasQuota()) && o.makeRoom(t) {
 		e := o.queue.Pop()
 		switch o.changed(); {
 		case e.Msg == nil:

@@ -106,6 +106,10 @@ func (c *Conn) depart(t *Turn) {
 
 func (c *Conn) finish(t *Turn) {
 	c.phase = closed
+	c.window.release(c.hub)
+	if c.hello != nil {
+		c.hello.promised.release(&c.hub.quotas)
+	}
 	if c.logEnd(); c.acked {
 		c.announceEnd(t)
 	}

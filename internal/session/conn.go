@@ -6,7 +6,6 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/few"
-	"github.com/holdfast-mqtt/holdfast/internal/meta"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -96,15 +95,20 @@ type Conn struct {
 	fetchAt  clock.Time // when to try again, if memory was short
 
 	subs    few.Map[cleanSub] // those that are not stored
+	filters filterTally       // of those and the stored
 	aliases map[uint16][]byte
+	replay  *replay // nil unless retained messages are owed
+	window  windowGrant
 
-	replays   []meta.Cursor
-	replayDue uint64 // the count of messages sent at which they get their share
+	// Its part of the node's connectionMemory, beside the outbox's.
+	idleBytes, aliasBytes int64
+	inputCharge           bufferCharge
 
 	// awaiting holds the QoS 2 packet ids that await PUBREL. Those that came on
 	// this connection are true, and awaitingHere counts them.
 	awaiting     map[uint16]bool
 	awaitingHere int
+	mostAwaiting int // whose memory the map keeps
 
 	retryAt clock.Time // when to look again at what it waits for from another node
 	clustered
@@ -213,6 +217,10 @@ func (c *Conn) advance(t *Turn) {
 		if why := c.kicked.Load(); why == errMoved || why == errNotYours || why != nil && c.phase != claiming && c.phase != opening {
 			c.close(why)
 		}
+		if c.replay != nil && c.phase == serving && c.in.stalled { // or a run of SUBSCRIBEs would leave it no turn
+			c.deliver(t)
+			c.replay.advance(t)
+		}
 		c.routeHeld(t)
 		c.consumeKept(t)
 		if c.phase == greeting && c.login.pending() {
@@ -227,7 +235,10 @@ func (c *Conn) advance(t *Turn) {
 		switch c.phase {
 		case serving:
 			c.deliver(t)
-			c.replay(t)
+			if c.replay != nil {
+				c.replay.advance(t)
+			}
+			c.adjustWindow()
 			if len(c.seats) > 0 {
 				c.passLoans(t)
 				c.deliver(t)
@@ -241,6 +252,7 @@ func (c *Conn) advance(t *Turn) {
 		s.flush()
 	}
 	c.countDraft()
+	c.countInput(t)
 	if c.phase != closed {
 		c.pace(t)
 		if due := c.deadline(t.now); due < c.armed {

@@ -15,8 +15,9 @@ import (
 
 // hello is what a CONNECT leaves to be done once the client id is free.
 type hello struct {
-	connack packet.Connack
-	will    []byte // the record that stores it
+	connack  packet.Connack
+	will     []byte // the record that stores it
+	promised promises
 }
 
 // onConnect checks a CONNECT, and puts the connection in line for its client id.
@@ -38,6 +39,9 @@ func (c *Conn) onConnect(t *Turn, h packet.Header, body []byte) error {
 		return packet.Errorf(packet.BadAuthenticationMethod, "no authentication method is supported")
 	}
 	if err := c.authenticate(t, &p); err != nil {
+		return err
+	}
+	if err := c.admitConnection(p.ClientID); err != nil {
 		return err
 	}
 	if c.retryAt = clock.Never; c.hub.member != nil {
@@ -130,12 +134,16 @@ func (c *Conn) attach(t *Turn) {
 	old, oldWill := state.Client(clientID)
 	resume := old != nil && !c.cleanStart // [MQTT-3.1.2-4] [MQTT-3.1.2-5]
 	durable := resume || c.expiry > 0
+	noRoom := c.takeRoomForSession(durable, old)
 	switch {
 	case c.client.failed.Load():
 		c.close(c.hub.commitFailure())
 		return
 	case durable && old == nil && c.isOutsider() && state.Sessions() >= int64(c.hub.Limits.MaxSessions):
 		c.close(packet.Errorf(packet.QuotaExceeded, "the broker is at its limit of %d sessions", c.hub.Limits.MaxSessions))
+		return
+	case noRoom != nil:
+		c.close(noRoom)
 		return
 	case old != nil && !durable:
 		record(c, shard.End{Session: old.ID()})
@@ -165,8 +173,20 @@ func (c *Conn) attach(t *Turn) {
 	c.after(c.welcome)
 }
 
+// takeRoomForSession is for what a CONNECT adds to the stored sessions and their users.
+func (c *Conn) takeRoomForSession(durable bool, old *shard.Session) *packet.Error {
+	if !c.isOutsider() || !durable && !c.hasWill {
+		return nil
+	}
+	growth := c.user.Bytes() - c.hub.State.Dossier(c.client.id).User.Bytes()
+	if durable && old == nil {
+		growth += shard.SessionBytes(c.client.id)
+	}
+	return c.hello.promised.take(&c.hub.quotas, sessionQuota, 0, growth)
+}
+
 func (c *Conn) openRecord(id shard.ID, durable bool) shard.Open {
-	return shard.Open{Session: id, ClientID: c.client.id, Durable: durable, Expiry: c.expiry, Window: c.out.window}
+	return shard.Open{Session: id, ClientID: c.client.id, Durable: durable, Expiry: c.expiry, Window: c.window.open(c.hub, c.out.window)}
 }
 
 // welcome sends the CONNACK, and only then lets deliveries find the connection
@@ -177,6 +197,7 @@ func (c *Conn) welcome(t *Turn) {
 	t.counts[connectionsOpened]++
 	c.hub.Logger.Debug("client connected", "client_id", c.client.id, "remote", c.remote,
 		"version", c.version, "session_present", c.hello.connack.SessionPresent)
+	c.hello.promised.release(&c.hub.quotas)
 	c.hello, c.login = nil, nil
 	c.hub.sys.notePeak(c.hub.connected.Load())
 
@@ -199,19 +220,22 @@ func (c *Conn) welcome(t *Turn) {
 	c.self = subscriberOf(&session.Queue)
 	c.out.owner = c.self
 	c.announce(t, c.connectEvent()) // first, or its own would overtake what is resent
+	subs := session.Subscriptions()
+	filters := slices.Sorted(maps.Keys(subs))
+	c.resumeReplay(session, subs, filters)
 	c.bindStored()
 	for _, id := range c.stored.Inbound(0) {
 		c.await(id, false)
 	}
 	grouped := false
-	subs := c.stored.Subscriptions()
-	for _, filter := range slices.Sorted(maps.Keys(subs)) {
+	for _, filter := range filters {
 		sub := subs[filter]
 		if grouped = grouped || isShared(filter); c.needsSeat(filter) {
 			c.takeSeat(filter, sub)
 		}
-		if sub.Replaying {
-			c.replays = append(c.replays, c.hub.retained.Cursor(filter, sub.Next))
+		c.filters.bytes += c.hub.subscriptionCost(c.client.id, filter)
+		if len(sub.SubIDs) > 0 {
+			c.filters.addShape(filter)
 		}
 	}
 	c.allowTail(t, !grouped)

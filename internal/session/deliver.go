@@ -28,7 +28,7 @@ func (c *Conn) deliver(t *Turn) {
 	if len(o.trial.bypassed) == 0 || !c.sendBypassed(t, false) {
 		c.sendWindow(t)
 	}
-	for more := c.self.tail.Load() != nil; more && !o.trial.alone && o.makeRoom(t); {
+	for more := c.self.tail.Load() != nil; more && !o.trial.alone && !o.barrier.Raised && o.makeRoom(t); {
 		more = c.sendTail(t)
 	}
 	if len(o.trial.bypassed) > 0 && !c.fresh.Load() && o.unanswered() == 0 {

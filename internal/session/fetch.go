@@ -85,7 +85,7 @@ func (c *Conn) startFetch(t *Turn, from shard.Serial) {
 		h.fetching.Add(-size)
 		h.starved.Store(true)
 		if c.out.unacked[1].Len() == 0 {
-			c.tookSomething() // it would, if it could
+			c.stall.excuse()
 		}
 		c.fetchAt = t.now.Add(slowestRetry)
 		return

@@ -8,9 +8,16 @@ import "github.com/holdfast-mqtt/holdfast/internal/packet"
 // try_private off nothing tells one from another client. QoS 1 takes none of that room.
 const OldQoS2Window = 20
 
+// tightWindow is the most that any client is sent unanswered while buffers are short of room.
+const tightWindow = 64
+
 // hasQuota reports whether the client can be sent another message of QoS 1 or 2 [MQTT-3.3.4-9].
 func (o *outbox) hasQuota() bool {
-	return o.unanswered() < o.window && (o.openQoS2 < OldQoS2Window || o.version == packet.V5)
+	n := o.unanswered()
+	if n >= tightWindow && o.owner.hub.connMemory.tight() {
+		return false
+	}
+	return n < o.window && (o.openQoS2 < OldQoS2Window || o.version == packet.V5)
 }
 
 // expectReply notes a delivery that has been sent.

@@ -92,13 +92,19 @@ func (h *heldPublishes) deadline() clock.Time {
 }
 
 var (
-	errRetainedFull = packet.Errorf(packet.QuotaExceeded, "retained messages have reached limits.max_retained_bytes")
 	errQueueFull    = packet.Errorf(packet.QuotaExceeded, "a subscriber's queue is full")
 	errNoRoomToWait = packet.Errorf(packet.QuotaExceeded, "a queue is full, and waiting publishes have reached limits.max_partial_bytes")
 )
 
-func (h *Hub) mayRetain(body *store.Body, r *shard.Retained) bool {
-	return len(body.Payload) == 0 || h.retained.Fits(r, int64(h.Limits.MaxRetainedBytes))
+// takeRoomToRetain promises what a client's message adds to those retained, or says why not.
+func (h *Hub) takeRoomToRetain(promised *promises, clientID string, msg *store.Message) *packet.Error {
+	var body store.Body
+	msg.View(&body)
+	if len(body.Payload) == 0 {
+		return nil
+	}
+	growth, held := h.retained.Growth(&shard.Retained{Origin: clientID, Msg: msg})
+	return promised.take(&h.quotas, retainedQuota, held+promised[retainedQuota], growth)
 }
 
 func (c *Conn) hold(body *store.Body, id uint16, refusal *packet.Error) {
@@ -160,13 +166,13 @@ func (c *Conn) admitHeld(t *Turn) bool {
 		p := h.list.At(i)
 		var body store.Body
 		p.msg.View(&body)
-		if body.Retain && p.refusal == nil && !c.hub.mayRetain(&body, &shard.Retained{Origin: c.client.id, Msg: p.msg}) {
-			p.refusal = errRetainedFull
-		}
 		if p.refusal == nil {
 			run = run.Plus(one(&body))
 			t.match(&body, c.self.id)
 			verdict, rejecter := t.admit(body.QoS, run)
+			if verdict == admitted && body.Retain && body.Len() >= largePayload && c.hub.storageBehind() {
+				verdict = mustWait // it is stored whoever subscribes, and too large for a draft to bound
+			}
 			if verdict != admitted && i > 0 {
 				break // it is judged again when it is first
 			}
@@ -178,6 +184,9 @@ func (c *Conn) admitHeld(t *Turn) bool {
 				p.refusal = errQueueFull
 				c.hub.drops.note(droppedRejected, rejecter.name)
 			}
+		}
+		if body.Retain && p.refusal == nil {
+			p.refusal = c.hub.takeRoomToRetain(&c.log.draft().promised, c.client.id, p.msg)
 		}
 		if c.charge(t, &body); p.refusal != nil {
 			h.admitted++

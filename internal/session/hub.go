@@ -78,6 +78,8 @@ type Hub struct {
 	retained     *meta.Retained
 	clients      registry
 	input        budget
+	quotas       quotas
+	connMemory   connectionMemory
 	wheel        clock.Wheel[*task]
 	ready        readyList
 	window       writeWindow
@@ -118,7 +120,10 @@ type Hub struct {
 // [Hub.Tick] settles what the last run left open.
 func NewHub(opts Options) *Hub {
 	h := &Hub{Options: opts, retained: meta.NewRetained(), conns: map[*Conn]struct{}{}, fetches: make(chan struct{}, maxFetches)}
-	h.input.limit = int64(opts.Limits.MaxPartialBytes)
+	h.Limits = opts.Limits.Within(config.AmpleMemory, opts.Cluster != nil)
+	h.input.limit = int64(h.Limits.MaxPartialBytes)
+	h.quotas.init(h)
+	h.connMemory.init(int64(h.Limits.MaxConnectionBytes))
 	h.beat.every = slowestBeat
 	if h.Start.Now == 0 {
 		h.Start.Reading = h.Clock.Read()
@@ -199,6 +204,7 @@ func (h *Hub) Tick(t *Turn) {
 	h.sweeper.tick(t)
 	h.reconsiderer.tick(t)
 	h.checkHoarders(t)
+	h.connMemory.shed(t)
 	h.drops.tick(t)
 	h.tickLedger(t)
 	h.tickSys(t)

@@ -36,6 +36,9 @@ type outbox struct {
 	aliases map[string]uint16
 	sent    uint64 // messages
 
+	aliasBytes int64
+	charge     bufferCharge
+
 	backlog
 	next shard.Serial // for the next delivery that is not stored
 
@@ -61,16 +64,6 @@ type unacked struct {
 
 func (o *outbox) unanswered() int { return o.unacked[0].Len() + o.unacked[1].Len() }
 
-// progress returns the backlog and the count of messages sent. It writes first if
-// it must, so that what is left waits for the transport or for a reply, either of
-// which runs the connection again. The write at the end of a turn would not.
-func (o *outbox) progress(t *Turn) (backlog int64, sent uint64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.makeRoom(t)
-	return o.depth().InMemory(), o.sent
-}
-
 // touch has the outbox written when the turn ends.
 func (o *outbox) touch(t *Turn) {
 	if !o.listed {
@@ -84,6 +77,7 @@ func (o *outbox) endTurn(t *Turn) {
 	defer o.mu.Unlock()
 	o.listed = false
 	o.flush(t)
+	o.countOutput(t)
 }
 
 func (o *outbox) unblock(t *Turn) {
@@ -92,6 +86,7 @@ func (o *outbox) unblock(t *Turn) {
 	if !o.closed {
 		o.blocked = false
 		o.flush(t)
+		o.countOutput(t)
 	}
 }
 
@@ -161,7 +156,7 @@ func (o *outbox) trySend(t *Turn, m *outgoing, how terms, id uint16, dup bool) b
 		b.bytes = p.Append(b.bytes, o.version)
 	} else {
 		b.bytes = p.AppendHead(b.bytes, o.version)
-		o.follow(m.hold(t.hub.Memory))
+		o.follow(t, m.hold(t.hub.Memory))
 	}
 	o.touch(t)
 	o.sent++
@@ -186,7 +181,7 @@ func (o *outbox) addProps(t *Turn, p *packet.Publish, body *store.Body, subIDs p
 
 	// Aliases go to the first topics that come, and stay with them.
 	alias, known := o.aliases[string(p.Topic)]
-	if known || len(o.aliases) < o.maxAliases && len(p.Topic) <= maxAliasedTopic {
+	if known || len(o.aliases) < o.maxAliases && len(p.Topic) <= maxAliasedTopic && !t.hub.connMemory.tight() {
 		aliased := *p
 		if known {
 			aliased.Topic = nil
@@ -211,6 +206,7 @@ func (o *outbox) setAlias(name string, alias uint16) {
 		o.aliases = map[string]uint16{}
 	}
 	o.aliases[name] = alias
+	o.aliasBytes += aliasBytes + int64(len(name))
 }
 
 func (o *outbox) close(t *Turn, last []byte) {
@@ -219,4 +215,5 @@ func (o *outbox) close(t *Turn, last []byte) {
 	defer o.mu.Unlock()
 	o.closed = true
 	o.shut(t)
+	o.countOutput(t)
 }

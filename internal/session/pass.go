@@ -55,6 +55,7 @@ func (c *Conn) passOn(t *Turn) bool {
 	case !heir.exists:
 		c.setAside(t, shard.SetAside{Serial: d.Serial, Reason: d.why})
 	case heir.Member == nil:
+		c.stall.excuse()
 		c.fetchAt = t.now.Add(clock.Tick)
 		c.passing.Store(true)
 		return false

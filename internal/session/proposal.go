@@ -26,6 +26,7 @@ type proposal struct {
 	// syncing says that it is committed, and waits for its sync.
 	syncing  bool
 	overflow overflow
+	promised promises
 
 	// The rest is for a cluster. See [Proposal].
 	parcels []byte
@@ -40,6 +41,12 @@ type proposal struct {
 const maxProposal = 128 << 10
 
 var proposalPool = sync.Pool{New: func() any { return new(proposal) }}
+
+// release gives up the room that was kept for the records.
+func (p *proposal) release(h *Hub) {
+	releaseClaims(p.claims)
+	p.promised.release(&h.quotas)
+}
 
 func (p *proposal) recycle() {
 	if cap(p.records)+cap(p.replies)+cap(p.parcels) <= 2*maxProposal {
@@ -178,7 +185,7 @@ func (c *Conn) submit(t *Turn) (again bool) {
 
 func (c *Conn) fulfil(t *Turn, p *proposal) {
 	c.out.write(t, p.replies, p.replyCount)
-	releaseClaims(p.claims)
+	p.release(c.hub)
 	for _, effect := range p.effects {
 		effect()
 	}
@@ -232,8 +239,9 @@ func (c *Conn) collect(t *Turn) {
 		c.log.done++
 		c.fulfil(t, p)
 	case failed:
-		if releaseClaims(p.claims); c.log.next != nil {
-			releaseClaims(c.log.next.claims)
+		p.release(c.hub)
+		if c.log.next != nil {
+			c.log.next.release(c.hub)
 		}
 		c.log = proposals{failed: true}
 		c.abandonHeld(t)

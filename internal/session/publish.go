@@ -43,6 +43,9 @@ func (c *Conn) onPublish(t *Turn, h packet.Header, data []byte) error {
 	if quota := c.hub.Limits.ReceiveMaximum; c.awaitingHere+len(c.held.qos2) >= quota && p.QoS > 0 && c.version == packet.V5 && !c.internal {
 		return packet.Errorf(packet.ReceiveMaximumExceeded, "more than %d messages are unacknowledged", quota)
 	}
+	if p.QoS == 2 && !c.mayAwaitMore() {
+		return c.hub.quotas[sessionQuota].refusal
+	}
 	var refusal *packet.Error
 	if reserved(body.Topic) {
 		refusal = errReserved
@@ -124,7 +127,11 @@ func (c *Conn) resolveAlias(alias uint16, name []byte) ([]byte, error) {
 		if c.aliases == nil {
 			c.aliases = map[uint16][]byte{}
 		}
+		if known == nil {
+			c.aliasBytes += aliasBytes
+		}
 		c.aliases[alias] = append(known[:0], name...)
+		c.aliasBytes += int64(cap(c.aliases[alias]) - cap(known))
 		return name, nil
 	case known == nil:
 		return nil, packet.Errorf(packet.ProtocolError, "topic alias %d has not been set", alias)
@@ -172,6 +179,19 @@ func (c *Conn) route(t *Turn, body *store.Body, id uint16) {
 // receiptFor returns the packet that answers a PUBLISH of QoS 1 or 2.
 func receiptFor(qos byte) packet.Type { return packet.PUBACK + packet.Type(qos-1) }
 
+// mayAwaitMore reports whether there is room to store another QoS 2 packet id. MQTT 3 has no
+// Receive Maximum, and that of MQTT 5 starts afresh with each connection.
+func (c *Conn) mayAwaitMore() bool {
+	if len(c.awaiting) < shard.FewInbound || !c.durable() || c.internal {
+		return true
+	}
+	q := &c.hub.quotas[sessionQuota]
+	if len(c.awaiting) >= c.hub.Limits.ReceiveMaximum {
+		return q.used() < q.limit-q.limit/quotaReserve
+	}
+	return q.used() < q.ceiling()
+}
+
 func (c *Conn) await(id uint16, here bool) {
 	if c.awaiting == nil {
 		c.awaiting = map[uint16]bool{}
@@ -179,6 +199,7 @@ func (c *Conn) await(id uint16, here bool) {
 	if c.awaiting[id] = here; here {
 		c.awaitingHere++
 	}
+	c.mostAwaiting = max(c.mostAwaiting, len(c.awaiting))
 }
 
 func (c *Conn) recordInbound(id uint16, awaiting bool) {
@@ -195,6 +216,9 @@ func (c *Conn) onPubrel(id uint16) {
 	}
 	if delete(c.awaiting, id); here {
 		c.awaitingHere--
+	}
+	if len(c.awaiting) == 0 && c.mostAwaiting > c.hub.Limits.ReceiveMaximum {
+		c.awaiting, c.mostAwaiting = nil, 0
 	}
 	c.recordInbound(id, false)
 	c.ack(packet.PUBCOMP, id, packet.Success)

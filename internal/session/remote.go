@@ -53,8 +53,10 @@ func (m *member) learnRoute(f *shard.Fact) {
 		}
 		if m.hub.router.Add(filter, s.route(f.Route.Options, f.Route.SubIDs)) {
 			s.routes++
+			m.hub.quotas[routeQuota].counted.Add(routeFactBytes(s.name, f.Name))
 		}
 	case s != nil && m.hub.router.Remove(filter, uint64(s.id)):
+		m.hub.quotas[routeQuota].counted.Add(-routeFactBytes(s.name, f.Name))
 		if s.routes--; s.routes == 0 {
 			delete(m.far, s.id)
 		}

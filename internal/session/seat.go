@@ -122,6 +122,7 @@ func (c *Conn) tendSeats(t *Turn) {
 			}
 		}
 		if !s.wanted && s.agreed && c.seatIsIdle(t, s) && c.vacate(s) {
+			c.forgetFilter(s.filter)
 			return true
 		}
 		if s.link == nil && c.phase == serving {

@@ -91,6 +91,9 @@ type Stats struct {
 	RetainedBytes int64
 	PartialBytes  int64
 	QueuedWrites  int64
+
+	// The memory that limits.max_route_bytes and its like count.
+	RouteBytes, SessionBytes, WillBytes, ConnectionBytes int64
 }
 
 // Stats returns the figures as of the turns that have ended.
@@ -111,6 +114,10 @@ func (h *Hub) Stats() Stats {
 		Connected:         h.connected.Load(),
 		Routes:            h.router.Len(),
 		QueueBytes:        h.Memory.Used(),
+		RouteBytes:        h.quotas[routeQuota].used(),
+		SessionBytes:      h.quotas[sessionQuota].used(),
+		WillBytes:         h.quotas[willQuota].used(),
+		ConnectionBytes:   h.connMemory.used(),
 		PartialBytes:      h.input.used.Load() + h.held.Load(),
 	}
 	s.Sessions, s.Queued = h.State.Totals()

@@ -43,6 +43,11 @@ func (c *Conn) checkFilter(filter string) (tooDeep bool, err error) {
 	return false, packet.Errorf(packet.TopicFilterInvalid, "%v", err)
 }
 
+var (
+	errTooDeep         = packet.Errorf(packet.TopicFilterInvalid, "%v", topic.ErrDepth)
+	errSubscribeDenied = packet.Errorf(packet.UnspecifiedError, "the filter is in auth.deny_subscribe")
+)
+
 // grant is a subscription that has been accepted.
 type grant struct {
 	packet.Subscription
@@ -60,6 +65,7 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 			count++
 		}
 	}
+	_, identified := p.Props.Find(packet.SubscriptionID)
 	added, granted := 0, map[string]int{} // the index of each filter's grant
 	for _, s := range p.Subscriptions {
 		tooDeep, err := c.checkFilter(s.Filter)
@@ -78,14 +84,20 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 		exists = exists || again
 
 		code := packet.Code(s.Options.QoS())
+		var refusal *packet.Error
 		switch {
 		case tooDeep:
-			code, reason = packet.TopicFilterInvalid, topic.ErrDepth.Error()
+			refusal = errTooDeep
 		case !c.maySubscribe(s.Filter):
-			code, reason = packet.UnspecifiedError, "the filter is in auth.deny_subscribe"
-		case !exists && c.seat(s.Filter) == nil && count+added >= c.hub.Limits.MaxSubscriptions:
-			code, reason = packet.QuotaExceeded, "the session has reached limits.max_subscriptions"
-		default:
+			refusal = errSubscribeDenied
+		case identified && !c.filters.addShape(s.Filter):
+			refusal = errShapes
+		case !exists && c.seat(s.Filter) == nil:
+			refusal = c.admitFilter(s.Filter, count+added)
+		}
+		if refusal != nil {
+			code, reason = refusal.Code, refusal.Reason
+		} else {
 			// [MQTT-3.3.1-9] [MQTT-3.3.1-10] [MQTT-3.3.1-11]
 			skip := shared || s.Options.Has(packet.RetainedNever) || s.Options.Has(packet.RetainedIfNew) && exists
 			if again {
@@ -123,6 +135,9 @@ func (c *Conn) onSubscribe(t *Turn, p *packet.Subscribe) error {
 	if c.stored != nil {
 		session = c.stored.ID()
 	}
+	if slices.ContainsFunc(grants, func(g grant) bool { return g.replay }) {
+		c.prepareReplay()
+	}
 	var replays []string
 	for _, g := range grants {
 		if g.replay {
@@ -155,7 +170,9 @@ func (c *Conn) onSubscribe(t *Turn, p *packet.Subscribe) error {
 			c.bindStored()
 		}
 		c.replayValues(t, replays)
-		c.startReplays(replays)
+		if len(replays) > 0 {
+			c.replay.start(replays)
+		}
 	}
 	c.confirmRoutes()
 	if !slices.ContainsFunc(grants, func(g grant) bool { return c.needsSeat(g.Filter) }) {
@@ -186,6 +203,9 @@ func (c *Conn) confirmRoutes() {
 
 func (c *Conn) subscribeClean(g grant, subIDs packet.Props) {
 	kept := cleanSub{g.Options, subIDs}
+	if _, exists := c.subs.Get(g.Filter); !exists {
+		c.hub.quotas[routeQuota].counted.Add(shard.SubscriptionBytes(g.Filter))
+	}
 	if c.subs.Set(g.Filter, kept); !isShared(g.Filter) {
 		sub := kept.whole()
 		c.routeClean(g.Filter, &sub)
@@ -193,6 +213,7 @@ func (c *Conn) subscribeClean(g grant, subIDs packet.Props) {
 }
 
 func (c *Conn) unsubscribeClean(filter string) {
+	c.hub.quotas[routeQuota].counted.Add(-shard.SubscriptionBytes(filter))
 	if c.subs.Delete(filter); !isShared(filter) {
 		c.routeClean(filter, nil)
 	}
@@ -215,7 +236,9 @@ func (c *Conn) onUnsubscribe(p *packet.Unsubscribe) error {
 	if err != nil {
 		return err
 	}
-	c.stopReplays(p.Filters)
+	if c.replay != nil {
+		c.replay.stop(p.Filters)
+	}
 	var filters []string
 	for i, filter := range p.Filters {
 		if codes[i] == packet.Success {
@@ -224,6 +247,9 @@ func (c *Conn) onUnsubscribe(p *packet.Unsubscribe) error {
 	}
 	remove := func(*Turn) {
 		for _, filter := range filters {
+			if !c.needsSeat(filter) { // or else once that is vacated
+				c.forgetFilter(filter)
+			}
 			if _, clean := c.subs.Get(filter); clean {
 				c.unsubscribeClean(filter)
 			} else if c.needsSeat(filter) {

@@ -83,12 +83,13 @@ func (o *outbox) offerTrain(t *Turn, tr *train, subIDs packet.Props) bool {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.stopped || o.messages.Load() > 0 || !o.makeRoom(t) {
+	if o.stopped || o.barrier.Raised || o.messages.Load() > 0 || !o.makeRoom(t) {
 		return false
 	}
 	b := o.buffer()
 	b.bytes = append(b.bytes, tr.packets...)
 	o.touch(t)
+	o.relieve(t)
 	o.sent += uint64(tr.count)
 	t.counts[messagesSent] += uint64(tr.count)
 	return true

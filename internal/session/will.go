@@ -24,14 +24,12 @@ func (c *Conn) readWill(t *Turn, clientID string, w *packet.Will) ([]byte, error
 	if reserved(w.Topic) {
 		return nil, errReserved
 	}
-	growth := int64(r.Body.Len())
-	if _, old := c.hub.State.Client(clientID); old != nil {
-		var replaced store.Body // it is published or dropped as this one is stored
-		old.Msg.View(&replaced)
-		growth -= int64(replaced.Len())
+	growth := shard.WillBytes(clientID, r.Body.Len())
+	if _, old := c.hub.State.Client(clientID); old != nil { // it is published or dropped as this one is stored
+		growth -= shard.WillBytes(clientID, old.Msg.Len())
 	}
-	if growth > 0 && c.hub.State.WillBytes()+growth > int64(c.hub.Limits.MaxWillBytes) {
-		return nil, packet.Errorf(packet.QuotaExceeded, "stored wills have reached limits.max_will_bytes")
+	if refusal := c.hello.promised.take(&c.hub.quotas, willQuota, 0, growth); refusal != nil {
+		return nil, refusal
 	}
 	c.hasWill, c.willDelay = true, r.Delay
 	return r.Append(nil), nil
@@ -60,13 +58,16 @@ func (cl *client) publishWill(t *Turn, session *shard.Session, will *shard.Will)
 		return
 	}
 	if body.Retain && !cl.willRetained {
-		if cl.hub.mayRetain(&body, &shard.Retained{Origin: cl.id, Msg: will.Msg}) {
+		var promised promises // only for now: all wills together are a small part of the room
+		refusal := cl.hub.takeRoomToRetain(&promised, cl.id, will.Msg)
+		promised.release(&cl.hub.quotas)
+		if refusal == nil {
 			cl.willRetained = true
 			cl.store(t, cl.hub.address(nil, shard.Of(string(body.Topic)), (&shard.Retain{Origin: cl.id, Body: body}).Append(nil)), nil)
 			return
 		}
 		t.drop(droppedRefused, cl.id)
-		cl.hub.Logger.Warn("will not retained", "client_id", cl.id, "reason", errRetainedFull.Reason)
+		cl.hub.Logger.Warn("will not retained", "client_id", cl.id, "reason", refusal.Reason)
 	}
 	cl.willRetained = false
 

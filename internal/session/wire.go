@@ -48,16 +48,22 @@ func (w *wire) buffer() *buffer {
 
 // follow puts the payload of a message, whose reference it takes, after what is
 // buffered.
-func (w *wire) follow(msg *store.Message) {
+func (w *wire) follow(t *Turn, msg *store.Message) {
 	var body store.Body
 	msg.View(&body)
 	w.large = &largeWrite{parts: [2][]byte{w.buf.bytes, body.Payload}, msg: msg}
 	w.buf = nil
 	w.pinned.Store(msg.Size())
+	if msg.Pin() { // a retained message, which nothing else would count once it was replaced
+		t.hub.connMemory.buffers.Add(msg.Size())
+	}
 }
 
 func (w *wire) dropLarge(t *Turn) {
 	w.pinned.Store(0)
+	if w.large.msg.Unpin() {
+		t.hub.connMemory.buffers.Add(-w.large.msg.Size())
+	}
 	t.hub.Memory.Release(w.large.msg)
 	w.large = nil
 }
@@ -70,6 +76,9 @@ func (w *wire) hasRoom() bool {
 // makeRoom is hasRoom after a write. If it reports false, the transport will
 // call Writable.
 func (w *wire) makeRoom(t *Turn) bool {
+	if w.blocked && t.hub.connMemory.tight() {
+		return false
+	}
 	if !w.hasRoom() {
 		w.flush(t)
 	}

@@ -47,12 +47,15 @@ func SubscriptionBytes(filter string) int64 {
 // footprint is the memory that a state takes for its clients, but for messages.
 type footprint struct {
 	sessions, subscriptions, wills atomic.Int64
-	windows                        atomic.Int64 // the part of sessions that is places in windows
+	windows                        atomic.Int64 // their places beyond NarrowWindow
 }
 
-// SessionBytes returns the memory that sessions take, with their users, windows and QoS 2
-// packet ids.
+// SessionBytes returns the memory that sessions take, with their users, their QoS 2 packet
+// ids and narrow windows.
 func (s *State) SessionBytes() int64 { return s.footprint.sessions.Load() }
+
+// WindowBytes returns the memory of the rest of their windows.
+func (s *State) WindowBytes() int64 { return s.footprint.windows.Load() }
 
 // SubscriptionBytes returns the memory that stored subscriptions and groups take.
 func (s *State) SubscriptionBytes() int64 { return s.footprint.subscriptions.Load() }
@@ -62,31 +65,32 @@ func (s *State) WillBytes() int64 { return s.footprint.wills.Load() }
 
 const (
 	// An empty window keeps its memory, so that steady traffic allocates none, if it has
-	// only so many places or while all windows together take less than spareWindows.
+	// only so many places or while all sessions and windows take less than spareWindows.
 	smallWindow  = 4
 	spareWindows = 8 << 20
 )
 
 // reckon brings the footprint up to date with a session that has changed.
 func (s *State) reckon(session *Session) {
-	if session.window.Len() == 0 && session.window.Cap() > smallWindow && s.footprint.windows.Load() > spareWindows {
+	if session.window.Len() == 0 && session.window.Cap() > smallWindow && s.SessionBytes()+s.WindowBytes() > spareWindows {
 		session.mu.Lock()
 		session.window = deque.Deque[Delivery]{}
 		session.mu.Unlock()
 	}
-	var places, bytes int64
+	var wide, bytes int64
 	if !session.ended {
-		places = int64(session.window.Cap())
+		places := int64(session.window.Cap())
 		if session.waiting.paged != nil {
 			places += int64(session.waiting.paged.Returned())
 		}
-		bytes = SessionBytes(session.name) + places*DeliveryBytes + int64(session.mostInbound)*InboundBytes
+		wide = max(places-NarrowWindow, 0)
+		bytes = SessionBytes(session.name) + (places-wide)*DeliveryBytes + int64(session.mostInbound)*InboundBytes
 	}
-	if bytes != session.reckoned {
+	if bytes != session.reckoned || wide != session.places {
 		s.footprint.sessions.Add(bytes - session.reckoned)
-		s.footprint.windows.Add((places - session.places) * DeliveryBytes)
+		s.footprint.windows.Add((wide - session.places) * DeliveryBytes)
 		session.reckoned = bytes
-		session.places = places
+		session.places = wide
 	}
 }
 

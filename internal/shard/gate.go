@@ -5,6 +5,9 @@ import "github.com/holdfast-mqtt/holdfast/internal/store"
 // GateVersion is the version of a cluster from which it may use [Limit] and [Bar].
 const GateVersion = 2
 
+// NarrowWindow is the window that a session may always have.
+const NarrowWindow = 16
+
 // Limit changes the window that an [Open] gave an attached session. What is in it stays.
 type Limit struct {
 	Session ID
@@ -115,14 +118,24 @@ func (s *State) applyGate(kind uint64, d *store.Decoder) {
 	session.WakeGroups()
 }
 
-// Unbarred returns how many targets that are Sent the window should be given now. While it
-// is not full of bytes that is at least some, so that they need not come one to a commit.
-func (s *Session) Unbarred(atLeast int) int {
+// RoomForRetained returns how many retained messages may be put straight into the window
+// now. That is none while those which it has come to so many bytes. A narrow window takes
+// more than its size, or they would come one to a commit.
+func (s *Session) RoomForRetained(bytes int64) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	own, _, bytes := s.occupied()
-	if bytes >= windowBytes || s.window.Len()+max(s.limit, atLeast) >= Lap {
+	size := max(s.limit, NarrowWindow)
+	own, _, _ := s.occupied()
+	if own >= size || s.window.Len()+size >= Lap {
 		return 0
 	}
-	return max(max(s.limit, atLeast)-own, 0)
+	for i := range s.window.Len() {
+		if d := s.window.At(i); d.Retain && !d.Borrowed() && !d.bypassed {
+			bytes -= int64(d.Len)
+		}
+		if bytes <= 0 {
+			return 0
+		}
+	}
+	return size - own
 }

@@ -106,7 +106,7 @@ func (s *Session) Ahead(unsent Serial) (next, limit Serial) {
 	defer s.mu.Unlock()
 	next = max(s.next, unsent)
 	switch {
-	case s.barrier.Raised || s.count() > 0 || s.search(unsent) < s.window.Len():
+	case s.count() > 0 || s.search(unsent) < s.window.Len():
 		return next, 0
 	case s.window.Len() > 0:
 		return next, s.window.At(0).Serial + Lap

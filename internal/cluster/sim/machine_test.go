@@ -112,7 +112,7 @@ func (m *machine) start() {
 func (m *machine) assemble(p *process) (err error) {
 	w, settings, log := m.w, config.Default(), slog.New(logHandler{m})
 	settings.Queues.MaxMessages = w.maxMessages
-	p.mem = &store.Memory{Limit: int64(settings.Queues.MemoryLimit), Logger: log}
+	p.mem = &store.Memory{Limit: int64(settings.Queues.Within(config.AmpleMemory).MemoryLimit), Logger: log}
 	if w.spill {
 		p.mem.Limit = 256 << 10
 		if p.mem.Buffer, err = spill.Open(vfs.NewMem(), "buffer", 64<<20); err != nil {
