@@ -83,7 +83,7 @@ func startForRouting(b *testing.B) *Broker {
 		b.Fatal(err)
 	}
 	cfg := config.Default()
-	cfg.DataDir, cfg.Admin.Address = b.TempDir(), ""
+	cfg.DataDir, cfg.Admin.Address, cfg.Persistence.Mode = b.TempDir(), "", config.ModeDurable
 	broker, err := Start(cfg, Options{Listeners: []net.Listener{unused}})
 	if err != nil {
 		b.Fatal(err)
