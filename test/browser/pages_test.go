@@ -124,6 +124,7 @@ func TestMovingToRedisIsTestedAndStrandsNothingSilently(t *testing.T) {
 
 	// Only saving finds out that this Redis holds another broker's store.
 	rig.Serve(t, rig.OnRedis(redis)).Stop()
+	b.expectStatus(409, "settings")
 	b.press("button", "Save")
 	b.see(".review", "holds a store already", "sessions 1")
 	b.see("button:disabled", "Save")
@@ -164,6 +165,7 @@ func TestTurningPersistenceOnShowsWhatItDeletes(t *testing.T) {
 	rig.Must(t, n.Connect(rig.Clean("boss")).Publish(800, rig.Numbered("jobs/a", 1, 0)))
 	b.seeNo(".notice", "Restart the broker")
 
+	b.seeNo(".part", "In force now")
 	b.choose("On")
 	b.see(".review .notice.warn", "restart deletes", "queued messages 800")
 	b.seeNo(".review .notice.good")

@@ -12,9 +12,8 @@ type journalLimits struct {
 	// age is how long Redis must have been seen running with an operation. Under
 	// everysec it may reply, and then put off writing its file for two seconds.
 	age time.Duration
-	// Up to least bytes are kept whatever their age. Past most, one that Redis has
-	// written to its file is dropped early; if it has written none, writers wait.
-	// They wait too while a server that could become the master lacks the oldest.
+	// Up to least bytes are kept whatever their age. Past most, writers wait while
+	// Redis may not have synced the oldest, or a server that could become the master lacks it.
 	least, most int64
 }
 
@@ -30,7 +29,7 @@ type journal struct {
 	// uptime passes only while Redis answers, so that nothing ages in an outage.
 	uptime  time.Duration
 	heard   time.Time
-	written uint64 // Redis has handed operations up to this one to its system
+	written uint64 // age would make operations up to this one no safer
 }
 
 func (j *journal) last() *op { return *j.ops.At(j.ops.Len() - 1) }

@@ -186,9 +186,28 @@ func TestJournalLimits(t *testing.T) {
 	want("what is old goes, but for the least", true, 2)
 }
 
-func TestAFullJournalMakesWayForWhatRedisHasWritten(t *testing.T) {
+func TestAFullJournalKeepsWhatRedisMayNotHaveSynced(t *testing.T) {
 	t.Parallel()
 	server, m := redistest.Start(t, redistest.Options{}), newModel()
+	s := open(t, server.URI(), Options{SegmentSize: 2000, unwatched: true, limits: journalLimits{age: time.Hour, most: 50_000}})
+	rewind, done := server.Mark(), make(chan error, 1)
+	go func() { done <- m.work(s, 300) }()
+	measured := s.server.Load()
+	await(t, "the writer to wait", func() bool { return s.server.Load() != measured })
+	for range 3 {
+		measured = s.server.Load()
+		await(t, "it to go on waiting", func() bool { return s.server.Load() != measured })
+	}
+	rewind()
+	await(t, "a repair", func() bool { return s.Rewritten() > 0 || s.Err() != nil })
+	if s.Err() != nil || len(done) > 0 {
+		t.Errorf("the writer did not wait, and the store has the error %v", s.Err())
+	}
+}
+
+func TestAFullJournalMakesWayForWhatRedisHasSynced(t *testing.T) {
+	t.Parallel()
+	server, m := redistest.Start(t, redistest.Options{Config: []string{"appendfsync always"}}), newModel()
 	s := open(t, server.URI(), Options{SegmentSize: 2000, unwatched: true, limits: journalLimits{age: time.Hour, most: 50_000}})
 	must(t, m.work(s, 300))
 	if s.journal.trim(unreplicated); s.journal.bytes > 100_000 {

@@ -68,7 +68,9 @@ func (s *Store) probe() error {
 	if err := cmp.Or(s.measure(), s.verifyLocked()); err != nil {
 		return err
 	}
-	if info := s.server.Load(); len(info.fields) > 0 && info.number("aof_buffer_length") == 0 && s.rewritten.Load() == rewritten {
+	// Under everysec, only time tells that Redis has synced. Otherwise it has done so
+	// before it replied, or makes no promise to.
+	if level := s.Durability().Level; level != EverySec && level != Unknown && s.rewritten.Load() == rewritten {
 		s.journal.written = s.confirmed.Load()
 	}
 	return nil

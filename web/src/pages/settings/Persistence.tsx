@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { submit } from "../../api/http";
 import { useReadOnly } from "../../api/session";
-import { useRecentStatus } from "../../api/status";
+import { useRecentStatus, useStatus } from "../../api/status";
 import type { Answer, Setting } from "../../api/types";
 import { useAction } from "../../lib/action";
 import { Segments, verbatim } from "../../ui/controls";
@@ -98,7 +98,7 @@ const redisModes = {
 };
 
 function Mode({ setting, draft, find }: ControlProps) {
-  const status = useRecentStatus();
+  const status = useStatus().data;
   const about = status?.cluster
     ? "It makes no difference in a cluster, which syncs every message before it is acknowledged."
     : "When a message is acknowledged.";
