@@ -117,6 +117,9 @@ func (d *Downtime) FarBehind() bool { return d.Behind > long }
 type Start struct {
 	Reading
 	Downtime Downtime
+	// Ended is the latest that the last run can have ended. It is before any outage
+	// that this start has listed.
+	Ended Time
 }
 
 // Restart returns the clock of a single broker, given what it last stored, which is zero
@@ -125,14 +128,15 @@ func Restart(last Reading, d Downtime, wall func() time.Time) (*Clock, Start) {
 	r := Reading{Now: last.Now, Wall: wall().UnixMilli()}
 	if last == (Reading{}) {
 		r.Now = max(Time(r.Wall), 1)
-		return startAt(r.Now, wall), Start{Reading: r}
+		return startAt(r.Now, wall), Start{Reading: r, Ended: r.Now}
 	}
 	d.Outages = slices.Clone(d.Outages)
 	// Broker time is never past the highest wall clock, so it stands in where that was not stored.
 	d.Behind = max(d.Behind, last.Now-Time(last.Wall))
 
 	down := Time(r.Wall - last.Wall)
-	if down > long || down < -long {
+	doubtful := down > long || down < -long
+	if doubtful {
 		r.Now += afterReading
 		down -= afterReading
 	}
@@ -152,7 +156,11 @@ func Restart(last Reading, d Downtime, wall func() time.Time) (*Clock, Start) {
 		d.add(cmp.Or(at, r.Now), down, r)
 	}
 	d.count(r.Now)
-	return startAt(r.Now, wall), Start{Reading: r, Downtime: d}
+	start := Start{Reading: r, Downtime: d, Ended: r.Now}
+	if doubtful {
+		start.Ended--
+	}
+	return startAt(r.Now, wall), start
 }
 
 // Stepped returns the downtime after the wall clock of a running broker was set by so

@@ -126,7 +126,7 @@ func NewHub(opts Options) *Hub {
 	h.connMemory.init(int64(h.Limits.MaxConnectionBytes))
 	h.beat.every = slowestBeat
 	if h.Start.Now == 0 {
-		h.Start.Reading = h.Clock.Read()
+		h.Start = clock.Start{Reading: h.Clock.Read(), Ended: h.Clock.Now()}
 	}
 	var stored clock.Downtime
 	if h.Cluster == nil {
@@ -149,10 +149,9 @@ func NewHub(opts Options) *Hub {
 	h.State.Follow(feed{h})
 
 	_, aliveUntil := h.State.LastClock()
-	leftAt := min(aliveUntil, h.Start.Now-1) // before any outage that this start has listed
 	for part := range shard.Count {
 		if h.serves(part) {
-			h.attend(leftAt, h.State.ClientIDs(part))
+			h.attend(min(aliveUntil, h.Start.Ended), h.State.ClientIDs(part))
 		}
 	}
 	return h
