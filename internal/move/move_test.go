@@ -72,7 +72,7 @@ func (s site) start(p settings) *Broker {
 	return b
 }
 
-func (s site) refused(p settings, parts ...string) error {
+func (s site) refused(p settings, parts ...string) {
 	s.Helper()
 	_, err := s.try(p)
 	for _, part := range parts {
@@ -80,14 +80,13 @@ func (s site) refused(p settings, parts ...string) error {
 			s.Fatalf("got error %v, want one with %q and no password", err, part)
 		}
 	}
-	return err
 }
 
 // fill leaves a session with messages.
-func (s site) fill(p settings, n int) {
+func (s site) fill(p settings) {
 	b := s.start(p)
 	b.Connect("worker", nil).Subscribe("jobs").Leave()
-	b.Connect("boss", nil).Publish("jobs", Payloads(0, n)...)
+	b.Connect("boss", nil).Publish("jobs", Payloads(0, queued)...)
 	Must(s.T, b.Close())
 }
 
@@ -105,7 +104,7 @@ func (s site) keys(prefix string) int { return len(s.redis.Do("KEYS", prefix+":*
 
 func TestTheStoreFollowsTheSettings(t *testing.T) {
 	s := newSite(t)
-	s.fill(disk, queued)
+	s.fill(disk)
 	n := queued
 	for _, p := range []settings{s.at("a"), moving(s.at("a"), s.at("b")), moving(s.at("b"), disk), s.at("b"), moving(s.at("b"), disk)} {
 		b := s.start(p)
@@ -132,7 +131,7 @@ func TestTheStoreFollowsTheSettings(t *testing.T) {
 // The copy must outlast a power cut of Redis before the original is given up.
 func TestAMoveWaitsForRedisToSync(t *testing.T) {
 	s := newSite(t, "appendfsync everysec")
-	s.fill(disk, queued)
+	s.fill(disk)
 	began := time.Now()
 	s.expect(s.at("a"), queued)
 	if took := time.Since(began); took < 2*time.Second {
@@ -142,7 +141,7 @@ func TestAMoveWaitsForRedisToSync(t *testing.T) {
 
 func TestAStoreInRedisIsNotLeftBehind(t *testing.T) {
 	s := newSite(t)
-	s.fill(s.at("a"), queued)
+	s.fill(s.at("a"))
 	s.refused(disk, "prefix a", "persistence.move_from", record)
 	s.refused(s.at("b"), "prefix a", "persistence.move_from", record)
 	s.refused(off, "prefix a", "turn persistence on")
@@ -160,7 +159,7 @@ func TestPersistenceIsNotTurnedOffOverAStore(t *testing.T) {
 	s := newSite(t)
 	Must(t, s.start(disk).Close())
 	Must(t, s.start(off).Close()) // it holds nothing
-	s.fill(disk, queued)
+	s.fill(disk)
 	s.refused(off, "queued messages 30", "turn persistence on")
 	s.expect(disk, queued)
 }
@@ -168,7 +167,7 @@ func TestPersistenceIsNotTurnedOffOverAStore(t *testing.T) {
 // This is what a move by backup and restore leaves, when messages came after the backup.
 func TestTwoStoresAreRefused(t *testing.T) {
 	s := newSite(t)
-	s.fill(disk, queued)
+	s.fill(disk)
 	b, file := s.start(disk), new(bytes.Buffer)
 	Must(t, b.Backup(t.Context(), file, func(int64) {}))
 	b.Connect("boss", nil).Publish("jobs", Payload(queued))
@@ -193,7 +192,7 @@ func TestTwoStoresAreRefused(t *testing.T) {
 
 func TestAnEmptyStoreIsInNobodysWay(t *testing.T) {
 	s := newSite(t)
-	s.fill(s.at("a"), queued)
+	s.fill(s.at("a"))
 	for _, p := range []settings{s.at("a"), moving(s.at("a"), disk)} {
 		s.fs = vfs.NewMem()
 		Must(t, s.start(disk).Close())
@@ -203,7 +202,7 @@ func TestAnEmptyStoreIsInNobodysWay(t *testing.T) {
 
 func TestAMoveThatFailsLeavesTheStore(t *testing.T) {
 	s := newSite(t, "maxmemory 1")
-	s.fill(disk, queued)
+	s.fill(disk)
 	s.refused(s.at("a"), "where it still is", "maxmemory")
 	s.redis.Do("CONFIG", "SET", "maxmemory", 0, "appendonly", "no")
 	s.refused(s.at("a"), "where it still is", `"appendonly yes"`)
@@ -214,7 +213,7 @@ func TestAMoveThatFailsLeavesTheStore(t *testing.T) {
 
 func TestAStartDoesNotGoOnFromLess(t *testing.T) {
 	s := newSite(t)
-	s.fill(s.at("a"), queued)
+	s.fill(s.at("a"))
 	older := s.redis.Dump()
 	b := s.start(s.at("a"))
 	b.Connect("boss", nil).Publish("jobs", Payload(queued))
@@ -248,7 +247,7 @@ func TestAPowerCutAtAnyStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
 			from, to := route(s)
-			s.fill(from, queued)
+			s.fill(from)
 			cuts := s.cutsOf(to)
 			if len(cuts) < 6 {
 				t.Fatalf("there are only %d steps", len(cuts))
