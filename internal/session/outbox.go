@@ -106,19 +106,18 @@ func (o *outbox) write(t *Turn, packets []byte, n int) {
 	o.touch(t)
 }
 
-func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms, l *loan) bool {
+func (o *outbox) sendOnce(t *Turn, m *outgoing, how terms, l *loan) {
 	if how.qos == 0 {
-		return o.send(t, m, how, 0, false)
+		o.send(t, m, how, 0, false)
+		return
 	}
 	flight := &o.unacked[0]
 	serial := o.next.Free(flight.Len(), func(i int) shard.Serial { return flight.At(i).serial })
 	id := serial.PacketID() + 1
-	sent := o.send(t, m, how, id, l != nil && l.dup)
-	if sent {
+	if o.send(t, m, how, id, l != nil && l.dup) {
 		o.next = serial + 1
 		o.expectReply(unacked{serial: serial, id: id, expects: receiptFor(how.qos), loan: l})
 	}
-	return sent
 }
 
 // send encodes a PUBLISH, or drops it if it is too large for the client [MQTT-3.1.2-25].

@@ -22,7 +22,8 @@ func BatchNumber(batch []byte) uint64 {
 //
 // Serials follow from replay, so past a gap one may name another message than
 // it did. The records that retire messages by serial or by depth are therefore
-// left out: a message may be delivered again, but none is dropped in error.
+// left out. So are purges, which could take what a lost record had moved out of their
+// way. A message may be delivered again, but none is dropped in error.
 func (s *State) ApplyAfterGap(batch []byte, end store.Position) (strays int64, err error) {
 	number := BatchNumber(batch)
 	if number <= s.batch {
@@ -40,6 +41,8 @@ func (s *State) ApplyAfterGap(batch []byte, end store.Position) (strays int64, e
 			_, _ = d.Uint(), d.Uint()
 		case typeComplete, typeEvict:
 			_, _, _ = d.Uint(), d.Uint(), d.Uint()
+		case typePurge, typePurgeDead:
+			d.Uint()
 		case typeSetAside:
 			decodeSetAside(&d)
 		case typeSetAsideAt:

@@ -86,6 +86,22 @@ func TestWriteWindowRecordsAfterAGap(t *testing.T) {
 	}
 }
 
+func TestPurgeAfterAGapTakesNothingThatWasSetAside(t *testing.T) {
+	n := newNode(t)
+	id := n.NewID("c")
+	n.mustCommit(Detach{Session: id}.Append(Open{Session: id, ClientID: "c", Durable: true}.Append(nil)))
+	n.mustCommit(publishes(0, 3, 1, []Target{{Queue: id, QoS: 1}}))
+	n.mustCommit(SetAsideAt{Queue: id}.Append(nil))
+	// The lost batch retried that one, and set another aside.
+	batch := batchOf(n.batch+2, PurgeDead{Queue: id}.Append(Purge{Queue: id}.Append(nil)))
+	end, err := n.append(batch)
+	must(t, err)
+	_, err = n.ApplyAfterGap(batch, end)
+	if must(t, err); n.Queued() != 2 || n.DeadLetters() != 1 {
+		t.Errorf("%d wait and %d are set aside, want 2 and 1", n.Queued(), n.DeadLetters())
+	}
+}
+
 var update = flag.Bool("update", false, "write the newest golden samples")
 
 // golden is a checkpoint and its log, as some release wrote them.

@@ -27,6 +27,7 @@ export const deadLetterReasons: Record<string, string> = {
   poison: "Its consumer went away whenever it was sent",
   damaged: "Could not be read back; the log says where",
   operator: "Set aside by an operator",
+  abandoned: "Its member's session ended with it in flight",
 };
 
 export const disconnectReasons: Record<string, string> = {
