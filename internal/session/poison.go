@@ -37,7 +37,7 @@ const (
 type trial struct {
 	bypassed []bypassed // by serial
 	idleAt   clock.Time // from when they may be tried for want of others
-	fewLeft  bool       // in their queue, when that was last found
+	fewLeft  bool       // in their queue, at each look since the last bypass: messages move between members
 
 	alone   bool // a message is in flight by itself
 	serial  shard.Serial
@@ -103,7 +103,7 @@ func (tr *trial) judge(d *shard.Delivery, queue *subscriber, limit int) ruling {
 		return aloneForTheLastTime
 	case !wasBypassed && len(tr.bypassed) < maxBypassed:
 		return afterOthers
-	case tr.fewLeft && queue.latestAccepted.Load() >= publishOrder(&d.Entry):
+	case wasBypassed && tr.fewLeft && queue.latestAccepted.Load() >= publishOrder(&d.Entry):
 		return aloneForTheLastTime
 	}
 	return alone
@@ -165,7 +165,7 @@ func (c *Conn) bypass(t *Turn, b bypassed) {
 		record(c, shard.Bypass{Session: c.stored.ID(), Serial: b.serial})
 	}
 	tr.bypass(b)
-	tr.idleAt = t.now.Add(awaitOthers)
+	tr.idleAt, tr.fewLeft = t.now.Add(awaitOthers), true
 	c.unsent = max(c.unsent, b.serial+1)
 }
 
@@ -175,16 +175,20 @@ func (c *Conn) sendBypassed(t *Turn, idle bool) (waits bool) {
 	o, tr := &c.out, &c.out.trial
 	for {
 		b, ok := tr.due(o.rights.Load(), idle)
-		switch {
-		case !ok:
+		if !ok {
 			return false
-		case !b.withheld && !tr.vouched && (t.now < tr.idleAt || b.queue.queue.Waiting() > 0):
-			c.fetchAt = t.now.Add(slowestRetry) // a group may deal them all to others
-			return false
-		case !o.makeRoom(t):
+		}
+		if !b.withheld && !tr.vouched {
+			inFlight, waiting := b.queue.inFlight(), b.queue.queue.Waiting()
+			tr.fewLeft = tr.fewLeft && inFlight+waiting <= fewSuspects
+			if t.now < tr.idleAt || waiting > 0 {
+				c.fetchAt = t.now.Add(slowestRetry) // a group may deal them all to others
+				return false
+			}
+		}
+		if !o.makeRoom(t) {
 			return true
 		}
-		tr.fewLeft = !b.withheld && b.queue.inFlight() <= fewSuspects
 		result := sent
 		c.stored.Deliveries(b.serial, func(d *shard.Delivery, again bool) bool {
 			if d.Serial == b.serial { // an operator may have set it aside

@@ -50,7 +50,7 @@ func TestFlippedByteInQueuedBody(t *testing.T) {
 			rig.Must(t, sub.Receive(n-victim-1, from(victim+1, messages)))
 			expectNoMore(sub)
 			b.AwaitMetric(queued, 0)
-			if counted := b.Metric(dropped, "damaged"); counted != 1 {
+			if counted := b.Metric("holdfast_messages_set_aside_total", "damaged"); counted != 1 {
 				t.Errorf("%d messages are counted as damaged, want 1", counted)
 			}
 
