@@ -104,9 +104,11 @@ func (t *tally) walk(ctx context.Context, browse func(*store.Cursor, []store.Ent
 		if err != nil {
 			return err
 		}
-		if ctx.Err() != nil {
+		select {
+		case <-ctx.Done():
 			t.Partial = true
 			return nil
+		default:
 		}
 	}
 	return nil
