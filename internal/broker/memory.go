@@ -32,7 +32,7 @@ func memoryCap() config.Size {
 func LimitHeap() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		// The rest is for the program itself, sockets, and what is allocated during a collection.
-		debug.SetMemoryLimit(int64(memoryCap()) / 4 * 3)
+		debug.SetMemoryLimit(int64(memoryCap()) / 3 * 2)
 	}
 }
 

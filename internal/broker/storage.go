@@ -113,6 +113,7 @@ func (b *Broker) recover(dir *datadir.Dir) (*shard.State, error) {
 func (b *Broker) replay(log store.Log, kv store.KV, setSegmentSize func(int64), opts commit.Options) (state *shard.State, err error) {
 	settings := &b.cfg.Persistence
 	opts.MaxSize, opts.CheckpointBytes, opts.Logger = int64(settings.MaxSize), b.opts.CheckpointBytes, b.log
+	opts.Memory = int64(b.memoryCap)
 	if b.opts.SegmentSize == 0 {
 		opts.SetSegmentSize = setSegmentSize
 	}

@@ -23,9 +23,18 @@ const (
 	loggedEntry = 128
 )
 
+// mostLog returns the most log that should prompt a checkpoint. Writing one takes about three
+// times as much memory as there are retained messages, wills and names in it.
+func (l *Local) mostLog() int64 {
+	if l.opts.Memory == 0 {
+		return 2 * maxUnit
+	}
+	return min(l.opts.Memory/128, 2*maxUnit)
+}
+
 // backlog returns how many checkpoints' worth of work has piled up.
 func (l *Local) backlog() int64 {
-	bytes := cmp.Or(l.opts.CheckpointBytes, 2*l.room.unit.Load())
+	bytes := cmp.Or(l.opts.CheckpointBytes, min(2*l.room.unit.Load(), l.mostLog()))
 	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch(), l.disk.Requeued())
 }
 
@@ -34,7 +43,7 @@ func (l *Local) backlog() int64 {
 // while there is log enough for those to be new.
 func (l *Local) Behind() bool {
 	unsaved, resident, stretch := l.unsaved.Load(), l.disk.Resident(), l.disk.Stretch()
-	return unsaved > maxBacklog*2*maxUnit || resident > maxBacklog*store.MaxStretch ||
+	return unsaved > maxBacklog*l.mostLog() || resident > maxBacklog*store.MaxStretch ||
 		resident > maxBacklog*stretch && unsaved > loggedEntry*stretch
 }
 

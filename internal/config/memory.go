@@ -6,7 +6,7 @@ import "cmp"
 const AmpleMemory Size = 32 << 30
 
 // The limits in bytes that are left at auto are shares of the memory that the process may
-// use. Together they come to about two thirds of it. The rest is for checkpoints, packets
+// use. Together they come to about three fifths of it. The rest is for checkpoints, packets
 // on their way through, and the garbage collector.
 
 // Within returns the limits of a process that has so much memory. A node of a cluster
@@ -21,7 +21,7 @@ func (l Limits) Within(memory Size, clustered bool) Limits {
 	l.MaxWillBytes = cmp.Or(l.MaxWillBytes, min(memory/32, 128<<20))
 	l.MaxRouteBytes = cmp.Or(l.MaxRouteBytes, memory/16)
 	l.MaxSessionBytes = cmp.Or(l.MaxSessionBytes, memory/16) // their windows have half as much again
-	l.MaxConnectionBytes = cmp.Or(l.MaxConnectionBytes, memory/5)
+	l.MaxConnectionBytes = cmp.Or(l.MaxConnectionBytes, memory/6)
 	return l
 }
 

@@ -33,7 +33,7 @@ func footprintOf(transport Transport) (idle, held int64) {
 }
 
 // connectionMemory is a node's limits.max_connection_bytes. Idle connections may fill three
-// quarters of it. What they leave is for buffers: all that grows with what a client does,
+// quarters of it. What they leave, up to half, is for buffers: all that grows with what a client does,
 // such as unread output, topic aliases and packet ids. Once buffers have half of their
 // room, deliveries wait in queues instead. Past all of it, those who hold most are ended.
 // It is safe for concurrent use.
@@ -59,7 +59,9 @@ func (m *connectionMemory) init(limit int64) {
 func (m *connectionMemory) used() int64 { return m.idle.counted.Load() + m.buffers.Load() }
 
 // room returns what buffers may take.
-func (m *connectionMemory) room() int64 { return max(m.limit-m.idle.counted.Load(), m.limit/4) }
+func (m *connectionMemory) room() int64 {
+	return min(max(m.limit-m.idle.counted.Load(), m.limit/4), m.limit/2)
+}
 
 func (m *connectionMemory) tight() bool { return m.buffers.Load() > m.room()/2 }
 

@@ -170,8 +170,8 @@ func (c *Conn) admitHeld(t *Turn) bool {
 			run = run.Plus(one(&body))
 			t.match(&body, c.self.id)
 			verdict, rejecter := t.admit(body.QoS, run)
-			if verdict == admitted && body.Retain && body.Len() >= largePayload && c.hub.storageBehind() {
-				verdict = mustWait // it is stored whoever subscribes, and too large for a draft to bound
+			if verdict == admitted && body.Retain && !c.mayRetainNow(&body) {
+				verdict = mustWait
 			}
 			if verdict != admitted && i > 0 {
 				break // it is judged again when it is first
@@ -204,6 +204,12 @@ func (c *Conn) admitHeld(t *Turn) bool {
 		h.blockedAt, h.blocksItself = 0, false
 	}
 	return h.admitted > 0
+}
+
+// mayRetainNow reports false while storage has to catch up, since a retained message is stored
+// whoever subscribes. One from a client that has left would be lost by waiting.
+func (c *Conn) mayRetainNow(body *store.Body) bool {
+	return !c.hub.storageBehind() || c.phase == closing && body.Len() < maxHeld
 }
 
 func (c *Conn) retain(t *Turn, body *store.Body) {

@@ -254,7 +254,7 @@ func (c *Conn) mayPassDraft(t *Turn, kind packet.Type) bool {
 func (c *Conn) expect(t *Turn, size int, wantedAt clock.Time) {
 	switch {
 	case size <= freePartial || c.in.reserved > 0:
-	case c.hub.input.reserve(size, t.now):
+	case c.hub.couldHold(size) && c.hub.input.reserve(size, t.now):
 		c.in.reserved, c.in.progress, c.in.progressAt = size, 0, t.now
 	default:
 		if wantedAt == 0 {
@@ -262,6 +262,13 @@ func (c *Conn) expect(t *Turn, size int, wantedAt clock.Time) {
 		}
 		c.in.stalled, c.in.wantedAt, c.in.retry = true, wantedAt, retryAt(t.now, wantedAt)
 	}
+}
+
+// couldHold reports false if a packet would have to wait for storage once it was read, and
+// find no room to. It is better left unread than its connection ended.
+func (h *Hub) couldHold(size int) bool {
+	held := h.held.Load()
+	return held == 0 || held+h.input.used.Load()+int64(size) <= h.input.limit/4*3 || !h.storageBehind()
 }
 
 var errPartial = packet.Errorf(packet.QuotaExceeded, "a half-sent packet stalled while limits.max_partial_bytes was used up")

@@ -255,6 +255,9 @@ func (u *update) commit(changes []change) error {
 		changes = append(changes, ch)
 	}
 	err := u.kv.Update(func(w Writer) {
+		if r, ok := w.(Reserver); ok {
+			r.Reserve(len(changes), sizeOf(changes))
+		}
 		var buf []byte
 		var body Body
 		for _, ch := range changes {
@@ -274,4 +277,16 @@ func (u *update) commit(changes []change) error {
 		u.index.wrote(u.pages)
 	}
 	return err
+}
+
+// sizeOf returns the most that the keys and values of some changes come to.
+func sizeOf(changes []change) (bytes int) {
+	const bodyFields = 32
+	for _, ch := range changes {
+		bytes += len(ch.key) + len(ch.value)
+		if ch.body != nil {
+			bytes += ch.body.Len() + bodyFields
+		}
+	}
+	return bytes
 }

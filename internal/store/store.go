@@ -100,6 +100,12 @@ type KV interface {
 	Close() error
 }
 
+// Reserver is a [Writer] that gathers an update in one piece of memory. Told the size before
+// the first change, it need not double that again and again, at up to thrice the peak.
+type Reserver interface {
+	Reserve(changes, bytes int)
+}
+
 // Writer collects the changes of one [KV.Update], copying its arguments. The
 // last change to a key wins.
 type Writer interface {

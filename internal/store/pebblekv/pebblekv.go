@@ -63,8 +63,8 @@ func (kv *KV) Update(fill func(store.Writer)) error {
 		return err
 	}
 	defer kv.calls.Done()
-	w := &writer{batch: kv.db.NewBatch(), key: []byte{dataPrefix}}
-	defer w.batch.Close()
+	w := &writer{db: kv.db, batch: kv.db.NewBatch(), key: []byte{dataPrefix}}
+	defer func() { w.batch.Close() }()
 	if fill(w); w.batch.Empty() && w.err == nil {
 		return nil
 	}
@@ -149,10 +149,23 @@ func (kv *KV) failure() error {
 }
 
 type writer struct {
+	db      *pebble.DB
 	batch   *pebble.Batch
 	key     []byte // dataPrefix, then scratch
 	deletes uint64
 	err     error
+}
+
+// Reserve implements [store.Reserver].
+func (w *writer) Reserve(changes, bytes int) {
+	const (
+		perChange = 12      // its kind, two lengths and dataPrefix
+		spare     = 1 << 10 // for the batch's header and the tally
+	)
+	if size := bytes + changes*perChange + spare; size > memTableSize && w.batch.Empty() {
+		w.batch.Close()
+		w.batch = w.db.NewBatch(pebble.WithInitialSizeBytes(size))
+	}
 }
 
 func (w *writer) Set(key, value []byte) {
