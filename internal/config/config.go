@@ -148,7 +148,7 @@ type Limits struct {
 	MaxConnections       int           `key:"max_connections" min:"1"`
 	MaxSessions          int           `key:"max_sessions" min:"1"`
 	MaxSubscriptions     int           `key:"max_subscriptions" min:"1"`
-	MaxSubscriptionBytes Size          `key:"max_subscription_bytes" min:"1"` // of one session
+	MaxSubscriptionBytes Size          `key:"max_subscription_bytes" min:"1" max:"256Mi"` // of one session, which must fit a record of a backup
 	MaxTopicDepth        int           `key:"max_topic_depth" min:"1"`
 	MaxTopicAliases      int           `key:"max_topic_aliases" min:"0" max:"65535"`
 	MaxInflight          int           `key:"max_inflight" min:"1" max:"16384"`

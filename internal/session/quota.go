@@ -61,7 +61,7 @@ func (qs *quotas) init(h *Hub) {
 	set := func(kind int, limit int64, reason string, kept func() int64) {
 		q := &qs[kind]
 		q.limit = limit
-		q.refusal = packet.Errorf(packet.QuotaExceeded, "%s", reason)
+		q.refusal = packet.Errorf(packet.QuotaExceeded, "%s, which is %d", reason, limit)
 		q.kept = kept
 	}
 	set(routeQuota, int64(h.Limits.MaxRouteBytes), "the broker's subscriptions have reached limits.max_route_bytes",
