@@ -44,10 +44,10 @@ func TestNoRetainedValueFollowsANewerMessage(t *testing.T) {
 
 func TestReplayKeepsItsPlaceThroughARestart(t *testing.T) {
 	mqtt5.restarting().run(t, func(w *world) {
-		old, newer := readings(100, 1, 1)
+		old, newer := readings(200, 1, 1)
 		w.first = "sub"
 		w.connect("pub").publish(old...)
-		sub := w.subscriber("sub", "meter/#", 1, persistent, receiveMaximum(4))
+		sub := w.subscriber("sub", "meter/#", 1, persistent)
 		last := map[string]msg{}
 		take := func() {
 			m := sub.delivery()
@@ -62,17 +62,17 @@ func TestReplayKeepsItsPlaceThroughARestart(t *testing.T) {
 			for range 10 {
 				take()
 			}
-			w.connect("pub").publish(newer[6+i]) // while it is connected
+			w.connect("pub").publish(newer[16+i]) // while it is connected
 			interrupt()
-			w.connect("pub").publish(newer[3+i]) // and while it is not
-			sub = w.resume("sub", receiveMaximum(4))
+			w.connect("pub").publish(newer[13+i]) // and while it is not
+			sub = w.resume("sub")
 		}
-		for last[newer[5].topic].payload != "new" {
+		for last[newer[15].topic].payload != "new" {
 			take()
 		}
 		sub.quiet()
 		for i, m := range old {
-			if i%10 == 9 && i/10 >= 3 && i/10 < 9 {
+			if i%10 == 9 && i/10 >= 13 && i/10 < 19 {
 				m = newer[i/10]
 			}
 			equal(w, m.topic, last[m.topic].payload, m.payload)
