@@ -241,11 +241,12 @@ func TestProgressIsAShareOfTheBacklog(t *testing.T) {
 						w.sleep(row.every)
 					}
 					equal(w, "the count of stalls", w.status().StallDisconnects, row.stalls)
-					if row.stalls == 0 {
+					switch {
+					case row.stalls == 0:
 						slow.take(all[taken:]...)
-					} else if time.Since(began) > 76*time.Second {
+					case time.Since(began) > 76*time.Second:
 						w.Fatalf("it was judged after %v", time.Since(began))
-					} else if kind.name != "clean" {
+					case kind.name != "clean":
 						return // its queue outlasts it
 					}
 					for _, id := range ids {

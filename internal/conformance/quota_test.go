@@ -206,6 +206,12 @@ func TestWindowsStayWithinTheRoomForSessions(t *testing.T) {
 }
 
 func TestLimitConnectionBytes(t *testing.T) {
+	t.Run("refusal", testConnectionsAreRefused)
+	t.Run("those who hold most go", testThoseWhoHoldMostGo)
+	t.Run("deliveries wait first", testDeliveriesWaitInQueues)
+}
+
+func testConnectionsAreRefused(t *testing.T) {
 	counted.only("memory").with("limits.max_connection_bytes=2Mi").run(t, func(w *world) {
 		long := strings.Repeat("x", 60_000)
 		for i := range 7 {
@@ -224,6 +230,45 @@ func TestLimitConnectionBytes(t *testing.T) {
 		greedy.pour(encoded)
 		greedy.disconnected(packet.QuotaExceeded)
 		bystander.ping()
+	})
+}
+
+// hoarder connects a client that takes 64 KiB of the room for buffers with each topic alias.
+func (w *world) hoarder(id string, aliases uint32) *client {
+	c := w.connect(id)
+	for alias := range aliases {
+		c.publish(message(strings.Repeat("x", 65_000), "", 0).with(number(packet.TopicAlias, alias+1)))
+	}
+	return c
+}
+
+func testThoseWhoHoldMostGo(t *testing.T) {
+	mqtt5.only("memory").with("limits.max_connection_bytes=2Mi").run(t, func(w *world) {
+		var clients []*client
+		for i, aliases := range []uint32{3, 6, 3, 3, 2} { // there is room for 16
+			clients = append(clients, w.hoarder(fmt.Sprint(i), aliases))
+		}
+		clients[1].disconnected(packet.QuotaExceeded)
+		for _, c := range slices.Delete(clients, 1, 2) {
+			c.ping()
+		}
+	})
+}
+
+func testDeliveriesWaitInQueues(t *testing.T) {
+	mqtt5.only("memory").with("limits.max_connection_bytes=8Mi").run(t, func(w *world) {
+		var subs []*client
+		for _, kind := range sessionKinds {
+			subs = append(subs, w.subscriber(kind.name, "a", 1, kind.option))
+		}
+		w.hoarder("hoarder", 35)
+		all := series("a", 1, 500, 100)
+		w.connect("pub").publish(all...)
+		for _, sub := range subs {
+			sub.gather()
+			equal(w, "the number in flight", len(sub.deliveries), 64)
+			sub.take(all...)
+		}
 	})
 }
 
