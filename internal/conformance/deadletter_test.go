@@ -252,6 +252,78 @@ func TestOperatorSetsAsideAndRetries(t *testing.T) {
 	})
 }
 
+func TestSettingAsideWhatIsInFlightAtQoS2(t *testing.T) {
+	t.Run("it has not been sent", func(t *testing.T) {
+		mqtt311.only("super-durable", "cluster").run(t, func(w *world) {
+			c, all := w.subscriber("c", "a", 2, persistent), series("a", 2, 22, 0)
+			w.connect("pub").publish(all...)
+			for _, m := range all[:20] { // which is all that MQTT 3 is sent
+				c.receive(m)
+			}
+			w.changed(1)(w.broker.SetAside(w.Context(), "c", 21))
+			c.drop()
+			w.changed(1)(w.broker.Retry(w.Context(), "c", inspect.All))
+			c = w.resume("c")
+			c.takeAll("a", len(all))
+			c.quiet()
+			w.emptied()
+		})
+	})
+	t.Run("it is being refused", func(t *testing.T) {
+		mqtt5.only("super-durable", "cluster").run(t, func(w *world) {
+			c, all := w.subscriber("c", "a", 2, persistent, receiveMaximum(1)), series("a", 2, 2, 0)
+			w.connect("pub").publish(all...)
+			m := c.receive(all[0])
+			w.changed(1)(w.broker.SetAside(w.Context(), "c", 0))
+			c.refuse(m, packet.UnspecifiedError)
+			c.take(all[1])
+			w.emptied()
+			w.deadLetters(1)
+		})
+	})
+}
+
+// Only ann may read the jobs. Those that are dealt to bob have two things against them.
+func TestDeadLettersOfAGroupsOnlyReader(t *testing.T) {
+	const group = "$share/g/jobs/+"
+	script := func(name string, play func(w *world, pub *client)) {
+		t.Run(name, func(t *testing.T) {
+			mqtt5.only("super-durable", "cluster").runPrepared(t, withRules("pattern read jobs/%u"), func(w *world) {
+				w.subscriber("ann", group, 1, as("ann"), persistent).leave()
+				w.subscriber("bob", group, 1, as("bob"), persistent)
+				w.sleep(3 * time.Second)
+				play(w, w.connect("pub", as("root")))
+				w.nothingDropped()
+			})
+		})
+	}
+	tooLarge := func(w *world, ann *client) {
+		w.deadLetters(10)
+		ann.leave()
+		w.resume("ann", as("ann")).takeAll("jobs/ann", 10)
+	}
+	script("she takes only small ones", func(w *world, pub *client) {
+		ann := w.resume("ann", as("ann"), maximumPacketSize(200))
+		w.sleep(3 * time.Second)
+		pub.publish(series("jobs/ann", 1, 10, 1000)...)
+		tooLarge(w, ann)
+	})
+	script("she returns, and takes only small ones", func(w *world, pub *client) {
+		pub.publish(series("jobs/ann", 1, 10, 1000)...)
+		w.sleep(time.Second)
+		tooLarge(w, w.resume("ann", as("ann"), maximumPacketSize(200)))
+	})
+	script("she returns, and refuses one", func(w *world, pub *client) {
+		m := message("jobs/ann", "hers", 1)
+		pub.publish(m)
+		w.sleep(time.Second)
+		ann := w.resume("ann", as("ann"))
+		ann.refuse(ann.receive(m), packet.UnspecifiedError)
+		w.deadLetters(1)
+		equal(w, "what an operator finds", fmt.Sprint(append(w.browseDead(group, 0), w.browseDead("ann", 0)...)), "[0 refused hers]")
+	})
+}
+
 // setAsideAll has a new session refuse some messages.
 func (w *world) setAsideAll(pub *client, all []msg) *client {
 	c := w.subscriber("c", "a", 1, persistent)

@@ -135,6 +135,17 @@ func TestConsumerThatFailsOnEverythingCostsNothing(t *testing.T) {
 	}
 }
 
+// Nothing that was published after them has succeeded, though one was in the same instant.
+func TestFewThatAllFailAreNotPoison(t *testing.T) {
+	mqtt5.only("memory", "super-durable").run(t, func(w *world) {
+		crew := w.hire(1, "$share/g/a", 1)
+		crew.kills = func(string) bool { return len(crew.done) >= 1 }
+		w.connect("pub").publish(series("a", 1, 5, 0)...)
+		crew.work(60)
+		equal(w, "the deaths and the dead letters", fmt.Sprint(crew.deaths, w.status().DeadLetters), "60 0")
+	})
+}
+
 func TestMaxDeliveriesGoesByPolicy(t *testing.T) {
 	for name, row := range map[string]struct {
 		setting, filter string

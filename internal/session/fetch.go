@@ -134,11 +134,16 @@ func (c *Conn) unreadable(t *Turn, d *shard.Delivery, again bool, err error) sen
 		c.hub.Logger.Error("cannot read a queued message; check the disk", "client_id", c.client.id, "error", err)
 		c.kick(t, errUnreadable)
 		return abandoned
-	case d.ID == 0: // the disk buffer has lost it, and has said so
+	case c.hub.Disk == nil: // the disk buffer has lost it, and has said so
 		return c.giveUp(t, d.Serial, droppedDamaged)
 	}
+	if again && d.QoS == 2 {
+		c.hub.Logger.Error("a message in flight is damaged, and is passed over", "client_id", c.client.id, "error", err)
+		c.withhold(t, d.Serial)
+		return sent
+	}
 	c.hub.Logger.Error("a queued message is damaged, and is set aside", "client_id", c.client.id, "error", err)
-	c.setAside(t, shard.SetAside{Serial: d.Serial, Reason: shard.Damaged, Begun: again})
+	c.setAside(t, shard.SetAside{Serial: d.Serial, Reason: shard.Damaged})
 	c.unsent = max(c.unsent, d.Serial+1)
 	c.tookSomething()
 	return sent

@@ -43,6 +43,9 @@ func (c *Conn) passOn(t *Turn) bool {
 		if q := c.hub.State.Queue(d.Lender()); q != nil {
 			lender = subscriberOf(q).group
 			heir = lender.heir(c, &body, d.why)
+			if !heir.exists && subscriberOf(q).mayRead(body.Topic) { // those who may are too small
+				d.why = shard.TooLarge
+			}
 		}
 	}
 	switch {
@@ -51,7 +54,7 @@ func (c *Conn) passOn(t *Turn) bool {
 	case d.why == shard.ReadDenied && !heir.exists && !d.again && c.wasNeverAllowed(t, d.At, lender):
 		c.giveUp(t, d.Serial, droppedReadDenied)
 	case d.again && d.QoS == 2:
-		c.bypass(t, bypassed{serial: d.Serial, withheld: true, rights: c.out.rights.Load()})
+		c.withhold(t, d.Serial)
 	case !heir.exists:
 		c.setAside(t, shard.SetAside{Serial: d.Serial, Reason: d.why})
 	case heir.Member == nil:

@@ -103,7 +103,7 @@ func (tr *trial) judge(d *shard.Delivery, queue *subscriber, limit int) ruling {
 		return aloneForTheLastTime
 	case !wasBypassed && len(tr.bypassed) < maxBypassed:
 		return afterOthers
-	case wasBypassed && tr.fewLeft && queue.latestAccepted.Load() >= publishOrder(&d.Entry):
+	case wasBypassed && tr.fewLeft && queue.latestAccepted.Load() > publishOrder(&d.Entry):
 		return aloneForTheLastTime
 	}
 	return alone
@@ -152,8 +152,10 @@ func (c *Conn) limitFor(d *shard.Delivery) (queue *subscriber, limit int) {
 		}
 	}
 	queue = subscriberOf(&c.stored.Queue)
-	if queue.maxDeliveries == 0 && d.QoS == 2 && len(c.seats) > 0 { // in a cluster, a group's move to the member's queue
-		return queue, c.hub.Queues.PolicyFor(c.seats[0].filter).DeliveryLimit(true)
+	for _, s := range c.seats { // in a cluster, a group's QoS 2 messages move to the member's queue
+		if queue.maxDeliveries == 0 && d.QoS == 2 && s.sub.Options.QoS() == 2 {
+			return queue, c.hub.Queues.PolicyFor(s.filter).DeliveryLimit(true)
+		}
 	}
 	return queue, queue.maxDeliveries
 }
@@ -167,6 +169,10 @@ func (c *Conn) bypass(t *Turn, b bypassed) {
 	tr.bypass(b)
 	tr.idleAt, tr.fewLeft = t.now.Add(awaitOthers), true
 	c.unsent = max(c.unsent, b.serial+1)
+}
+
+func (c *Conn) withhold(t *Turn, serial shard.Serial) {
+	c.bypass(t, bypassed{serial: serial, withheld: true, rights: c.out.rights.Load()})
 }
 
 // sendBypassed looks again at the bypassed deliveries that are due, and reports whether one
@@ -227,6 +233,9 @@ func (c *Conn) failed() bool {
 		return c.isOutsider() || c.out.trial.gaveUp != ""
 	case errShutdown, errMoved, errOperator, errTokenExpired, errRevoked, errStorage, errUnreadable:
 		return false
+	}
+	if r, ok := c.out.transport.(*relayed); ok {
+		return c.hub.member.isLive(r.link.peer) // or it was the client's node that failed
 	}
 	return true
 }

@@ -24,6 +24,7 @@ type deadLetters struct {
 	retried  atomic.Int64
 	retrying atomic.Int32 // jobs
 	offering atomic.Bool  // one has been offered, and not answered
+	afresh   atomic.Bool  // the queue has had none since the last offer
 
 	// covers is the latest word of a resident on which topics it can take.
 	covers atomic.Pointer[func(topic []byte) bool]
@@ -53,6 +54,9 @@ func (s *subscriber) SetAside(why, offered shard.Reason) {
 	if offered == why { // it has been counted
 		return
 	}
+	if s.queue.DeadLetters().Messages == 1 {
+		s.deadLetters().afresh.Store(true)
+	}
 	s.deadLetters().added[why].Add(1)
 	s.hub.counts[setAsideFor(why)].Add(1)
 	s.hub.drops.note(setAsideFor(why), s.name)
@@ -67,9 +71,8 @@ type conditions struct {
 	user          shard.User
 	covers        *func([]byte) bool
 
-	// Of a group.
-	members          int
-	newestConnection uint64
+	members          int    // of a group
+	newestConnection uint64 // of those, or of a session that has dead letters for their size
 }
 
 func (s *subscriber) conditions() conditions {
@@ -80,6 +83,9 @@ func (s *subscriber) conditions() conditions {
 	}
 	if s.group == nil {
 		_, now.user, _ = h.State.SessionUser(s.id)
+		if c := s.conn.Load(); c != nil && !isResident(s.name) && s.queue.DeadByReason()[shard.TooLarge] > 0 {
+			now.newestConnection = c.serial
+		}
 		return now
 	}
 	members, _ := s.group.state.Status()
@@ -225,9 +231,13 @@ func (s *subscriber) offerOldest(now clock.Time) {
 		return
 	}
 	counts, all := s.queue.DeadByReason(), s.queue.DeadLetters()
+	afresh := dead.afresh.Swap(false)
 	for reason := range shard.Reasons {
 		waits, offered := offerWaits[reason]
 		timer := &dead.offers[reason]
+		if afresh || counts[reason] == 0 {
+			*timer = offerTimer{}
+		}
 		if !offered || counts[reason] == 0 || now < timer.at {
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -234,7 +235,13 @@ func (s *State) setAside(r SetAside) {
 		return
 	}
 	i, ok := session.find(r.Serial)
-	if !ok || session.window.At(i).Released {
+	if !ok {
+		return
+	}
+	if session.window.At(i).Released {
+		if r.Answered { // it was set aside as its refusal came, and no PUBREL follows one
+			s.complete(Complete{Session: r.Session, First: r.Serial, Count: 1})
+		}
 		return
 	}
 	session.mu.Lock()
@@ -255,12 +262,23 @@ func (s *State) setAside(r SetAside) {
 	var owner saver = session
 	if g := s.group(d.group); g != nil {
 		owner, d.Entry = g, d.asLent()
+	} else if g := session.seatedIn(); g != nil { // no operator sees a seat
+		owner, d.SubIDs = g, nil
 	}
 	s.bury(owner, d.Entry, r.Reason, r.At, r.Detail)
 	s.freed(session)
 	if r.Begun {
 		session.watcher.Wake()
 	}
+}
+
+// seatedIn returns the group of a seat, or nil if that has ended or the session is no seat.
+func (s *Session) seatedIn() *Group {
+	filter, _, isSeat := strings.Cut(s.name, "\x00")
+	if !isSeat {
+		return nil
+	}
+	return s.home.named[filter]
 }
 
 // abandon leaves to their groups the QoS 2 deliveries that a session takes to its end. It may

@@ -33,6 +33,7 @@ func (m Merger) Seen(shard int, item Once) bool {
 
 // Unseat makes members of the sessions that have seats, and ends the seats and the claims.
 func (m Merger) Unseat() {
+	m.entry.version = Version
 	sessions := m.allSessions()
 	for _, session := range sessions { // first, or a group could end for want of members
 		m.rejoin(session)

@@ -322,6 +322,8 @@ func (s *State) recall(session *Session, unsent Serial) {
 		s.uncache(&d.Entry)
 		sent := d.Serial < unsent
 		switch {
+		case d.Released && !sent && s.entry.version >= DeadLetterVersion: // it has been set aside
+			s.drop(&d.Entry)
 		case d.group != 0 && s.group(d.group) != nil && (!sent || d.QoS < 2):
 			returned = append(returned, d)
 		case !sent:
