@@ -45,8 +45,8 @@ func (w *world) nothingDropped() {
 	}
 }
 
-func (c *client) refuse(m msg, code packet.Code) {
-	c.send(&packet.Ack{Type: receipt(m.qos), ID: m.id, Code: code, Props: text(packet.ReasonString, "no such order")})
+func (c *client) refuse(m msg) {
+	c.send(&packet.Ack{Type: receipt(m.qos), ID: m.id, Code: packet.UnspecifiedError, Props: text(packet.ReasonString, "no such order")})
 }
 
 func TestTypoInAnACLLosesNothing(t *testing.T) {
@@ -185,7 +185,7 @@ func TestRefusalIsADeadLetter(t *testing.T) {
 			for _, qos := range []byte{1, 2} {
 				c, m := w.subscriber(fmt.Sprint(i), row.filter, 2, row.session), message("a", "x", qos)
 				pub.publish(m)
-				c.refuse(c.receive(m), packet.UnspecifiedError)
+				c.refuse(c.receive(m))
 				w.deadLetters(1)
 				c.quiet()
 
@@ -209,7 +209,7 @@ func TestRefusalIsADeadLetter(t *testing.T) {
 
 		c, m := w.subscriber("clean", "a", 1), message("a", "x", 1)
 		pub.publish(m)
-		c.refuse(c.receive(m), packet.UnspecifiedError)
+		c.refuse(c.receive(m))
 		w.dropped("subscriber_refused", 1)
 	})
 }
@@ -275,7 +275,7 @@ func TestSettingAsideWhatIsInFlightAtQoS2(t *testing.T) {
 			w.connect("pub").publish(all...)
 			m := c.receive(all[0])
 			w.changed(1)(w.broker.SetAside(w.Context(), "c", 0))
-			c.refuse(m, packet.UnspecifiedError)
+			c.refuse(m)
 			c.take(all[1])
 			w.emptied()
 			w.deadLetters(1)
@@ -318,7 +318,7 @@ func TestDeadLettersOfAGroupsOnlyReader(t *testing.T) {
 		pub.publish(m)
 		w.sleep(time.Second)
 		ann := w.resume("ann", as("ann"))
-		ann.refuse(ann.receive(m), packet.UnspecifiedError)
+		ann.refuse(ann.receive(m))
 		w.deadLetters(1)
 		equal(w, "what an operator finds", fmt.Sprint(append(w.browseDead(group, 0), w.browseDead("ann", 0)...)), "[0 refused hers]")
 	})
@@ -329,7 +329,7 @@ func (w *world) setAsideAll(pub *client, all []msg) *client {
 	c := w.subscriber("c", "a", 1, persistent)
 	for _, m := range all {
 		pub.publish(m)
-		c.refuse(c.receive(m), packet.UnspecifiedError)
+		c.refuse(c.receive(m))
 	}
 	w.deadLetters(int64(len(all)))
 	return c

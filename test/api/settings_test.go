@@ -186,7 +186,7 @@ func TestStricterLimitsAskForConsent(t *testing.T) {
 	b.away("away", "t")
 	b.publish(800, rig.Numbered("t", 1, 100))
 	b.do("POST /queue/set-aside?client_id=away&position=0", nil) // a dead letter counts too
-	b.Stop() // so that the queue is read from the store
+	b.Stop()                                                     // so that the queue is read from the store
 	b.Start()
 	rig.Await(t, "the messages to age", func() bool { return strings.Contains(b.stranding("queues.max_age", "1s"), "(800)") })
 	for want, change := range map[string][]any{

@@ -38,7 +38,7 @@ export const disconnectReasons: Record<string, string> = {
   operator: "An operator ended it",
   credentials_expired: "Its token ran out",
   not_authorized: "It lost its access, or published under $SYS",
-  stalled: "It held publishers up, and took nothing",
+  stalled: "It held publishers up, and took too little",
   limit_exceeded: "It passed a limit",
   protocol_error: "It broke the protocol",
   shutdown: "The broker was stopped",
