@@ -138,3 +138,20 @@ func TestUnsubscribingEndsAReplayAndItsHold(t *testing.T) {
 		})
 	}
 }
+
+func TestLongReplayEndsOnTheNewerValues(t *testing.T) {
+	for _, kind := range sessionKinds {
+		t.Run(kind.name, func(t *testing.T) {
+			mqtt5.only("super-durable").run(t, func(w *world) {
+				old, newer := readings(10_000, 1, 1)
+				pub := w.connect("pub")
+				pub.publish(old...)
+				sub := w.subscriber("sub", "meter/#", 1, kind.option, receiveMaximum(20))
+				sub.take(old[:100]...)
+				pub.publish(newer...)
+				sub.take(slices.Concat(old[100:], newer)...)
+				sub.quiet()
+			})
+		})
+	}
+}
