@@ -71,6 +71,20 @@ func TestFindWhoIsBehindReadItsOldestMessageAndPurge(t *testing.T) {
 		t.Fatalf("after reading and cancelling, %d messages are queued, want 1203", queued)
 	}
 
+	// It can be asked again before the browser has told of its closing.
+	b.press("main button", "Purge")
+	b.see("dialog", "printer-7")
+	if !evaluate[bool](b, `new Promise((done) => {
+		const first = document.querySelector("dialog");
+		first.addEventListener("close", () => setTimeout(() => done(document.querySelector("dialog[open]") !== null)));
+		first.close();
+		document.querySelector("main button.danger").click();
+	})`) {
+		t.Fatal("the closing of one question took the next with it")
+	}
+	b.key(kb.Escape)
+	b.seeNo("dialog")
+
 	b.confirm("Purge")
 	b.see(".toast", "Purged 1,200 messages")
 	b.see(".empty", "Nothing is waiting")

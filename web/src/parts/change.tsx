@@ -48,7 +48,7 @@ export function Change({ icon, small, disabled, ...question }: ChangeProps) {
       class={`button ${question.danger ? "danger" : ""} ${small ? "small" : ""}`}
       disabled={readOnly || disabled}
       title={readOnly ? readOnlyHint : undefined}
-      onClick={() => (asked.value = question)}
+      onClick={() => (asked.value = { ...question })}
     >
       {icon && <Icon name={icon} />}
       {question.label}
@@ -84,10 +84,11 @@ export function HarmlessChange({ icon, label, act }: Pick<Question, "label" | "a
 /** Where the questions appear. */
 export function Confirmation() {
   const question = useCell(asked);
-  return question ? <Dialog {...question} /> : null;
+  return question ? <Dialog key={question} question={question} /> : null;
 }
 
-function Dialog({ label, title, subject, danger, act, children }: Question) {
+function Dialog({ question }: { question: Question }) {
+  const { label, title, subject, danger, act, children } = question;
   const dialog = useRef<HTMLDialogElement>(null);
   const heading = useId();
   const close = () => dialog.current?.close();
@@ -102,9 +103,13 @@ function Dialog({ label, title, subject, danger, act, children }: Question) {
       refresh();
     }
   });
+  // The browser tells of a close later, by when another question may have been asked.
+  function closed() {
+    if (asked.value === question) asked.value = undefined;
+  }
   useLayoutEffect(() => dialog.current?.showModal(), []);
   return (
-    <dialog ref={dialog} aria-labelledby={heading} onClose={() => (asked.value = undefined)}>
+    <dialog ref={dialog} aria-labelledby={heading} onClose={closed}>
       <form class="stack" onSubmit={submitting(run)}>
         <h2 id={heading}>{title}</h2>
         <div class="subject">
