@@ -131,12 +131,12 @@ func TestMovingToRedisIsTestedAndStrandsNothingSilently(t *testing.T) {
 	b.choose("Leave that data behind")
 	b.press("button", "Save")
 	b.see(".notice", "Restart the broker", uri)
-	for page, ready := range map[string]string{"/settings": ".part", "/settings/all": ".setting"} {
-		b.visit(page)
-		b.see(ready, uri)
+	for _, page := range []struct{ path, ready string }{{"/settings", ".part"}, {"/settings/all", ".setting"}} {
+		b.visit(page.path)
+		b.see(page.ready, uri)
 		all := evaluate[string](b, `document.body.outerHTML + [...document.querySelectorAll("input")].map((e) => e.value)`)
 		if strings.Contains(all, password) || strings.Contains(all, adminToken) {
-			t.Errorf("%s shows a secret", page)
+			t.Errorf("%s shows a secret", page.path)
 		}
 	}
 
