@@ -5,6 +5,9 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
+# The linter's cache names files by their full paths, so checkouts cannot share one.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
+
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 FUZZTIME ?= 10m
 ROUNDS   ?= 200
