@@ -453,12 +453,12 @@ components:
     Cluster:
       type: object
       required: [cluster_id, node, ready, healthy, cluster_version, replica_count, control_leader, metadata_lag,
-        replication, cleanup, safe_to_stop, members, shards, problems]
+        replication, cleanup, safe_to_stop, members, shards, faults, problems]
       properties:
         cluster_id: {type: string, description: Empty until the cluster has been founded}
         node: {type: string, description: The one that answers}
         ready: {type: boolean, description: That node accepts clients}
-        healthy: {type: boolean, description: "It is ready, every member is up, and every shard has a server and all its replicas"}
+        healthy: {type: boolean, description: "It is ready, every member is up and has no fault, and every shard has a server and all its replicas"}
         cluster_version: *integer
         replica_count: *integer
         control_leader: {type: string, description: The member that grants leases; empty while there is none}
@@ -472,7 +472,17 @@ components:
         safe_to_stop: {$ref: "#/components/schemas/Verdict"}
         members: {type: array, items: {$ref: "#/components/schemas/Member"}}
         shards: {type: array, items: {$ref: "#/components/schemas/Shard"}}
+        faults: {type: array, items: {$ref: "#/components/schemas/Fault"}}
         problems: *strings
+    Fault:
+      type: object
+      description: Something that is wrong with a node
+      required: [node, kind, cause, remedy]
+      properties:
+        node: {type: string}
+        kind: {type: string, description: A word for scripts; later versions may have more}
+        cause: {type: string}
+        remedy: {type: string, description: "What to do, or what happens by itself"}
     ClusterBrief:
       type: object
       required: [node, state, members_up, members]

@@ -20,6 +20,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/meta"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -133,8 +134,10 @@ type Node struct {
 	governor
 	replication
 	litter
-	orders []*order
-	saved  clock.Reading // the last that was stored
+	faults  []inspect.Fault // its own, as of the last status
+	repairs uint64          // of its replicas: bodies fetched again, and refills
+	orders  []*order
+	saved   clock.Reading // the last that was stored
 }
 
 type frame struct {

@@ -155,6 +155,9 @@ func (n *Node) sendPulse() {
 	item := p.append(nil)
 	for c := range n.peers {
 		n.send(c, itemPulse, func(dst []byte) []byte { return append(dst, item...) })
+		if len(n.faults) > 0 {
+			n.send(c, itemFaults, func(dst []byte) []byte { return appendFaults(dst, n.faults) })
+		}
 	}
 	n.sendAcks()
 	if own := n.byID[n.id]; own != nil {

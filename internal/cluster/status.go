@@ -22,7 +22,7 @@ type report struct {
 // Stats is a node's figures, for its metrics.
 type Stats struct {
 	MembersUp, ShardsServed, ShardsUnserved, ShardsUnderReplicated int
-	MetadataLag, RepairedKeys, RepairedBytes                       uint64
+	MetadataLag, RepairedKeys, RepairedBytes, ReplicaRepairs       uint64
 	BatchesQueued, BatchesSent                                     int64
 	Cleanup                                                        inspect.Cleanup
 }
@@ -110,11 +110,13 @@ func (n *Node) publishStatus() {
 	r := &report{why: n.whyNotServing(), Cluster: inspect.Cluster{
 		Node: n.name, Version: n.control.version, ReplicaCount: cmp.Or(n.control.replicaCount, n.opts.ReplicaCount),
 		Replication: n.remaining, Stop: n.judgeStop(),
-		Members: []inspect.Member{}, Shards: []inspect.Shard{}, Problems: []string{},
+		Members: []inspect.Member{}, Shards: []inspect.Shard{}, Problems: []string{}, Faults: []inspect.Fault{},
 	}}
 	if r.why != "" {
 		r.Problems = append(r.Problems, fmt.Sprintf("%s accepts no clients: %s", n.name, r.why))
 	}
+	n.faults = n.findFaults()
+	n.describeFaults(r)
 	member := n.genesis.cluster != 0 && n.fenced == ""
 	if member {
 		n.describeMembers(r)
@@ -134,8 +136,9 @@ func (n *Node) publishStatus() {
 		r.Cluster.Cleanup = r.Stats.Cleanup
 	}
 	r.RepairedKeys, r.RepairedBytes = n.meta.Repaired()
+	r.ReplicaRepairs = n.repairs
 	r.handedOver = n.stopping.Load() && !n.leadsInVain()
-	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0
+	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0 && len(r.Faults) == 0
 	n.complain(r.why)
 	n.status.Store(r)
 }

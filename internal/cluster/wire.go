@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -32,6 +33,7 @@ const (
 	itemSegment
 	itemAck
 	itemDuty
+	itemFaults
 )
 
 // maxContacts bounds the addresses that a node keeps track of. Frames from more are
@@ -51,6 +53,8 @@ type contact struct {
 	refusedAt time.Duration
 	pulse     pulse
 	pulseAt   time.Duration
+	faults    []inspect.Fault
+	faultsAt  time.Duration
 }
 
 type contacts struct {
@@ -234,6 +238,8 @@ func (n *Node) readItem(c *contact, kind byte, item []byte) error {
 		n.onAck(d.Uint(), d.Uint(), d.Uint())
 	case itemDuty:
 		n.onDuty(&d)
+	case itemFaults:
+		n.onFaults(c, &d)
 	}
 	return d.Err()
 }

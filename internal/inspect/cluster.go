@@ -7,7 +7,7 @@ type Cluster struct {
 	ID           string `json:"cluster_id"` // empty until it has been founded
 	Node         string `json:"node"`       // that answers
 	Ready        bool   `json:"ready"`      // that node accepts clients
-	Healthy      bool   `json:"healthy"`    // and every member is up, and every shard has all its copies
+	Healthy      bool   `json:"healthy"`    // and every member is up, and every shard has all its copies, and no node has a fault
 	Version      uint64 `json:"cluster_version"`
 	ReplicaCount int    `json:"replica_count"`
 	// ControlLeader is the member that grants leases; empty while there is none.
@@ -19,7 +19,8 @@ type Cluster struct {
 	Stop        Verdict     `json:"safe_to_stop"` // for the node
 	Members     []Member    `json:"members"`
 	Shards      []Shard     `json:"shards"`
-	Problems    []string    `json:"problems"`
+	Faults      []Fault     `json:"faults"`   // of any member that can be heard
+	Problems    []string    `json:"problems"` // those and all else that is wrong, in a line each
 }
 
 // Member returns the one with a name, or nil.

@@ -1,0 +1,18 @@
+package inspect
+
+// Fault is something that is wrong with a node. A cluster that has one is not healthy.
+type Fault struct {
+	Node string `json:"node"`
+	// Kind is one of the constants below, or one that a later version has.
+	Kind   string `json:"kind"`
+	Cause  string `json:"cause"`  // a clause that follows the node's name: "its disk is full"
+	Remedy string `json:"remedy"` // what the operator should do, or what happens without them
+}
+
+func (f Fault) String() string { return f.Node + ": " + f.Cause + "; " + f.Remedy }
+
+// The kinds of fault.
+const (
+	FaultDamaged = "damaged" // it holds messages that it cannot read
+	FaultLost    = "lost"    // and no other node has a whole copy
+)
