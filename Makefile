@@ -42,8 +42,9 @@ web/node_modules: web/package-lock.json
 dist: nfpm ## Build the archives, Debian packages and checksums into dist/
 	VERSION=$(VERSION) scripts/dist
 
+# Vet is left to lint.
 test: $(TOOLS) ## Install what the tests need, and run them
-	go test ./...
+	go test -vet=off ./...
 
 test-dist: redis nfpm ## Try a release: the package, an archive, go install, and ARMv7 under qemu (Debian, root)
 	go test -tags dist ./test/dist -count 1 -v -timeout 0

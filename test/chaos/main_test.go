@@ -36,4 +36,4 @@ var load = workload.Shape{Largest: 8 << 10, Pause: 150 * time.Millisecond, Absen
 // trickle is for tests that have more nodes to run, or much to copy.
 var trickle = workload.Shape{Largest: 1 << 10, Pause: 500 * time.Millisecond, Absence: 100 * time.Millisecond, Nodes: founders, Stay: 3 * time.Second}
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) { rig.MainWithMounts(m) }

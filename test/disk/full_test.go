@@ -20,7 +20,7 @@ const diskSize = 48 * mebibyte
 // onSmallDisk starts a broker on a file system of its own, and returns the path
 // of a file there that is not the broker's.
 func onSmallDisk(t *testing.T, settings ...string) (b *rig.Broker, foreign string) {
-	root := smallDisk(t, diskSize)
+	root := rig.SmallDisk(t, diskSize)
 	b = rig.New(t, settings...)
 	b.DataDir = filepath.Join(root, "data")
 	b.Start()

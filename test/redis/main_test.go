@@ -5,7 +5,6 @@
 package redis
 
 import (
-	"flag"
 	"strconv"
 	"testing"
 
@@ -22,10 +21,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
+	rig.RunAtOnce(4)
 	rig.Main(m)
 }
 

@@ -35,7 +35,7 @@ var moduleRoot = sync.OnceValues(func() (string, error) {
 // memory would swamp what the tests measure.
 func build(dir string, flags ...string) (path string, err error) {
 	path = filepath.Join(dir, "holdfast")
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-race=false", "-buildvcs=false", "-o", path}, flags, []string{"./cmd/holdfast"})...)
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-race=false", "-buildvcs=false", "-ldflags=-w", "-o", path}, flags, []string{"./cmd/holdfast"})...)
 	if cmd.Dir, err = moduleRoot(); err != nil {
 		return "", err
 	}
@@ -52,8 +52,29 @@ var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv(binaryVariable); path != "" {
 		return path, nil
 	}
-	return build(buildDir)
+	return buildOnce(buildDir)
 })
+
+// buildOnce spares all packages but the first the cost of linking. It starts from a copy of the
+// last build, which the go command replaces only if that is out of date.
+func buildOnce(dir string) (path string, err error) {
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	kept := filepath.Join(root, ".tools", "holdfast-under-test")
+	// A process of its own copies it: a file that this one had open for writing would be
+	// inherited by any child that is starting, and could not be run meanwhile.
+	_ = exec.Command("cp", kept, filepath.Join(dir, "holdfast")).Run() // there may be none yet
+	path, err = build(dir)
+	if err != nil {
+		return "", err
+	}
+	// Other packages may be copying it, so it changes in one step.
+	const keep = `cmp -s "$1" "$2" || { mkdir -p "${2%/*}" && cp "$1" "$2.$$" && mv "$2.$$" "$2"; }`
+	_ = exec.Command("sh", "-c", keep, "sh", path, kept).Run() // if that fails, the next one links again
+	return path, nil
+}
 
 // Binary returns the path of the broker.
 func Binary(t testing.TB) string {

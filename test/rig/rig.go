@@ -7,7 +7,9 @@
 package rig
 
 import (
+	"flag"
 	"os"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -26,6 +28,14 @@ func Main(m *testing.M) {
 	}
 	defer os.RemoveAll(buildDir)
 	m.Run()
+}
+
+// RunAtOnce lets n parallel tests run together, unless -parallel says otherwise. It is for
+// the TestMain of a package whose tests mostly wait, so that more fit than there are cores.
+func RunAtOnce(n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
+		panic(err)
+	}
 }
 
 // Must ends the test if err is not nil.
