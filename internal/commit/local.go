@@ -29,6 +29,8 @@ type Options struct {
 	Volume           Volume
 	// CheckpointBytes, unless 0, fixes the amount of log that prompts a checkpoint.
 	CheckpointBytes int64
+	// Slack, unless 0, fixes the dead bytes that are cheaper to leave than to compact.
+	Slack int64
 	// Memory, unless 0, is what the process may use. Checkpoints come sooner if that is little.
 	Memory int64
 	// SetSegmentSize, unless nil, is told what size of segment suits the room.

@@ -90,6 +90,9 @@ func (l *Local) tight() bool {
 
 // slack returns how much dead space is cheaper to leave than to compact.
 func (l *Local) slack() int64 {
+	if l.opts.Slack != 0 {
+		return l.opts.Slack
+	}
 	if l.tight() {
 		return l.room.unit.Load()
 	}

@@ -2,102 +2,135 @@ package sim
 
 import (
 	"bytes"
-	"fmt"
+	"errors"
+	"maps"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
 )
 
-// disk is a machine's [store.Log], with its KV and the volume under both.
+// disk is what outlives a machine's process: the files of its log, and its KV. It is also
+// the volume under both.
+//
+// The log is the real one. The KV is not, since Pebble has goroutines of its own.
 type disk struct {
-	segments    []*segment
-	end, synced store.Position
-	kv          storetest.MemoryKV
-	full        bool
+	files  map[string]*file // by name
+	listed map[string]*file // as they were when the directory was last synced
+	kv     *storetest.MemoryKV
 
-	// syncing is called before the log or the KV makes anything last.
-	syncing func()
+	// kvErr, unless nil, is the answer to every read of the KV. Losing the KV clears it.
+	kvErr error
+	// full lets no file be made, and none grow past the end of its last sector.
+	full bool
 }
 
-type segment struct {
-	base store.Position
-	data []byte
-	ends []store.Position // of its batches
+// A segment is short, so that a little traffic is worth compacting.
+const segmentBytes = 4 << 10
+
+var errKVDamaged = errors.Join(store.ErrDamaged, errors.New("a block of the key-value store fails its checksum"))
+
+func newDisk() *disk {
+	return &disk{files: map[string]*file{}, listed: map[string]*file{}, kv: new(storetest.MemoryKV)}
 }
 
-const (
-	// A segment is short, and claims to be long, so that a little traffic is worth compacting.
-	segmentBytes = 2 << 10
-	segmentClaim = 16 << 20
-)
+// clone returns a snapshot. To roll a machine back, crash it and give it a clone of that.
+func (d *disk) clone() *disk {
+	c := newDisk()
+	for name, f := range d.files {
+		c.files[name] = newFile(bytes.Clone(f.data))
+	}
+	c.listed, c.kv, c.kvErr = maps.Clone(c.files), d.kv.Clone(), d.kvErr
+	return c
+}
 
-// Replay syncs what it finds, as the log on files does.
-func (d *disk) Replay(from store.Position, apply func([]byte, store.Position) error) (store.Position, error) {
-	for _, s := range d.segments {
-		start := s.base
-		for _, end := range s.ends {
-			if start == from {
-				if err := apply(bytes.Clone(s.data[start-s.base:end-s.base]), end); err != nil {
-					return 0, err
-				}
-				from = end
-			}
-			start = end
+// logFiles returns the names of the segments, the oldest first.
+func (d *disk) logFiles() []string { return slices.Sorted(maps.Keys(d.files)) }
+
+// read returns the bytes of a file, which are not to be changed.
+func (d *disk) read(name string) []byte { return d.files[name].data }
+
+// find returns a file that holds some bytes, the newest if several do, and where. The name is
+// empty if none does.
+func (d *disk) find(text []byte) (name string, offset int) {
+	for _, name := range slices.Backward(d.logFiles()) {
+		if offset := bytes.LastIndex(d.read(name), text); offset >= 0 {
+			return name, offset
 		}
 	}
-	if from != d.end {
-		return 0, fmt.Errorf("%s: %w", d.Where(from), store.ErrMissing)
-	}
-	d.synced = d.end
-	return d.end, nil
+	return "", 0
 }
 
-func (d *disk) Append(batch []byte) (store.Position, error) {
-	if d.full {
-		return 0, store.ErrNoSpace
+// flip inverts one bit, from 0 to 7, of a byte of a file. A process that has the file open sees it.
+func (d *disk) flip(name string, offset, bit int) {
+	f := d.files[name]
+	f.data, f.synced = bytes.Clone(f.data), bytes.Clone(f.synced)
+	f.data[offset] ^= 1 << bit
+	if offset < len(f.synced) {
+		f.synced[offset] ^= 1 << bit
 	}
-	if n := len(d.segments); n == 0 || len(d.segments[n-1].data) >= segmentBytes {
-		d.segments = append(d.segments, &segment{base: d.end})
-	}
-	s := d.segments[len(d.segments)-1]
-	d.end += store.Position(len(batch))
-	s.data, s.ends = append(s.data, batch...), append(s.ends, d.end)
-	return d.end, nil
 }
 
-func (d *disk) Sync() error {
-	end := d.end
-	d.syncing()
-	d.synced = max(d.synced, end)
-	return nil
+// truncate cuts a file short.
+func (d *disk) truncate(name string, size int) {
+	f := d.files[name]
+	f.data = bytes.Clone(f.data[:size])
+	f.synced = f.data
 }
 
-func (d *disk) ReadAt(p []byte, pos store.Position) error {
-	for _, s := range d.segments {
-		if s.base <= pos && int(pos-s.base)+len(p) <= len(s.data) {
-			copy(p, s.data[pos-s.base:])
-			return nil
+// deleteFile removes a file for good. A process that has it open can still read it.
+func (d *disk) deleteFile(name string) {
+	delete(d.files, name)
+	delete(d.listed, name)
+}
+
+// damageKV makes the KV unreadable, for a process that is running too.
+func (d *disk) damageKV() { d.kvErr = errKVDamaged }
+
+// loseKV leaves the log with an empty KV. The machine should be down.
+func (d *disk) loseKV() { d.kv, d.kvErr = new(storetest.MemoryKV), nil }
+
+// size returns the bytes of the log and the KV.
+func (d *disk) size() int64 {
+	size := d.kv.Size()
+	for _, f := range d.files {
+		size += int64(len(f.data))
+	}
+	return size
+}
+
+// holds reports whether some bytes are in the part of the log that would survive a power cut.
+func (d *disk) holds(text []byte) bool {
+	for _, f := range d.listed {
+		if bytes.Contains(f.synced, text) {
+			return true
 		}
 	}
-	return fmt.Errorf("%s: %w", d.Where(pos), store.ErrMissing)
+	return false
 }
 
-func (d *disk) Segments() (all []store.Segment) {
-	for _, s := range d.segments {
-		all = append(all, store.Segment{Base: s.base, Size: segmentClaim})
+// cutPower loses what is not synced, but for some percent of its sectors and of the changes to
+// the directory.
+func (d *disk) cutPower(r *rand.Rand, percent int) {
+	spared := func() bool { return r.IntN(100) < percent }
+	names := slices.AppendSeq(d.logFiles(), maps.Keys(d.listed))
+	slices.Sort(names)
+	left := map[string]*file{}
+	for _, name := range slices.Compact(names) {
+		f := d.listed[name]
+		if f != d.files[name] && spared() {
+			f = d.files[name]
+		}
+		if f != nil {
+			left[name] = f.afterPowerCut(spared)
+		}
 	}
-	return all
+	d.files, d.listed = left, maps.Clone(left)
 }
 
-func (d *disk) Remove(base store.Position) error {
-	d.segments = slices.DeleteFunc(d.segments, func(s *segment) bool { return s.base == base })
-	return nil
-}
-
-func (*disk) Where(pos store.Position) string { return fmt.Sprint("position ", pos) }
-func (*disk) Close() error                    { return nil }
-func (*disk) NoSpace()                        {}
+func (*disk) NoSpace() {}
 
 func (d *disk) Check(int64) (available int64) {
 	if d.full {
@@ -106,31 +139,37 @@ func (d *disk) Check(int64) (available int64) {
 	return 1 << 40
 }
 
-// cutPower loses the batches that are not synced, from the last, for as long as more says so.
-func (d *disk) cutPower(more func() bool) {
-	for d.end > d.synced && more() {
-		s := d.segments[len(d.segments)-1]
-		if s.ends = s.ends[:len(s.ends)-1]; len(s.ends) == 0 {
-			d.end, d.segments = s.base, d.segments[:len(d.segments)-1]
-		} else {
-			d.end = s.ends[len(s.ends)-1]
-			s.data = s.data[:d.end-s.base]
-		}
-	}
+// diskLog is the log as a process has it.
+type diskLog struct {
+	*filelog.Log
+	// syncing is called before the log takes its locks, so other work can be done in it.
+	syncing func()
 }
 
-// holds reports whether some bytes are in the part of the log that is synced.
-func (d *disk) holds(text []byte) bool {
-	return slices.ContainsFunc(d.segments, func(s *segment) bool {
-		at := bytes.Index(s.data, text)
-		return at >= 0 && s.base+store.Position(at) < d.synced
-	})
+func (l diskLog) Sync() error {
+	l.syncing()
+	return l.Log.Sync()
 }
 
-// diskKV is a disk as a [store.KV].
+// diskKV is the KV as a process has it.
 type diskKV struct {
 	*storetest.MemoryKV
+	disk     *disk
 	updating func()
+}
+
+func (kv diskKV) Scan(from, to []byte, visit func(key, value []byte) bool) error {
+	if kv.disk.kvErr != nil {
+		return kv.disk.kvErr
+	}
+	return kv.MemoryKV.Scan(from, to, visit)
+}
+
+func (kv diskKV) Snapshot() (store.Reader, func(), error) {
+	if kv.disk.kvErr != nil {
+		return nil, nil, kv.disk.kvErr
+	}
+	return kv.MemoryKV.Snapshot()
 }
 
 func (kv diskKV) Update(fill func(store.Writer)) error {

@@ -15,6 +15,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	mqtt "github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
 	"github.com/holdfast-mqtt/holdfast/internal/store/spill"
 )
 
@@ -38,7 +40,7 @@ type machine struct {
 	clusterID string   // when it was last healthy
 
 	*process // nil while it is down
-	// failing, unless nil, is how it goes down at its next sync.
+	// failing, unless nil, is how it goes down at one of its next syncs.
 	failing func()
 }
 
@@ -57,7 +59,7 @@ type process struct {
 }
 
 func newMachine(w *world, number int) *machine {
-	return &machine{w: w, number: number, name: fmt.Sprint("n", number), address: fmt.Sprint("n", number), replicas: w.replicas, rate: 1000, wall: 500_000 * time.Hour, disk: new(disk)}
+	return &machine{w: w, number: number, name: fmt.Sprint("n", number), address: fmt.Sprint("n", number), replicas: w.replicas, rate: 1000, wall: 500_000 * time.Hour, disk: newDisk()}
 }
 
 func (m *machine) String() string { return m.name }
@@ -94,7 +96,7 @@ func (m *machine) start() {
 	w, p := m.w, &process{clock: &nodeClock{machine: m, started: m.w.now}}
 	w.trace(m.name, "STARTS")
 	m.process, m.failing = p, nil
-	if err := m.assemble(p); errors.Is(err, store.ErrNoSpace) {
+	if err := m.assemble(p); errors.Is(err, store.ErrNoSpace) || datadir.IsFull(err) {
 		m.process = nil
 		w.after(w.lease, m.start)
 		return
@@ -138,10 +140,14 @@ func (m *machine) assemble(p *process) (err error) {
 	if m.peers != nil {
 		opts.Peers = m.peers
 	}
-	m.disk.syncing = func() { m.syncing(p) }
-	kv := diskKV{&m.disk.kv, m.mayFail}
+	files := diskLog{syncing: func() { m.syncing(p) }}
+	kv := diskKV{MemoryKV: m.disk.kv, disk: m.disk, updating: m.mayFail}
 	if !w.memoryOnly {
-		if opts.Disk, err = store.OpenDisk(p.mem, m.disk, kv, w.indexInMemory); err != nil {
+		fs := diskFS{disk: m.disk, syncing: m.mayFail}
+		if files.Log, err = filelog.Open(fs, logDir, filelog.Options{SegmentSize: segmentBytes, Logger: log}); err != nil {
+			return err
+		}
+		if opts.Disk, err = store.OpenDisk(p.mem, files, kv, w.indexInMemory); err != nil {
 			return err
 		}
 	}
@@ -157,7 +163,7 @@ func (m *machine) assemble(p *process) (err error) {
 		if err := p.node.Load(kv); err != nil {
 			return err
 		}
-		if p.local, err = commit.Recover(p.node, opts.Disk, m.disk, commit.Options{SyncEach: true, Volume: m.disk, Logger: log}); err != nil {
+		if p.local, err = commit.Recover(p.node, opts.Disk, files, commit.Options{SyncEach: true, Slack: segmentBytes, Volume: m.disk, Logger: log}); err != nil {
 			return err
 		}
 		journal, storage, hubOpts.Storage = p.local.Journal(), p.local, p.node
@@ -239,11 +245,11 @@ func (m *machine) syncing(p *process) {
 			panic(died{})
 		}
 	}
-	m.mayFail()
 }
 
+// mayFail lets some syncs pass, so that a failure can come between any two.
 func (m *machine) mayFail() {
-	if fail := m.failing; fail != nil {
+	if fail := m.failing; fail != nil && m.w.oneIn(2) {
 		m.failing = nil
 		m.w.seen["failure before a sync"]++
 		fail()
@@ -268,14 +274,13 @@ func (m *machine) crash() {
 func (m *machine) cutPower() {
 	m.crash()
 	m.w.trace(m.name, "LOSES POWER")
-	all := m.w.oneIn(2)
-	m.disk.cutPower(func() bool { return all || m.w.oneIn(2) })
+	m.disk.cutPower(m.w.rand, pick(m.w, 0, 0, 50, 90))
 }
 
 func (m *machine) wipe() {
 	m.crash()
 	m.w.trace(m.name, "IS WIPED")
-	m.disk = new(disk)
+	m.disk = newDisk()
 }
 
 // stop is an orderly end, which takes a moment.

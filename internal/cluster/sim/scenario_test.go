@@ -292,6 +292,6 @@ func cutAllPower(w *world) {
 	publisher.awaitIdle()
 	for _, m := range w.machines {
 		m.crash()
-		m.disk.cutPower(func() bool { return true })
+		m.disk.cutPower(w.rand, 0)
 	}
 }

@@ -108,8 +108,15 @@ func (m memoryMap) Set(key, value []byte) { m[string(key)] = string(value) }
 func (m memoryMap) Delete(key []byte)     { delete(m, string(key)) }
 
 func (m memoryMap) Scan(from, to []byte, visit func(key, value []byte) bool) error {
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		if string(from) <= key && key < string(to) && !visit([]byte(key), []byte(m[key])) {
+	var keys []string
+	for key := range m {
+		if string(from) <= key && key < string(to) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	for _, key := range keys {
+		if !visit([]byte(key), []byte(m[key])) {
 			break
 		}
 	}
@@ -121,6 +128,9 @@ func (kv *MemoryKV) now() memoryMap {
 	defer kv.mu.Unlock()
 	return kv.pairs
 }
+
+// Clone returns a copy that later updates do not reach.
+func (kv *MemoryKV) Clone() *MemoryKV { return &MemoryKV{pairs: kv.now()} }
 
 // Scan implements [store.KV].
 func (kv *MemoryKV) Scan(from, to []byte, visit func(key, value []byte) bool) error {
