@@ -9,7 +9,8 @@ import (
 )
 
 // startAlone makes the hub of a single broker, and runs what drives it.
-func (b *Broker) startAlone(hubOpts session.Options) {
+func (b *Broker) startAlone(limits config.Limits) {
+	hubOpts := b.core.HubOptions(limits)
 	var committer shard.Committer = commit.Memory{State: hubOpts.State}
 	if b.local != nil {
 		committer, hubOpts.Storage = b.local, b.local
@@ -26,7 +27,8 @@ func (b *Broker) startAlone(hubOpts session.Options) {
 	now, start := clock.Restart(last, hubOpts.State.LastDowntime(), b.opts.Wall)
 	pipeline := commit.NewPipeline(committer, hubOpts.State.LastBatch(), inline, b.log)
 	hubOpts.Pipeline, hubOpts.Clock, hubOpts.Start = pipeline, now, start
-	b.hub = session.NewHub(hubOpts)
+	b.core.Hub = session.NewHub(hubOpts)
+	b.hub = b.core.Hub
 	b.keepWriteWindow()
 	if b.local != nil {
 		b.local.Start(now.Now)

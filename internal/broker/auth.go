@@ -5,7 +5,6 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // access is who may use a broker.
@@ -22,20 +21,11 @@ func (b *Broker) openAccess() (err error) {
 	return nil
 }
 
-// guard puts the hub under those settings. Its reloader follows the listeners',
+// reloadAccess has the hub follow those settings. Its reloader follows the listeners',
 // so that the review sees their new revocation lists.
-func (b *Broker) guard(o *session.Options) {
-	o.Gate = b.gate
+func (b *Broker) reloadAccess() {
 	b.onReload(reloader{
 		covers:  func(key string, _ config.Config) bool { return strings.HasPrefix(key, "auth.") },
-		prepare: b.prepareAccess,
+		prepare: b.core.PrepareAccess,
 	})
-}
-
-func (b *Broker) prepareAccess(cfg config.Config) (func(), error) {
-	apply, err := b.gate.Prepare(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return func() { apply(); b.hub.Review() }, nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/holdfast-mqtt/holdfast/internal/assembly"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -71,6 +72,8 @@ type Broker struct {
 	ready atomic.Bool
 
 	memoryCap config.Size // the most that the process may use
+
+	core *assembly.Core // whose parts mem, hub, disk and local are
 
 	token   string
 	keeper  *move.Keeper
@@ -134,20 +137,18 @@ func (b *Broker) start() error {
 	if err := b.bind(); err != nil {
 		return err
 	}
-	state, err := b.openStorage()
-	if err != nil {
+	if err := b.assemble(); err != nil {
+		return err
+	}
+	if err := b.openStorage(); err != nil {
 		return err
 	}
 	b.watchStorage()
 	limits, maxSockets := b.fitLimits(listen.MaxFiles())
-	hubOpts := session.Options{
-		Version: b.opts.Version, Queues: b.cfg.Queues, Sessions: b.cfg.Sessions, Limits: limits,
-		State: state, Memory: b.mem, Disk: b.disk, Logger: b.log,
-	}
-	b.guard(&hubOpts)
+	b.reloadAccess()
 	if b.member == nil {
-		b.startAlone(hubOpts)
-	} else if err := b.startNode(hubOpts); err != nil {
+		b.startAlone(limits)
+	} else if err := b.startNode(limits); err != nil {
 		return err
 	}
 	if err := b.startBridges(); err != nil {
@@ -159,7 +160,7 @@ func (b *Broker) start() error {
 	if b.view = (ownView{b}); b.member != nil {
 		b.startSurvey()
 	}
-	err = b.serve(maxSockets)
+	err := b.serve(maxSockets)
 	b.onStop(b.bridgeSet.Close) // before the hub stops, so that replies on their way are taken
 	if err != nil {
 		return err
@@ -172,6 +173,20 @@ func (b *Broker) start() error {
 		stats := b.hub.Stats()
 		log.Info("ready", "sessions", stats.Sessions, "queued", stats.Queued, "retained", stats.Retained, "duration_ms", took)
 	}
+	return nil
+}
+
+// assemble gives the core its view of the real world.
+func (b *Broker) assemble() (err error) {
+	world := assembly.World{Version: b.opts.Version, MemoryCap: b.memoryCap, Gate: b.gate, Logger: b.opts.Logger, Throttled: b.log}
+	if b.cfg.Cluster.Address != "" {
+		if b.member, err = newMember(b.cfg.Cluster); err != nil {
+			return err
+		}
+		world.Node = b.member.links()
+	}
+	b.core = assembly.New(b.cfg, world)
+	b.mem = b.core.Memory
 	return nil
 }
 

@@ -11,9 +11,9 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/peer"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/survey"
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // member is what a broker has only as a node of a cluster.
@@ -34,24 +34,19 @@ func (b *Broker) bindPeers() (err error) {
 	return nil
 }
 
-// newNode returns the node, with no state yet.
-func (b *Broker) newNode() (*cluster.Node, error) {
-	settings := &b.cfg.Cluster
+func newMember(settings config.Cluster) (*member, error) {
 	name, err := settings.Name()
-	if err != nil {
-		return nil, err
-	}
-	m := &member{name: name, wake: make(chan struct{}, 1)}
-	m.node = cluster.New(cluster.Options{
-		Name: name, Address: settings.Address, Peers: settings.Peers, ReplicaCount: settings.ReplicaCount,
-		Zone: settings.Zone, RebuildAfter: settings.RebuildAfter, CopyRate: int64(settings.CopyRate),
-		Lease: settings.FailureTimeout, Memory: b.mem, Disk: b.disk, Random: rand.Uint64, Logger: b.opts.Logger,
+	return &member{name: name, wake: make(chan struct{}, 1)}, err
+}
+
+// links returns what the node needs of the real world.
+func (m *member) links() cluster.Options {
+	return cluster.Options{
 		Send:        func(address string, frame []byte) { m.mesh.Send(address, frame) },
 		LinkProblem: func(address string) error { return m.mesh.Problem(address) },
 		Wake:        m.signal,
-	})
-	b.member = m
-	return m.node, nil
+		Random:      rand.Uint64,
+	}
 }
 
 func (m *member) signal() {
@@ -62,15 +57,9 @@ func (m *member) signal() {
 }
 
 // startNode makes the hub, and runs the node that drives it.
-func (b *Broker) startNode(hubOpts session.Options) (err error) {
-	m, now := b.member, clock.Resume(b.member.node.LastClock(), b.opts.Wall)
-	hubOpts.Cluster, hubOpts.Clock, hubOpts.Node = m.node, now, m.name
-	var journal cluster.Journal
-	var storage session.Storage
-	if b.local != nil {
-		journal, storage, hubOpts.Storage = b.local.Journal(), b.local, m.node
-	}
-	b.hub = session.NewHub(hubOpts)
+func (b *Broker) startNode(limits config.Limits) (err error) {
+	m := b.member
+	m.node = b.core.Node
 	m.mesh, err = peer.New(b.opts.PeerListener, peer.Options{
 		Address: b.cfg.Cluster.Address, Secret: b.cfg.Cluster.Secret, PreviousSecret: b.cfg.Cluster.PreviousSecret,
 		Receive: m.node.Receive, Dial: b.opts.DialPeer, Logger: b.opts.Logger,
@@ -82,9 +71,11 @@ func (b *Broker) startNode(hubOpts session.Options) (err error) {
 	if b.cfg.Cluster.PreviousSecret != "" {
 		b.opts.Logger.Warn("cluster.previous_secret still admits a peer; remove it once every node has the new cluster.secret")
 	}
-	if err := m.node.Start(b.hub, now, journal, storage); err != nil {
-		return fmt.Errorf("cannot start the node: %w", err)
+	now := clock.Resume(m.node.LastClock(), b.opts.Wall)
+	if err := b.core.StartNode(limits, now); err != nil {
+		return err
 	}
+	b.hub = b.core.Hub
 	if b.local != nil {
 		b.local.Start(now.Now)
 	}

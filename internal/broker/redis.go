@@ -3,21 +3,19 @@ package broker
 import (
 	"fmt"
 
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 )
 
 const remedyRedisFull = "give Redis more memory (maxmemory), or change persistence.max_size"
 
 // recoverRedis takes over the keys that persistence.redis_uri names.
-func (b *Broker) recoverRedis() (*shard.State, error) {
+func (b *Broker) recoverRedis() error {
 	settings := &b.cfg.Persistence
 	at, err := config.ParseRedisURI(settings.RedisURI)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	ctx := b.opts.Context
 	b.redis, err = redisstore.Open(ctx, at, redisstore.Options{
@@ -25,7 +23,7 @@ func (b *Broker) recoverRedis() (*shard.State, error) {
 		SegmentSize: b.opts.SegmentSize, Logger: b.opts.Logger,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer b.redis.FailWith(ctx)()
 	tracked, err := b.keeper.Track(b.redis)
@@ -34,16 +32,15 @@ func (b *Broker) recoverRedis() (*shard.State, error) {
 	}
 	b.stops = append(b.stops, b.redis.Close)
 	if err != nil {
-		return nil, err
+		return err
 	}
 
 	// Redis syncs by itself. The committer's periodic syncs remain, in either mode,
 	// as they are how an idle one learns that the store has stopped.
-	state, err := b.replay(b.redis.Log, b.redis.KV, b.redis.Log.SetSegmentSize, commit.Options{Volume: b.redis})
-	if err != nil {
-		return nil, fmt.Errorf("cannot recover from Redis: %w", err)
+	if err := b.replay(b.redis.Log, b.redis.KV, b.redis.Log.SetSegmentSize, b.redis); err != nil {
+		return fmt.Errorf("cannot recover from Redis: %w", err)
 	}
-	return state, nil
+	return nil
 }
 
 // redisStatus returns nil unless the store is in Redis.

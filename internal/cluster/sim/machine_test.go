@@ -9,6 +9,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/holdfast-mqtt/holdfast/internal/assembly"
+	"github.com/holdfast-mqtt/holdfast/internal/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
@@ -44,8 +46,9 @@ type machine struct {
 	failing func()
 }
 
-// process is one run of a node, put together as package broker does.
+// process is one run of a node.
 type process struct {
+	core    *assembly.Core
 	node    *cluster.Node
 	hub     *mqtt.Hub
 	turn    *mqtt.Turn
@@ -111,68 +114,90 @@ func (m *machine) start() {
 	m.later(p, time.Millisecond, idle)
 }
 
-func (m *machine) assemble(p *process) (err error) {
-	w, settings, log := m.w, config.Default(), slog.New(logHandler{m})
-	settings.Queues.MaxMessages = w.maxMessages
-	p.mem = &store.Memory{Limit: int64(settings.Queues.Within(config.AmpleMemory).MemoryLimit), Logger: log}
+// settings returns those with which the machine starts.
+func (m *machine) settings() config.Config {
+	w, cfg := m.w, config.Default()
+	cfg.Persistence.Enabled = !w.memoryOnly
+	cfg.Persistence.MinFree = 0
+	if w.indexInMemory {
+		cfg.Persistence.Index = config.IndexMemory
+	}
+	cfg.Queues.MaxMessages = w.maxMessages
 	if w.spill {
-		p.mem.Limit = 256 << 10
-		if p.mem.Buffer, err = spill.Open(vfs.NewMem(), "buffer", 64<<20); err != nil {
-			return err
-		}
+		cfg.Queues.MemoryLimit = 256 << 10
 	}
-	opts := cluster.Options{
-		Name: m.name, Address: m.address, Zone: m.zone, ReplicaCount: m.replicas, Lease: w.lease, RebuildAfter: w.rebuildAfter, CopyRate: w.copyRate,
-		Memory: p.mem, Logger: log,
-		Send:   func(address string, frame []byte) { w.send(m, address, frame) },
-		Wake:   func() { m.wake(p) },
-		Random: w.rand.Uint64, Version: m.version, Tombstones: w.tombstones,
-
-		NoBroadcast:   func() bool { return w.noBroadcast },
-		NoAntiEntropy: func() bool { return w.noAntiEntropy },
-		ShortLog:      func() bool { return w.shortLog },
-	}
+	cfg.Cluster.NodeName = m.name
+	cfg.Cluster.Address = m.address
+	cfg.Cluster.Zone = m.zone
+	cfg.Cluster.ReplicaCount = m.replicas
+	cfg.Cluster.FailureTimeout = w.lease
+	cfg.Cluster.RebuildAfter = w.rebuildAfter
+	cfg.Cluster.CopyRate = config.Size(w.copyRate)
 	for _, peer := range w.machines {
 		if peer != m || !w.resized {
-			opts.Peers = append(opts.Peers, peer.address)
+			cfg.Cluster.Peers = append(cfg.Cluster.Peers, peer.address)
 		}
 	}
 	if m.peers != nil {
-		opts.Peers = m.peers
+		cfg.Cluster.Peers = m.peers
 	}
-	files := diskLog{syncing: func() { m.syncing(p) }}
-	kv := diskKV{MemoryKV: m.disk.kv, disk: m.disk, updating: m.mayFail}
-	if !w.memoryOnly {
-		fs := diskFS{disk: m.disk, syncing: m.mayFail}
-		if files.Log, err = filelog.Open(fs, logDir, filelog.Options{SegmentSize: segmentBytes, Logger: log}); err != nil {
-			return err
-		}
-		if opts.Disk, err = store.OpenDisk(p.mem, files, kv, w.indexInMemory); err != nil {
-			return err
-		}
+	for _, tune := range w.tuning {
+		tune(m, &cfg)
 	}
-	p.node = cluster.New(opts)
-	hubOpts := mqtt.Options{
-		Queues: settings.Queues, Limits: settings.Limits, State: p.node.State(), Memory: p.mem, Disk: opts.Disk,
-		Cluster: p.node, Clock: p.clock, Logger: log,
+	return cfg
+}
+
+// assemble gives package assembly the simulated world, as package broker gives it the real one.
+func (m *machine) assemble(p *process) (err error) {
+	w, cfg, log := m.w, m.settings(), slog.New(logHandler{m})
+	gate, err := auth.Open(cfg, log)
+	if err != nil {
+		return err
+	}
+	p.core = assembly.New(cfg, assembly.World{
+		MemoryCap: config.AmpleMemory, Gate: gate, Logger: log, Throttled: log,
 		Go: func(job func()) { m.later(p, w.upTo(2*time.Millisecond), job) },
+		Node: cluster.Options{
+			Send:   func(address string, frame []byte) { w.send(m, address, frame) },
+			Wake:   func() { m.wake(p) },
+			Random: w.rand.Uint64, Version: m.version, Tombstones: w.tombstones,
+
+			NoBroadcast:   func() bool { return w.noBroadcast },
+			NoAntiEntropy: func() bool { return w.noAntiEntropy },
+			ShortLog:      func() bool { return w.shortLog },
+		},
+	})
+	if err := m.openStorage(p); err != nil {
+		return err
 	}
-	var journal cluster.Journal
-	var storage mqtt.Storage
-	if !w.memoryOnly {
-		if err := p.node.Load(kv); err != nil {
-			return err
-		}
-		if p.local, err = commit.Recover(p.node, opts.Disk, files, commit.Options{SyncEach: true, Slack: segmentBytes, Volume: m.disk, Logger: log}); err != nil {
-			return err
-		}
-		journal, storage, hubOpts.Storage = p.local.Journal(), p.local, p.node
-	}
+	p.node, p.mem, p.local = p.core.Node, p.core.Memory, p.core.Local
 	last := p.node.LastClock()
 	p.clock.base = last.Now + clock.Time(max(p.clock.Read().Wall-last.Wall, 0))
-	p.hub = mqtt.NewHub(hubOpts)
+	if err := p.core.StartNode(cfg.Limits, p.clock); err != nil {
+		return err
+	}
+	p.hub = p.core.Hub
 	p.turn = p.hub.NewTurn()
-	return p.node.Start(p.hub, p.clock, journal, storage)
+	return nil
+}
+
+func (m *machine) openStorage(p *process) (err error) {
+	if m.w.spill {
+		if p.core.Memory.Buffer, err = spill.Open(vfs.NewMem(), "buffer", 64<<20); err != nil {
+			return err
+		}
+	}
+	if m.w.memoryOnly {
+		return p.core.StartEmpty()
+	}
+	fs := diskFS{disk: m.disk, syncing: m.mayFail}
+	files, err := filelog.Open(fs, logDir, filelog.Options{SegmentSize: segmentBytes, Logger: slog.New(logHandler{m})})
+	if err != nil {
+		return err
+	}
+	log := diskLog{Log: files, syncing: func() { m.syncing(p) }}
+	kv := diskKV{MemoryKV: m.disk.kv, disk: m.disk, updating: m.mayFail}
+	return p.core.Recover(log, kv, commit.Options{Volume: m.disk, Slack: segmentBytes})
 }
 
 func (m *machine) wake(p *process) {

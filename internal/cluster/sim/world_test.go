@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/cryptotest"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
 )
 
 // setup is what a cluster is made of.
@@ -38,6 +40,8 @@ type world struct {
 	all      []*machine // and those that were, by number
 	resized  bool       // those are not just the founders
 	clients  []*client
+	// tuning changes the settings of each machine as it starts.
+	tuning []func(*machine, *config.Config)
 	network
 	ledger
 
