@@ -112,6 +112,40 @@ groups:
           summary: "{{ $value }} of 16 shards of {{ $labels.job }} are short of copies."
           description: Stop no node. "holdfast cluster status" shows who is down, or what remains to be copied.
 
+      # Most faults are mended from the other nodes within seconds. Those that stay need a person.
+      - alert: HoldfastNodeFault
+        expr: holdfast_faults{kind!="lost"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a fault: {{ $labels.kind }}."
+          description: Stop no other node. "holdfast cluster status" gives the cause and the remedy.
+
+      - alert: HoldfastMessagesLost
+        expr: holdfast_faults{kind="lost"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds messages of which no node has a whole copy."
+          description: Check the disks of all nodes. "holdfast cluster status" says which messages they are.
+
+      # A node that is mended as it starts has counted that before its first scrape.
+      - alert: HoldfastReplicaRepaired
+        expr: |
+          increase(holdfast_replica_repairs_total[1h]) > 0
+          or holdfast_replica_repairs_total > 0 and on (job, instance) time() - process_start_time_seconds < 60 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} had damaged or outdated data, and was mended from the other nodes."
+          description: Its log says what it found. Check its disk before another node's fails too.
+
+      - alert: HoldfastNeverHealthy
+        expr: max by (namespace, job) (holdfast_cluster_healthy) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The cluster {{ $labels.job }} has not been healthy for an hour."
+          description: Run "holdfast cluster status", which says why.
+
       # In a cluster one node runs each bridge. Other brokers each have their own.
       - alert: HoldfastBridgeDown
         expr: |

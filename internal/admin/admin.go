@@ -51,6 +51,8 @@ type Status struct {
 type ClusterStatus struct {
 	cluster.Stats
 	Members int
+	Healthy bool
+	Faults  []inspect.Fault // this node's
 	Peers   peer.Stats
 }
 

@@ -44,6 +44,7 @@ var (
 
 	backlogAge = describe("backlog_age_seconds", "How long the oldest queued message has waited, by whether its subscriber is connected.", "subscriber")
 
+	faults       = describe("faults", "What is wrong with this node.", "kind")
 	cleanupTasks = describe("cleanup_tasks_queued", "Local removals that remain after a move.", "store")
 
 	redisAvailable  = describe("redis_available", "1 while Redis takes writes.")
@@ -92,6 +93,7 @@ var (
 	}
 
 	clusterMetrics = []metric{
+		gauge("cluster_healthy", "1 while this node sees every copy whole and accepting writes.", func(s *Status) int { return oneIf(s.Cluster.Healthy) }),
 		gauge("cluster_members", "Members of the cluster.", func(s *Status) int { return s.Cluster.Members }),
 		gauge("cluster_members_up", "Members that serve, and that this node hears.", func(s *Status) int { return s.Cluster.MembersUp }),
 		gauge("shards_served", "Shards that this node serves.", func(s *Status) int { return s.Cluster.ShardsServed }),
@@ -101,6 +103,7 @@ var (
 		gauge("replication_batches_sent", "Batches sent to those, and not yet confirmed.", func(s *Status) int64 { return s.Cluster.BatchesSent }),
 		gauge("metadata_lag", "Changes to routes and retained messages that this node lacks.", func(s *Status) uint64 { return s.Cluster.MetadataLag }),
 
+		counter("replica_repairs", "Messages and replicas of this node that were mended from other nodes.", func(s *Status) uint64 { return s.Cluster.ReplicaRepairs }),
 		counter("metadata_repaired_keys", "Routes and retained messages that this node pulled from others.", func(s *Status) uint64 { return s.Cluster.RepairedKeys }),
 		counter("metadata_repaired_bytes", "Bytes of those.", func(s *Status) uint64 { return s.Cluster.RepairedBytes }),
 		counter("peer_sent_bytes", "Bytes of frames sent to other nodes.", func(s *Status) uint64 { return s.Cluster.Peers.BytesSent }),
@@ -118,7 +121,7 @@ type collector struct {
 
 func (c collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		buildInfo, dropped, setAside, backlogAge, cleanupTasks, redisAvailable, redisDurability, redisRewritten,
+		buildInfo, dropped, setAside, backlogAge, faults, cleanupTasks, redisAvailable, redisDurability, redisRewritten,
 		bridgeUp, bridgeQueued, bridgeQueuedBytes, bridgeDead, bridgeConnections, bridgeMessages,
 	} {
 		out <- desc
@@ -137,6 +140,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if status.Cluster != nil {
 		present = slices.Concat(metrics, clusterMetrics)
 		collectCleanup(out, status.Cluster.Cleanup)
+		collectFaults(out, status.Cluster.Faults)
 	}
 	for _, m := range present {
 		out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(&status))
@@ -157,6 +161,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, b := range status.Bridges {
 		collectBridge(out, b)
+	}
+}
+
+// collectFaults always has the two kinds that concern messages, so that a node with no fault says so.
+func collectFaults(out chan<- prometheus.Metric, all []inspect.Fault) {
+	byKind := map[string]int{inspect.FaultDamaged: 0, inspect.FaultLost: 0}
+	for _, f := range all {
+		byKind[f.Kind]++
+	}
+	for kind, n := range byKind {
+		out <- prometheus.MustNewConstMetric(faults, prometheus.GaugeValue, float64(n), kind)
 	}
 }
 

@@ -385,7 +385,7 @@ components:
     Overview:
       type: object
       required: [version, uptime_seconds, persistence, accepting_writes, crash_loss, connections, sessions, queued_messages,
-        dead_letters, retained_messages, dropped, memory, store, disk_buffer, redis, cluster, nodes, bridges, largest_queues, warnings]
+        dead_letters, retained_messages, dropped, memory, store, disk_buffer, redis, cluster, nodes, bridges, largest_queues, faults, warnings]
       properties:
         version: *string
         uptime_seconds: &integer {type: integer, format: int64}
@@ -406,6 +406,7 @@ components:
         nodes: {type: array, items: {$ref: "#/components/schemas/Node"}, description: Those of a cluster that answered}
         bridges: &bridges {type: array, items: {$ref: "#/components/schemas/Bridge"}}
         largest_queues: {type: array, items: {$ref: "#/components/schemas/Queue"}}
+        faults: {type: array, items: {$ref: "#/components/schemas/Fault"}, description: Of the nodes of a cluster}
         warnings: &strings {type: array, items: *string}
     Loss:
       type: object

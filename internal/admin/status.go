@@ -13,8 +13,9 @@ func (c *call) status() error {
 		o.Dropped = map[string]uint64{}
 	}
 	if cluster := c.broker.Cluster(); cluster != nil {
-		o.Cluster = new(cluster.Brief())
+		o.Cluster, o.Faults = new(cluster.Brief()), cluster.Faults
 	}
+	o.Faults = notNull(o.Faults)
 	return c.reply(o)
 }
 

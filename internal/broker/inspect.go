@@ -44,7 +44,7 @@ func (b *Broker) Status() admin.Status {
 	if b.member != nil {
 		c, stats := b.member.node.Status()
 		s.AcceptingWrites = c.Ready
-		s.Cluster = &admin.ClusterStatus{Stats: stats, Members: len(c.Members), Peers: b.member.mesh.Stats()}
+		s.Cluster = &admin.ClusterStatus{Stats: stats, Members: len(c.Members), Healthy: c.Healthy, Faults: c.FaultsOf(c.Node), Peers: b.member.mesh.Stats()}
 	} else {
 		s.AcceptingWrites = !b.hub.Pipeline.Stopped()
 	}

@@ -28,8 +28,10 @@ func newClusterStatusCommand() *cobra.Command {
 		Short: "Show the members, and what is wrong",
 		Long: `Show the cluster as one node sees it. A node answers even while it is cut off.
 
-The exit status is 0 if the cluster is healthy: every member is up, and every
-shard has a server and all its replicas. Otherwise it is 1.`,
+The exit status is 0 if the cluster is healthy: every member is up and has no
+fault, some member is ready for clients, and every shard has a server and all
+its replicas. Otherwise it is 1, and each fault is shown with its node, its
+cause and its remedy.`,
 		Example: `  holdfast cluster status
   holdfast cluster status --wait --timeout 10m`,
 		Args: noArgs,
@@ -86,6 +88,9 @@ func printCluster(w io.Writer, c inspect.Cluster, shards bool) error {
 		if m.Duty != inspect.DutyActive {
 			m.State += ", " + m.Duty
 		}
+		if faults := c.FaultsOf(m.Name); len(faults) > 0 {
+			m.State += ", " + counted(int64(len(faults)), "fault")
+		}
 		t.row(m.Name, m.Address, cmp.Or(m.Zone, "-"), strconv.FormatUint(m.Version, 10), m.State, strconv.Itoa(m.Shards), describeReplicas(c.Shards, m.Name))
 	}
 	if shards && len(c.Shards) > 0 {
@@ -96,10 +101,12 @@ func printCluster(w io.Writer, c inspect.Cluster, shards bool) error {
 				strings.Join(s.Replicas, ","), cmp.Or(strings.Join(s.InSync, ","), "-"))
 		}
 	}
-	if len(c.Problems) > 0 {
+	printFaults(t, c.Faults)
+	problems := problemsBesideFaults(c)
+	if len(problems) > 0 {
 		t.row()
 	}
-	for _, problem := range c.Problems {
+	for _, problem := range problems {
 		t.row("Problem: " + problem)
 	}
 	return t.flush()

@@ -67,10 +67,11 @@ func (r *remote) preStop(ctx context.Context, patience time.Duration) error {
 	return r.conclude(verdict, verdict.String())
 }
 
-// isMending reports whether a cluster is on its way to health, with no help.
+// isMending reports whether a cluster is on its way to health, with no help. A fault may
+// last until somebody mends it, so beside one only a copy counts as progress.
 func isMending(c *inspect.Cluster) bool {
 	down := func(m inspect.Member) bool { return m.State == inspect.MemberDown }
-	return c.Ready && !c.Healthy && (c.Replication.Bytes > 0 || !slices.ContainsFunc(c.Members, down))
+	return c.Ready && !c.Healthy && (c.Replication.Bytes > 0 || len(c.Faults) == 0 && !slices.ContainsFunc(c.Members, down))
 }
 
 // replicasVariable is how many pods there are before the change. It is unset if there are none.

@@ -17,9 +17,10 @@ func newStatusCommand() *cobra.Command {
 	return remoteCommand(&cobra.Command{
 		Use:   "status",
 		Short: "Show how a running broker is doing",
-		Long: `Show a running broker's clients, room, bridges, largest queues and warnings.
+		Long: `Show a running broker's clients, room, bridges, largest queues, faults and warnings.
 
-The exit status is 0 if the broker answered, whatever it said.`,
+The exit status is 0 if the broker answered, whatever it said. That of
+holdfast cluster status says whether a cluster is healthy.`,
 		Example: `  holdfast status
   holdfast status --admin 127.0.0.1:18830 --data-dir /var/lib/holdfast --json`,
 		Args:              noArgs,
@@ -67,6 +68,7 @@ func printOverview(w io.Writer, o inspect.Overview) error {
 			t.row(cells(q)...)
 		}
 	}
+	printFaults(t, o.Faults)
 	if len(o.Warnings) > 0 {
 		t.row()
 	}

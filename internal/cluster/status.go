@@ -138,7 +138,7 @@ func (n *Node) publishStatus() {
 	r.RepairedKeys, r.RepairedBytes = n.meta.Repaired()
 	r.ReplicaRepairs = n.repairs
 	r.handedOver = n.stopping.Load() && !n.leadsInVain()
-	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0 && len(r.Faults) == 0
+	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0 && len(r.Faults) == 0 && !r.AllDrained()
 	n.complain(r.why)
 	n.status.Store(r)
 }
@@ -179,6 +179,9 @@ func (n *Node) describeMembers(r *report) {
 			r.ControlLeader = m.name
 		}
 		r.Members = append(r.Members, shown)
+	}
+	if r.AllDrained() {
+		r.Problems = append(r.Problems, "every node that is up is drained or leaving, so none is ready for clients; run holdfast cluster drain --cancel on one")
 	}
 }
 

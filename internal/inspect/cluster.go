@@ -31,6 +31,18 @@ func (c *Cluster) Member(name string) *Member {
 	return nil
 }
 
+// AllDrained reports whether there are members up, but none that a load balancer would use.
+func (c *Cluster) AllDrained() bool {
+	up := func(m Member) bool { return m.State == MemberUp }
+	ready := func(m Member) bool { return up(m) && m.Duty == DutyActive }
+	return slices.ContainsFunc(c.Members, up) && !slices.ContainsFunc(c.Members, ready)
+}
+
+// FaultsOf returns those of one node.
+func (c *Cluster) FaultsOf(node string) []Fault {
+	return slices.DeleteFunc(slices.Clone(c.Faults), func(f Fault) bool { return f.Node != node })
+}
+
 // ClusterBrief is a [Cluster] in a line.
 type ClusterBrief struct {
 	Node      string `json:"node"`
@@ -52,11 +64,11 @@ func (c *Cluster) Brief() ClusterBrief {
 		b.State = "healthy"
 	case c.ID == "":
 		b.State = "not joined"
-	case !c.Ready:
+	case !c.Ready, c.AllDrained():
 		b.State = "not serving"
 	case slices.ContainsFunc(c.Shards, func(s Shard) bool { return s.Server == "" || s.Stalled }):
 		b.State = "partly unavailable"
-	case c.Replication.InProgress && b.MembersUp == b.Members:
+	case c.Replication.InProgress && b.MembersUp == b.Members && len(c.Faults) == 0:
 		b.State = "replicating"
 	}
 	return b

@@ -111,6 +111,7 @@ type Overview struct {
 	Nodes           []Node            `json:"nodes"`       // those of a cluster that answered
 	Bridges         []Bridge          `json:"bridges"`
 	Largest         []Queue           `json:"largest_queues"`
+	Faults          []Fault           `json:"faults"` // of a cluster's nodes
 	Warnings        []string          `json:"warnings"`
 }
 

@@ -43,7 +43,7 @@ const sections: Section[] = [
     title: "Overview",
     icon: "pulse",
     pages: { "/": Overview },
-    troubled: (status) => status.warnings.length > 0 || !status.accepting_writes,
+    troubled: (status) => status.faults.length > 0 || status.warnings.length > 0 || !status.accepting_writes,
   },
   { title: "Clients", icon: "client", pages: { "/clients": Clients, "/client": Client } },
   {

@@ -121,6 +121,53 @@ tests:
           - {labels: '{alertname="HoldfastUnderReplicated",job="degraded"}', value: 1}
           - {labels: '{alertname="HoldfastShardsUnserved",job="split"}', value: 1}
 
+  - name: a fault that stays, of any kind, and a loss at once
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_faults{instance="stays",kind="of a later version"}', values: 1x10}
+      - {series: 'holdfast_faults{instance="mending",kind="damaged"}', values: 0x7 1x2}
+      - {series: 'holdfast_faults{instance="bereft",kind="lost"}', values: 0x9 1}
+      - {series: 'holdfast_faults{instance="long bereft",kind="lost"}', values: 1x10}
+      - {series: 'holdfast_faults{instance="sound",kind="lost"}', values: 0x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="HoldfastNodeFault",instance="stays"}', value: 1}
+          - {labels: '{alertname="HoldfastMessagesLost",instance="bereft"}', value: 1}
+          - {labels: '{alertname="HoldfastMessagesLost",instance="long bereft"}', value: 1}
+
+  - name: a repair within the hour, even one before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_replica_repairs_total{instance="lately"}', values: 0x100 640x19}
+      - {series: 'holdfast_replica_repairs_total{instance="long ago"}', values: 640x120}
+      - {series: 'process_start_time_seconds{instance="long ago"}', values: 0x120}
+      - {series: 'holdfast_replica_repairs_total{instance="at its start"}', values: _x110 1x10}
+      - {series: 'process_start_time_seconds{instance="at its start"}', values: _x110 6590x10}
+      - {series: 'holdfast_replica_repairs_total{instance="restarted"}', values: _x110 0x10}
+      - {series: 'process_start_time_seconds{instance="restarted"}', values: _x110 6590x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="HoldfastReplicaRepaired",instance="lately"}', value: 1}
+          - {labels: '{alertname="HoldfastReplicaRepaired",instance="at its start"}', value: 1}
+
+  - name: a cluster that no node finds healthy
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_cluster_healthy{job="ill",instance="a"}', values: 0x70}
+      - {series: 'holdfast_cluster_healthy{job="ill",instance="b"}', values: 0x70}
+      - {series: 'holdfast_cluster_healthy{job="well",instance="c"}', values: 1x70}
+      - {series: 'holdfast_cluster_healthy{job="well",instance="removed"}', values: 0x70}
+      - {series: 'holdfast_cluster_healthy{job="growing",instance="d"}', values: 1x30 0x39}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="HoldfastNeverHealthy",job="ill"}', value: 1}
+
   - name: a bridge is up on one node of a cluster, but on each broker of a fleet
     interval: 1m
     input_series:

@@ -35,6 +35,7 @@ export type Bridge = Schemas["Bridge"];
 export type ClientDetail = Schemas["ClientDetail"];
 export type ClientEvent = Schemas["Event"];
 export type Cluster = Schemas["Cluster"];
+export type Fault = Schemas["Fault"];
 export type Member = Schemas["Member"];
 export type Message = Schemas["Message"];
 export type Room = Schemas["Room"];

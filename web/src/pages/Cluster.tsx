@@ -1,9 +1,10 @@
 import { get, send } from "../api/http";
 import { useStatus } from "../api/status";
-import type { Cluster as View, Member, Shard, Status, Verdict } from "../api/types";
+import type { Cluster as View, Fault, Member, Shard, Status, Verdict } from "../api/types";
 import { byName, bytes, capitalised, count, duration, plural } from "../lib/format";
 import { usePoll } from "../lib/poll";
 import { Change } from "../parts/change";
+import { faultLine, Faults, faultTone } from "../parts/faults";
 import { clusterTones } from "../parts/health";
 import { Badge, Meter, None, Stat, type Tone } from "../ui/figures";
 import { Card, PageHeader } from "../ui/layout";
@@ -53,18 +54,9 @@ function Clustered({ brief, nodes }: { brief: Brief; nodes: Status["nodes"] }) {
       {(view) => (
         <>
           <Summary brief={brief} view={view} />
-          {!cluster.error && <SafeToStop node={view.node} verdict={view.safe_to_stop} />}
-          {view.problems.length > 0 && (
-            <Notice tone="warn">
-              <ul class="problems">
-                {view.problems.map((problem) => (
-                  <li>
-                    <Text lines value={problem} />
-                  </li>
-                ))}
-              </ul>
-            </Notice>
-          )}
+          <Faults faults={view.faults} />
+          <Problems view={view} />
+          {!cluster.error && <SafeToStop view={view} />}
           {view.members.length > 0 && (
             <>
               <Members view={view} nodes={nodes} />
@@ -74,6 +66,22 @@ function Clustered({ brief, nodes }: { brief: Brief; nodes: Status["nodes"] }) {
         </>
       )}
     </Loaded>
+  );
+}
+
+function Problems({ view }: { view: View }) {
+  const shown = view.faults.map(faultLine);
+  const problems = view.problems.filter((problem) => !shown.includes(problem));
+  return problems.length === 0 ? null : (
+    <Notice tone="warn">
+      <ul class="problems">
+        {problems.map((problem) => (
+          <li>
+            <Text lines value={problem} />
+          </li>
+        ))}
+      </ul>
+    </Notice>
   );
 }
 
@@ -123,10 +131,11 @@ function judge({ safe, downtime }: Verdict): { tone: Tone; word: string } {
   return downtime ? { tone: "warn", word: "safe, with downtime" } : { tone: "good", word: "safe" };
 }
 
-function SafeToStop({ node, verdict }: { node: string; verdict: Verdict }) {
+function SafeToStop({ view: { node, safe_to_stop: verdict, healthy } }: { view: View }) {
   const { tone, word } = judge(verdict);
+  // Green would read as "all is well".
   return (
-    <Notice tone={tone} icon={verdict.safe ? "shield" : "alert"}>
+    <Notice tone={tone === "good" && !healthy ? "neutral" : tone} icon={verdict.safe ? "shield" : "alert"}>
       <strong>
         Stopping {node} now is {word}.
       </strong>{" "}
@@ -148,6 +157,20 @@ function MemberVerdict({ node }: { node: string }) {
 }
 
 const memberTones: Record<Member["state"], Tone> = { up: "good", joining: "info", down: "bad" };
+
+function MemberState({ member: { state, duty }, faults }: { member: Member; faults: Fault[] }) {
+  return (
+    <span class="row">
+      <Badge dot tone={state === "up" && faults.length > 0 ? "warn" : memberTones[state]}>
+        {capitalised(state)}
+      </Badge>
+      {duty !== "active" && <Badge tone="warn">{capitalised(duty)}</Badge>}
+      {faults.map((fault) => (
+        <Badge tone={faultTone(fault)}>{capitalised(fault.kind.replaceAll("_", " "))}</Badge>
+      ))}
+    </span>
+  );
+}
 
 function Members({ view, nodes }: { view: View; nodes: Status["nodes"] }) {
   const figure = (show: (node: Status["nodes"][number]) => string) => (member: Member) => {
@@ -186,13 +209,8 @@ function Members({ view, nodes }: { view: View; nodes: Status["nodes"] }) {
           },
           {
             title: "State",
-            cell: ({ state, duty }) => (
-              <span class="row">
-                <Badge dot tone={memberTones[state]}>
-                  {capitalised(state)}
-                </Badge>
-                {duty !== "active" && <Badge tone="warn">{capitalised(duty)}</Badge>}
-              </span>
+            cell: (member) => (
+              <MemberState member={member} faults={view.faults.filter(({ node }) => node === member.name)} />
             ),
           },
           { title: "Version", class: "optional", cell: figure((node) => node.version) },

@@ -6,6 +6,7 @@ import { byName, bytes, capitalised, count, duration, plural, rate } from "../li
 import { usePoll } from "../lib/poll";
 import { dropReasons } from "../lib/reasons";
 import { href } from "../lib/route";
+import { Faults } from "../parts/faults";
 import { clusterTones, lossTones } from "../parts/health";
 import { deadLetterCount, DeadLetterReasons, QueueLink } from "../parts/queue";
 import { Chart, type Series } from "../ui/Chart";
@@ -72,9 +73,12 @@ export function Overview() {
   );
 }
 
-function Notices({ status: { crash_loss, accepting_writes, warnings, dead_letters } }: { status: Status }) {
+function Notices({ status }: { status: Status }) {
+  const { crash_loss, accepting_writes, faults, warnings, dead_letters, cluster } = status;
   // Green would read as "all is well".
-  const lossTone = dead_letters > 0 && crash_loss.level === "none" ? "neutral" : lossTones[crash_loss.level];
+  const troubled =
+    dead_letters > 0 || warnings.length > 0 || !accepting_writes || (cluster && cluster.state !== "healthy");
+  const lossTone = troubled && crash_loss.level === "none" ? "neutral" : lossTones[crash_loss.level];
   return (
     <div class="stack tight">
       {!accepting_writes && (
@@ -82,6 +86,7 @@ function Notices({ status: { crash_loss, accepting_writes, warnings, dead_letter
           <strong>The broker cannot store messages now.</strong> Publishers wait until it can.
         </Notice>
       )}
+      <Faults faults={faults} />
       {warnings.map((warning) => (
         <Notice tone="warn">
           <Said text={warning} />
