@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -91,6 +92,9 @@ func (n *Node) reviewShards() {
 			n.hub.Serve(n.turn, group, s.Term)
 		}
 		n.setServer(group, n.serverOf(group))
+	}
+	if invariant.Enabled {
+		n.checkInvariants()
 	}
 }
 

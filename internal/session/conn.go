@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/few"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -259,6 +260,9 @@ func (c *Conn) advance(t *Turn) {
 			c.armed = due
 			c.hub.wheel.Set(&c.task.timer, due)
 		}
+	}
+	if invariant.Enabled {
+		c.checkInvariants()
 	}
 }
 

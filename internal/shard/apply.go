@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -45,6 +46,9 @@ func (s *State) Apply(batch []byte, end store.Position) error {
 func (s *State) outcome(d *store.Decoder) error {
 	if s.disk != nil && s.disk.Err() != nil {
 		return s.disk.Err()
+	}
+	if invariant.Enabled && d.Err() == nil {
+		s.checkInvariants()
 	}
 	return d.Err()
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -128,6 +129,9 @@ func (s *State) PageOut() {
 		q.mu.Unlock()
 	}
 	s.saving = nil
+	if invariant.Enabled {
+		s.disk.CheckInvariants()
+	}
 }
 
 func namedKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }

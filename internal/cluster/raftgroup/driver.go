@@ -16,6 +16,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // Host is the node that a driver works for.
@@ -78,6 +79,7 @@ type Driver struct {
 	host    Host
 	journal Journal // nil without persistence
 	log     *slog.Logger
+	library *slog.Logger // for Raft's own lines
 	id      uint64
 	groups  []*group // nil where it has no replica
 
@@ -116,7 +118,7 @@ type ready struct {
 // New returns a driver with room for some groups, and no replica of any. It may be
 // loaded and replayed, and must then be started.
 func New(groups int, host Host, log *slog.Logger) *Driver {
-	return &Driver{host: host, log: log, groups: make([]*group, groups), transfers: transfers{offers: map[offerKey]*offer{}}}
+	return &Driver{host: host, log: log, library: throttle.Logger(log), groups: make([]*group, groups), transfers: transfers{offers: map[offerKey]*offer{}}}
 }
 
 // Start gives the driver its Raft id, and its journal if it has one.
@@ -134,7 +136,7 @@ func (d *Driver) start(g *group) {
 	g.hard.commit, g.voting, g.changed, g.notices = max(g.hard.commit, g.applied), len(g.conf.Voters), 0, nil
 	var err error
 	g.node, err = raft.NewRawNode(&raft.Config{
-		ID: d.id, Storage: &g.raftLog, Applied: g.applied, Logger: quiet{},
+		ID: d.id, Storage: &g.raftLog, Applied: g.applied, Logger: raftLogger{log: d.library, group: g.number},
 		ElectionTick: ElectionTicks, HeartbeatTick: heartbeatTicks,
 		MaxSizePerMsg: maxMessageBytes, MaxCommittedSizePerReady: 8 * maxMessageBytes,
 		MaxInflightMsgs: maxInflight, MaxInflightBytes: maxInflightBytes,

@@ -7,6 +7,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/holdfast-mqtt/holdfast/internal/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -35,6 +36,9 @@ func (d *Driver) Process() (more bool, err error) {
 		}
 		g.dirty = g.dirty && g.node.HasReady()
 		more = more || g.dirty
+	}
+	if invariant.Enabled {
+		d.checkInvariants()
 	}
 	return more, nil
 }

@@ -25,6 +25,8 @@ type disk struct {
 	kvErr error
 	// full lets no file be made, and none grow past the end of its last sector.
 	full bool
+	// harmed says that some of what it had synced has been changed or lost.
+	harmed bool
 }
 
 // A segment is short, so that a little traffic is worth compacting.
@@ -42,7 +44,8 @@ func (d *disk) clone() *disk {
 	for name, f := range d.files {
 		c.files[name] = newFile(bytes.Clone(f.data))
 	}
-	c.listed, c.kv, c.kvErr = maps.Clone(c.files), d.kv.Clone(), d.kvErr
+	c.listed, c.kv = maps.Clone(c.files), d.kv.Clone()
+	c.kvErr, c.harmed = d.kvErr, d.harmed
 	return c
 }
 
@@ -65,6 +68,7 @@ func (d *disk) find(text []byte) (name string, offset int) {
 
 // flip inverts one bit, from 0 to 7, of a byte of a file. A process that has the file open sees it.
 func (d *disk) flip(name string, offset, bit int) {
+	d.harmed = true
 	f := d.files[name]
 	f.data, f.synced = bytes.Clone(f.data), bytes.Clone(f.synced)
 	f.data[offset] ^= 1 << bit
@@ -75,6 +79,7 @@ func (d *disk) flip(name string, offset, bit int) {
 
 // truncate cuts a file short.
 func (d *disk) truncate(name string, size int) {
+	d.harmed = true
 	f := d.files[name]
 	f.data = bytes.Clone(f.data[:size])
 	f.synced = f.data
@@ -82,15 +87,16 @@ func (d *disk) truncate(name string, size int) {
 
 // deleteFile removes a file for good. A process that has it open can still read it.
 func (d *disk) deleteFile(name string) {
+	d.harmed = true
 	delete(d.files, name)
 	delete(d.listed, name)
 }
 
 // damageKV makes the KV unreadable, for a process that is running too.
-func (d *disk) damageKV() { d.kvErr = errKVDamaged }
+func (d *disk) damageKV() { d.kvErr, d.harmed = errKVDamaged, true }
 
 // loseKV leaves the log with an empty KV. The machine should be down.
-func (d *disk) loseKV() { d.kv, d.kvErr = new(storetest.MemoryKV), nil }
+func (d *disk) loseKV() { d.kv, d.kvErr, d.harmed = new(storetest.MemoryKV), nil, true }
 
 // size returns the bytes of the log and the KV.
 func (d *disk) size() int64 {

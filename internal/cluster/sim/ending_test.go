@@ -18,6 +18,7 @@ import (
 // with itself, and once its clients have left, keeps nothing of theirs.
 func (w *world) finish() {
 	w.heal()
+	w.audit()
 	w.run(4 * w.tick()) // for what is sent again
 	w.settle(w.unhealthy, w.unanswered, w.unfenced)
 	for _, c := range w.clients {
@@ -36,6 +37,7 @@ func (w *world) finish() {
 		c.disconnect()
 	}
 	w.settle(w.unhealthy, w.leftovers)
+	w.audit()
 }
 
 func (w *world) heal() {
@@ -218,6 +220,10 @@ func (w *world) leftovers() *violation {
 		if open || stats.Connected != 0 || stats.Routes != 0 || stats.QueueBytes != 0 || stats.PartialBytes != 0 || m.node.Pending() != 0 {
 			return violated(leaked, "%s keeps %d connections (open: %t), %d routes, and %d queued, %d held and %d proposed bytes",
 				m, stats.Connected, open, stats.Routes, stats.QueueBytes, stats.PartialBytes, m.node.Pending())
+		}
+		if stats.RouteBytes != 0 || stats.SessionBytes != 0 || stats.WillBytes != 0 || stats.ConnectionBytes != 0 {
+			return violated(leaked, "%s counts %d bytes of routes, %d of sessions, %d of wills and %d of connections",
+				m, stats.RouteBytes, stats.SessionBytes, stats.WillBytes, stats.ConnectionBytes)
 		}
 	}
 	return nil

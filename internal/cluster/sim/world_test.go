@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 )
 
 // setup is what a cluster is made of.
@@ -83,6 +84,7 @@ func (v *violation) String() string { return v.kind + ": " + v.detail }
 // simulate runs a script in a new world, and returns how it broke the promise, if it did.
 func simulate(t *testing.T, seed uint64, trace io.Writer, script func(*world)) (w *world, v *violation) {
 	cryptotest.SetGlobalRandom(t, seed)
+	invariant.Witness = witness()
 	w = &world{rand: rand.New(rand.NewPCG(seed, 0)), out: trace, seen: map[string]int{}}
 	defer func() {
 		switch r := recover().(type) {
