@@ -15,6 +15,7 @@ FAULTS   ?= 100
 SEEDS    ?= 10000
 CORES    ?= $(shell getconf _NPROCESSORS_ONLN)
 
+SIM   := ./internal/cluster/sim
 TOOLS := mosquitto redis haproxy mqttjs chromium promtool helm compose
 
 .PHONY: help build run cluster web dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos sim sim-metadata soak clean
@@ -42,9 +43,11 @@ web/node_modules: web/package-lock.json
 dist: nfpm ## Build the archives, Debian packages and checksums into dist/
 	VERSION=$(VERSION) scripts/dist
 
-# Vet is left to lint.
+# Vet is left to lint. Only the simulator has assertions, so the rest run what ships.
 test: $(TOOLS) ## Install what the tests need, and run them
-	go test -vet=off ./...
+	go test -vet=off -tags invariants $(SIM) & sim=$$!; \
+	go test -vet=off $$(go list ./... | grep -v '/cluster/sim$$'); rest=$$?; \
+	wait $$sim && exit $$rest
 
 test-dist: redis nfpm ## Try a release: the package, an archive, go install, and ARMv7 under qemu (Debian, root)
 	go test -tags dist ./test/dist -count 1 -v -timeout 0
@@ -67,6 +70,7 @@ lint: web/node_modules ## Run vet, golangci-lint and tsc, and check that the emb
 	@scripts/install-tool golangci-lint
 	go mod tidy -diff
 	go vet -tags dist,kubernetes ./...
+	go vet -tags invariants $(SIM) ./internal/guard ./internal/invariant
 	golangci-lint run
 	cd web && npm run check
 
@@ -90,7 +94,7 @@ chaos: ## Strike a cluster with FAULTS kills, partitions, joins and removals, ch
 	go test ./test/chaos -count 1 -v -timeout 0 -parallel 1 -faults $(FAULTS) -moves 6 -depth 512 -failover 5s -pause 2s $(ARGS)
 
 sim: ## Simulate SEEDS clusters under faults, on all cores; SEED=n replays one, with its trace
-	go test -c -o bin/sim.test ./internal/cluster/sim
+	go test -c -tags invariants -o bin/sim.test $(SIM)
 ifdef SEED
 	bin/sim.test -test.run TestSeeds -seed $(SEED)
 else
@@ -98,7 +102,7 @@ else
 endif
 
 sim-metadata: ## Measure the repair of 100 missed changes among a million retained messages (5 GB of memory)
-	go test ./internal/cluster/sim -count 1 -v -timeout 0 -run TestRepairCostsWhatDiffers -retained 1000000
+	go test $(SIM) -count 1 -v -timeout 0 -run TestRepairCostsWhatDiffers -retained 1000000
 
 bench: build ## Compare with each of FlashMQ, Mosquitto and NATS that is on PATH (Linux)
 	go run ./tools/compare $(ARGS) bin/holdfast
