@@ -107,7 +107,7 @@ func (r replicas) file(shards int) []byte {
 	bt.Must(r.t, backup.WriteCluster(r.t.Context(), &file, func(int64) {}, func(_ context.Context, begin func(shard.Share) error, chunk func(shard.Chunk) error) error {
 		bt.Must(r.t, begin(shard.Share{Time: clock.Resume(clock.Reading{}, time.Now).Read()}))
 		for part := range shards {
-			image := r.Backup(part, nil)
+			image := r.Backup(part, nil, shard.Version)
 			for c := (shard.Chunk{}); !c.Last; {
 				var err error
 				c, err = image.Next()
@@ -181,7 +181,7 @@ func FuzzMerge(f *testing.F) {
 	r := midway(f)
 	var chunks []shard.Chunk
 	for part := range shard.Count {
-		c, err := r.Backup(part, nil).Next()
+		c, err := r.Backup(part, nil, shard.Version).Next()
 		bt.Must(f, err)
 		f.Add(uint8(part), c.Bytes)
 		chunks = append(chunks, c)

@@ -50,7 +50,7 @@ func (n *Node) Export(ctx context.Context, hold time.Duration, to shard.Copier) 
 	enough := time.After(hold)
 	to.Held(share)
 	for _, h := range shards { // each in a step of its own
-		n.do(func() { images = append(images, n.state.Backup(h.group, bodies)) })
+		n.do(func() { images = append(images, n.state.Backup(h.group, bodies, n.control.version)) })
 	}
 	select {
 	case <-enough:
@@ -66,11 +66,12 @@ func (n *Node) Export(ctx context.Context, hold time.Duration, to shard.Copier) 
 }
 
 func (n *Node) holdShards() (shards []held, share shard.Share) {
+	sizes := n.state.ImageSizes()
 	for group := range shard.Count {
 		if s := n.raft.Status(group); s.Settled && n.failure == nil && n.timeKnown {
 			shards = append(shards, held{group, s.Term, n.raft.Pause(group)})
 			share.Shards, share.Time = append(share.Shards, group), n.clock.Read()
-			share.Bytes += n.state.ImageSize(group)
+			share.Bytes += sizes[group]
 		}
 	}
 	return shards, share

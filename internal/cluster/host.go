@@ -51,14 +51,14 @@ func (h host) Export(group int) raftgroup.Image {
 	if group == controlGroup {
 		return wholeImage(h.control.append(nil))
 	}
-	return h.state.Export(group)
+	return h.state.Export(group).At(h.control.version)
 }
 
 func (h host) ImageSize(group int) int64 {
 	if group == controlGroup {
 		return 0
 	}
-	return h.state.ImageSize(group)
+	return h.state.ImageSizes()[group]
 }
 
 type wholeImage []byte

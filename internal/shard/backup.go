@@ -40,9 +40,9 @@ type Backup struct {
 }
 
 // Backup starts one, which the caller must close. bodies is nil without a disk, and
-// otherwise stays open until then.
-func (s *State) Backup(shard int, bodies *store.Image) Backup {
-	x := s.Export(shard)
+// otherwise stays open until then. version is that of the cluster.
+func (s *State) Backup(shard int, bodies *store.Image, version uint64) Backup {
+	x := s.Export(shard).At(version)
 	x.backup, x.bodies = true, bodies
 	return Backup{x, shard}
 }

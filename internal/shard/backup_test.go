@@ -23,7 +23,7 @@ func TestBackupKeepsWhatIsConsumedMeanwhile(t *testing.T) {
 	bodies, err := source.disk.Image()
 	must(t, err)
 	defer bodies.Close()
-	b := source.Backup(tested, bodies)
+	b := source.Backup(tested, bodies, Version)
 	defer b.Close()
 
 	for first := Serial(0); first < messages; first += 10 {

@@ -18,9 +18,9 @@ const (
 	// none, and the replica must find memory for it all the same.
 	absentBytes = 16
 
-	// cohort is how many queues are read side by side. A body that several of them
-	// hold is sent, and so stored, once.
-	cohort = 64
+	// readBytes is what reading on in a queue counts towards it, so that a chunk of a shard with
+	// many queues takes no longer than another.
+	readBytes = 256
 
 	// maxCaptured is the most memory that an export holds for entries which have
 	// left their queues. Past it, the export fails.
@@ -54,29 +54,20 @@ type Export struct {
 	wills    []func([]byte) []byte
 	retained []*Retained
 
-	unread []*unread // in the order that they will be read
-	byFIFO map[*fifo]*unread
-	places deque.Deque[place]
-	held   int64 // the memory that those take
-	limit  int64
-	absent int // entries of the present chunk that have no body
-}
-
-// unread is the part of a sequence that an export has yet to read.
-type unread struct {
-	queue  *Queue
-	fifo   *fifo
-	id     ID   // of the queue, with the reason
-	gapped bool // an entry has been taken from its middle since the export began
-	cursor store.Cursor
-	depth  store.Depth
-	ahead  []place // read, and waiting for other queues to reach the same bodies
+	unread     interleaver
+	byFIFO     map[*fifo]*unread
+	places     deque.Deque[place]
+	precedents *precedents
+	held       int64 // the memory that the places take
+	limit      int64
+	effort     int // what the present chunk has cost beside its bytes
 }
 
 // Export starts an image of a shard. The caller must close it.
 func (s *State) Export(shard int) *Export {
 	sh := &s.shards[shard]
-	x := &Export{state: s, shard: sh, format: s.format, size: chunkBytes, byFIFO: map[*fifo]*unread{}}
+	x := &Export{state: s, shard: sh, format: s.format, size: chunkBytes, byFIFO: map[*fifo]*unread{}, limit: maxCaptured}
+	x.unread = interleaver{emit: x.push, byBody: map[bodyKey]*meeting{}}
 	x.items = [][]byte{sh.appendReplica(store.AppendUint(nil, imageShard, s.lastID.Load()*Count))}
 	x.items = sh.appendDossiers(x.items)
 	for _, id := range slices.Sorted(maps.Keys(sh.groups)) {
@@ -84,20 +75,14 @@ func (s *State) Export(shard int) *Export {
 		x.items = append(x.items, store.AppendBytes(store.AppendUint(nil, imageGroup, uint64(id)), g.name))
 		x.watch(&g.Queue)
 	}
-	for ids := range slices.Chunk(slices.Sorted(maps.Keys(sh.sessions)), cohort) {
-		var windows []*[]place
-		for _, id := range ids {
-			session := sh.sessions[id]
-			header := session.appendHeader(store.AppendUint(nil, imageSession, uint64(id)))
-			x.items = append(x.items, store.AppendBytes(header, session.appendSubscriptions(nil)))
-			x.watch(&session.Queue)
-			var window []place
-			for _, d := range session.Window(s.mem) {
-				window = append(window, place{Delivery: d, queue: id, inFlight: true})
-			}
-			windows = append(windows, &window)
+	for _, id := range slices.Sorted(maps.Keys(sh.sessions)) {
+		session := sh.sessions[id]
+		header := session.appendHeader(store.AppendUint(nil, imageSession, uint64(id)))
+		x.items = append(x.items, store.AppendBytes(header, session.appendSubscriptions(nil)))
+		if window := session.Window(s.mem); len(window) > 0 {
+			x.unread.add(&unread{id: id, ahead: window})
 		}
-		x.merge(windows, nil)
+		x.watch(&session.Queue)
 	}
 	for _, id := range slices.Sorted(maps.Keys(sh.claims)) {
 		x.items = append(x.items, store.AppendUint(store.AppendBytes([]byte{imageClaim}, id), uint64(sh.claims[id])))
@@ -109,34 +94,8 @@ func (s *State) Export(shard int) *Export {
 		})
 	}
 	x.retained = slices.SortedFunc(maps.Values(sh.retained), func(a, b *Retained) int { return cmp.Compare(a.Version, b.Version) })
-	x.limit = x.held + maxCaptured
 	sh.exports = append(sh.exports, x)
 	return x
-}
-
-// ImageSize returns roughly the bytes of a shard's image. It counts a body once for each
-// queue that holds it, and is for the applying goroutine.
-func (s *State) ImageSize(shard int) (size int64) {
-	const perItem = 32
-	sh := &s.shards[shard]
-	queue := func(q *Queue) {
-		depth := q.Depth().Plus(q.DeadLetters())
-		size += int64(len(q.name)) + depth.Bytes + (1+depth.Messages)*perItem
-	}
-	for _, session := range sh.sessions {
-		queue(&session.Queue)
-		size += int64(session.subs.Len()) * 2 * perItem
-	}
-	for _, g := range sh.groups {
-		queue(&g.Queue)
-	}
-	for _, w := range sh.wills {
-		size += int64(w.Msg.Len()) + perItem
-	}
-	for _, r := range sh.retained {
-		size += int64(r.Msg.Len()) + perItem
-	}
-	return size
 }
 
 func appendMessage(dst []byte, m *store.Message) []byte {
@@ -152,51 +111,21 @@ func (x *Export) watch(q *Queue) {
 		}
 		head, tail := f.Span()
 		u := &unread{queue: q, fifo: f, id: q.id.with(reason), cursor: store.CursorOver(head, tail, f.gapPositions()), depth: f.Depth()}
-		x.unread, x.byFIFO[f] = append(x.unread, u), u
+		x.byFIFO[f] = u
+		x.unread.add(u)
 	}
 }
 
-func (p *place) size() int64 {
-	if p.Msg != nil {
-		return 128 + int64(p.Len)
-	}
-	return 128
-}
+// placeMemory is about what a place takes.
+const placeMemory = 128
 
 func (x *Export) push(p place) {
+	p.size = placeMemory
+	if n := x.places.Len(); p.Msg != nil && (n == 0 || x.places.At(n-1).Msg != p.Msg) {
+		p.size += int64(p.Len)
+	}
 	x.places.PushBack(p)
-	x.held += p.size()
-}
-
-// merge moves some lists of places to the queue, each in its order, with those that share
-// a body side by side. It stops early if one of them that is unfinished runs out.
-func (x *Export) merge(lists, unfinished []*[]place) {
-	empty := func(l *[]place) bool { return len(*l) == 0 }
-	for !slices.ContainsFunc(unfinished, empty) {
-		if lists = slices.DeleteFunc(lists, empty); len(lists) == 0 {
-			return
-		}
-		first := &(*lists[0])[0].Entry
-		for _, l := range lists {
-			if e := &(*l)[0].Entry; e.ID < first.ID || e.ID == first.ID && e.At < first.At {
-				first = e
-			}
-		}
-		for _, l := range lists {
-			if e := &(*l)[0].Entry; e == first || sameBody(e, first) {
-				x.push((*l)[0])
-				*l = (*l)[1:]
-			}
-		}
-	}
-}
-
-// flush queues what has been read ahead of a queue.
-func (x *Export) flush(u *unread) {
-	for _, p := range u.ahead {
-		x.push(p)
-	}
-	u.ahead = nil
+	x.held += p.size
 }
 
 func sameBody(a, b *store.Entry) bool {
@@ -213,10 +142,10 @@ func (q *Queue) popCaptured(f *fifo) store.Entry {
 	e := f.Pop()
 	for _, x := range slices.Clone(q.home.exports) {
 		if u := x.byFIFO[f]; u != nil && u.cursor.Pass(position) {
-			x.flush(u)
+			x.unread.flush(u)
 			u.depth.Remove(&e)
-			p := place{Delivery: Delivery{Entry: e}, queue: u.id}
-			if x.bodies != nil {
+			p := u.place(Delivery{Entry: e})
+			if x.bodies != nil || x.state.disk != nil && !x.backup {
 				p.Msg = nil
 			}
 			x.state.mem.Hold(p.Msg)
@@ -250,7 +179,7 @@ func (q *Queue) clearing(f *fifo) {
 			x.fail(errRearranged)
 			continue
 		}
-		x.flush(u)
+		x.unread.flush(u)
 		e := store.Entry{QoS: 1, Len: uint32(u.depth.Bytes / u.depth.Messages)}
 		entries, _ := f.browseSome(&u.cursor) // a failure shows when the queue itself reads
 		for _, next := range slices.Backward(entries) {
@@ -258,53 +187,34 @@ func (q *Queue) clearing(f *fifo) {
 			x.state.mem.Release(next.Msg)
 		}
 		longer := u.depth.Bytes % u.depth.Messages
-		x.push(place{Delivery: Delivery{Entry: e}, queue: u.id, absent: u.depth.Messages - longer})
+		x.push(place{Delivery: Delivery{Entry: e}, queue: u.id, from: u, absent: u.depth.Messages - longer})
 		if e.Len++; longer > 0 {
-			x.push(place{Delivery: Delivery{Entry: e}, queue: u.id, absent: longer})
+			x.push(place{Delivery: Delivery{Entry: e}, queue: u.id, from: u, absent: longer})
 		}
 		u.depth, u.cursor = store.Depth{}, store.CursorOver(0, 0, nil)
 	}
 }
 
-// read queues the next entries of the first few queues. It stops when one of them needs
-// reading again, as its next bodies may be those that the others have ahead.
-func (x *Export) read() {
-	var lists, unfinished []*[]place
-	var size int64
-	for _, u := range x.unread[:min(len(x.unread), cohort)] {
-		if len(u.ahead) == 0 && u.depth.Messages > 0 && size <= maxCaptured/4 {
-			if err := u.readAhead(); err != nil {
-				x.fail(err)
+// read queues the places of the next bodies, until they would fill a chunk that has some
+// weight already.
+func (x *Export) read(weight int) {
+	for weight < x.size && !x.unread.done() {
+		before := x.places.Len()
+		read, err := x.unread.step()
+		if err != nil {
+			x.fail(err)
+			return
+		}
+		if read {
+			x.effort, weight = x.effort+readBytes, weight+readBytes
+		}
+		if added := x.places.Len() - before; added > 0 {
+			weight += int(x.places.At(before).Len) + added*placeBytes
+			if read { // it is not shared, and so has taken memory
 				return
 			}
 		}
-		for i := range u.ahead {
-			size += u.ahead[i].size()
-		}
-		if lists = append(lists, &u.ahead); len(u.ahead) > 0 && u.depth.Messages > 0 {
-			unfinished = append(unfinished, &u.ahead)
-		}
 	}
-	x.merge(lists, unfinished)
-	for len(x.unread) > 0 && x.unread[0].depth.Messages == 0 && len(x.unread[0].ahead) == 0 {
-		delete(x.byFIFO, x.unread[0].fifo)
-		x.unread = x.unread[1:]
-	}
-}
-
-func (u *unread) readAhead() error {
-	u.queue.mu.Lock()
-	entries, err := u.fifo.browseSome(&u.cursor)
-	u.queue.mu.Unlock()
-	u.ahead = make([]place, len(entries))
-	for i, e := range entries {
-		u.ahead[i] = place{Delivery: Delivery{Entry: e}, queue: u.id}
-		u.depth.Remove(&e)
-	}
-	if err != nil || len(entries) == 0 {
-		return errors.Join(store.ErrDamaged, err)
-	}
-	return nil
 }
 
 // Next returns the next chunk, and whether it is the last. It waits for the disk. The
@@ -312,14 +222,14 @@ func (u *unread) readAhead() error {
 func (x *Export) Next() (chunk []byte, last bool, err error) {
 	defer func() { x.chunk = chunk }()
 	chunk = store.AppendUint(x.chunk[:0], x.format)
-	for x.absent = 0; x.weigh(chunk) < x.size && x.err == nil; {
+	for x.effort = 0; x.weigh(chunk) < x.size && x.err == nil; {
 		switch {
 		case len(x.items) > 0:
 			chunk, x.items[0], x.items = append(chunk, x.items[0]...), nil, x.items[1:]
 		case x.places.Len() > 0:
 			chunk = x.appendPlaces(chunk)
-		case len(x.unread) > 0:
-			x.read()
+		case !x.unread.done():
+			x.read(x.weigh(chunk))
 		case len(x.wills) > 0:
 			chunk, x.wills = x.wills[0](chunk), x.wills[1:]
 		case len(x.retained) > 0:
@@ -346,11 +256,16 @@ func (x *Export) appendPlaces(chunk []byte) []byte {
 			if size >= x.size {
 				break
 			}
+			if _, again := x.precedents.find(p.ID); again && n > 0 {
+				break
+			} else if again {
+				return x.appendAgain(chunk)
+			}
 			bodies, places, size, n = append(bodies, p.Entry), append(places, nil), size+int(p.Len)+int(p.absent)*absentBytes, n+1
 		} else {
 			x.state.mem.Release(p.Msg)
 		}
-		x.held -= p.size()
+		x.held, size = x.held-p.size, size+placeBytes
 		places[n-1] = append(places[n-1], x.places.PopFront())
 	}
 	x.fetch(bodies)
@@ -361,14 +276,44 @@ func (x *Export) appendPlaces(chunk []byte) []byte {
 			}
 			continue
 		}
-		var body store.Body
-		e.Msg.View(&body)
-		chunk = store.AppendUint(body.AppendBlob(append(chunk, imageMessage)), uint64(len(places[i])))
-		for _, p := range places[i] {
-			chunk = p.append(chunk)
-		}
+		chunk = x.appendBody(chunk, &e, places[i])
 		x.state.mem.Release(e.Msg)
-		x.copied++
+	}
+	return chunk
+}
+
+// appendBody appends the places of a body that has been fetched.
+func (x *Export) appendBody(chunk []byte, e *store.Entry, places []place) []byte {
+	if earlier, again := x.precedents.find(e.ID); again { // in this very chunk
+		return appendEach(earlier.append(chunk), places)
+	}
+	x.precedents.remember(e, precedent{sequence: places[0].from, index: places[0].from.written})
+	x.copied++
+	var body store.Body
+	e.Msg.View(&body)
+	return appendEach(body.AppendBlob(append(chunk, imageMessage)), places)
+}
+
+// appendAgain appends the first places, whose body the image has already.
+func (x *Export) appendAgain(chunk []byte) []byte {
+	e := x.places.At(0).Entry
+	earlier, _ := x.precedents.find(e.ID)
+	x.precedents.remember(&e, earlier)
+	var places []place
+	for x.places.Len() > 0 && x.places.At(0).ID == e.ID {
+		p := x.places.PopFront()
+		x.state.mem.Release(p.Msg)
+		places, x.held = append(places, p), x.held-p.size
+	}
+	x.effort += againBytes
+	return appendEach(earlier.append(chunk), places)
+}
+
+func appendEach(chunk []byte, places []place) []byte {
+	chunk = store.AppendUint(chunk, uint64(len(places)))
+	for i := range places {
+		chunk = places[i].append(chunk)
+		places[i].from.written++
 	}
 	return chunk
 }
@@ -386,12 +331,13 @@ func (x *Export) fetch(bodies []store.Entry) {
 	}
 }
 
-func (x *Export) weigh(chunk []byte) int { return len(chunk) + x.absent*absentBytes }
+func (x *Export) weigh(chunk []byte) int { return len(chunk) + x.effort }
 
 func (x *Export) appendAbsent(dst []byte, p *place, count int64) []byte {
-	if x.absent += int(count); x.backup && !p.inFlight { // it has expired, or was purged
+	if x.effort += int(count) * absentBytes; x.backup && !p.inFlight { // it has expired, or was purged
 		return dst
 	}
+	p.from.written += count
 	return p.append(store.AppendUint(dst, imageAbsent, uint64(count), uint64(p.Len), uint64(p.At), uint64(p.Expires)))
 }
 
@@ -403,11 +349,9 @@ func (x *Export) fail(err error) {
 // Close releases what the export holds. It may be called again.
 func (x *Export) Close() {
 	x.shard.exports = slices.DeleteFunc(x.shard.exports, func(other *Export) bool { return other == x })
-	for _, u := range x.unread {
-		x.flush(u)
-	}
+	x.unread.close()
 	for x.places.Len() > 0 {
 		x.state.mem.Release(x.places.PopFront().Msg)
 	}
-	x.items, x.wills, x.retained, x.unread = nil, nil, nil, nil
+	x.items, x.wills, x.retained, x.byFIFO, x.precedents = nil, nil, nil, nil, nil
 }

@@ -18,8 +18,11 @@ import (
 //	          | imageRetained | version | origin | body |
 //	          | imageClaim | client id | holder |
 //	          | imageMessage | blob | n | place … |
+//	          | imageAgain | reason<<56 + queue | in flight | index | n | place … |
 //	          | imageAbsent | count | length | at | expires | place |
 //	place   = | reason<<56 + queue | terms | in flight | delivery, if so |
+//
+// With imageAgain, which is of format 2, the places share the body of an earlier one.
 //
 // An absent message is one whose body had gone by the time that its turn came. The
 // entries that follow the image drop it, so only its size and times matter.
@@ -33,6 +36,7 @@ const (
 	imageMessage
 	imageAbsent
 	imageDossier
+	imageAgain
 
 	maxAbsent = 1024 // in one item
 )
@@ -79,6 +83,8 @@ func (s *State) applyImageItem(d *store.Decoder, end store.Position) {
 		s.setDossier(d.Text(), decodeDossier(d))
 	case imageMessage:
 		s.restoreMessage(d, end)
+	case imageAgain:
+		s.restoreAgain(d)
 	case imageAbsent:
 		count := min(d.Uint(), maxAbsent)
 		e := store.Entry{Len: uint32(d.Uint()), At: clock.Time(d.Uint()), Expires: clock.Time(d.Uint())}
@@ -134,6 +140,10 @@ type place struct {
 	queue    ID // with its reason, if it is a dead letter
 	inFlight bool
 	absent   int64 // if not zero, it stands for that many messages with no body
+
+	// For an export.
+	from *unread
+	size int64 // the memory that it takes
 }
 
 func (p *place) append(dst []byte) []byte {

@@ -85,7 +85,10 @@ func TestImageOfAChangingShard(t *testing.T) {
 		follow()
 		for round := range 4 {
 			change(w.IntN(60))
-			x, cutShort := source.Export(tested), round%2 == 0 && w.IntN(2) == 0
+			x, cutShort := source.Export(tested).At(1+uint64(round+1)/2%2), round%2 == 0 && w.IntN(2) == 0
+			if x.precedents != nil {
+				x.precedents.least = 0
+			}
 			x.size, since = 2+w.IntN(100*w.burst), nil
 			target.give(logWipe, nil)
 			for last := false; !last && (!cutShort || w.IntN(6) > 0); {
@@ -151,7 +154,7 @@ func TestImageOfAQueueThatIsReadAhead(t *testing.T) {
 		source.enter(publishes(0, 600, 1, targets[:1]))
 		source.enter(publishes(600, 600, 1, targets))
 		x := source.Export(tested)
-		x.read()
+		x.read(x.size - 4*readBytes)
 		id := targets[1].Queue
 		entries := [][]byte{Open{id, true, 9, 300, source.Queue(id).name}.Append(nil)}
 		if purge {
@@ -324,6 +327,7 @@ func FuzzImage(f *testing.F) {
 		}
 		f.Add(whole)
 	}
+	f.Add(bytes.Join(retriedImage(f), nil))
 	f.Fuzz(func(t *testing.T, chunk []byte) {
 		n := inMemory(t)
 		if n.ApplyImage(tested, chunk, 0) != nil {

@@ -27,7 +27,7 @@ func TestShed(t *testing.T) {
 		for _, chunk := range n.image() {
 			size += int64(len(chunk))
 		}
-		if guess := n.ImageSize(tested); guess < size/2 || guess > 2*size {
+		if guess := n.ImageSizes()[tested]; guess < size/2 || guess > 2*size {
 			t.Errorf("an image of %d bytes was put at %d", size, guess)
 		}
 

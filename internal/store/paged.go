@@ -195,13 +195,14 @@ func (q *PagedQueue) Browse(c *Cursor, dst []Entry) ([]Entry, error) {
 	}
 	head := fit()
 	defer fit()
+	stop := min(c.end, c.next+c.step())
 	add := func(e Entry) {
-		if c.next < c.end {
+		if c.next < stop || c.Most == 0 && c.next < c.end { // the rest of a chunk is read anyway
 			q.disk.mem.Hold(e.Msg)
 			dst = c.yield(dst, e, q.disk.mem)
 		}
 	}
-	for stop := min(c.end, c.next+browseStep); c.next < stop; {
+	for c.next < stop {
 		switch pos := uint64(c.next); {
 		case c.next < int64(q.head):
 			add(*q.returned.At(int(c.next - head)))

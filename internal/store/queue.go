@@ -72,6 +72,7 @@ func OverShare(held, size, free int64) bool {
 // Cursor is a place in a [Queue.Browse].
 type Cursor struct {
 	Skip int64 // entries still to pass over
+	Most int   // unless zero, one Browse yields no more entries than this
 	Done bool
 
 	started   bool
@@ -133,6 +134,14 @@ const (
 	browseStep  = 256
 	browseBytes = 1 << 20
 )
+
+// step returns how many positions one Browse passes at most.
+func (c *Cursor) step() int64 {
+	if c.Most > 0 {
+		return int64(min(c.Most, browseStep))
+	}
+	return browseStep
+}
 
 // within fits the cursor to a queue that now spans the given positions.
 func (c *Cursor) within(head, tail int64) {

@@ -212,7 +212,8 @@ func (q *spilledQueue) Browse(c *Cursor, dst []Entry) ([]Entry, error) {
 		c.offset, c.offsetOf = q.offset, firstSpilled
 	}
 	defer c.within(q.head, tail)
-	for n, size := 0, 0; n < browseStep && size < browseBytes && c.next < c.end; n++ {
+	stop := min(c.end, c.next+c.step())
+	for n, size := 0, 0; n < browseStep && c.next < stop && size < browseBytes; n++ {
 		if c.next < firstSpilled {
 			e := *q.front.At(int(c.next - q.head))
 			q.mem.Hold(e.Msg)
