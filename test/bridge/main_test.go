@@ -21,7 +21,10 @@ import (
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	rig.RunAtOnce(6)
+	rig.Main(m)
+}
 
 // mosquitto starts one. Only the Address of what it returns is of use.
 func mosquitto(t *testing.T, lines ...string) *rig.Broker {

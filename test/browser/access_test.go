@@ -14,6 +14,7 @@ import (
 )
 
 func TestLoggingInAndOut(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	link, b := n.loginLink(), newTab(t)
 	b.follow(link)
@@ -47,6 +48,7 @@ func TestLoggingInAndOut(t *testing.T) {
 }
 
 func TestReadOnlyTokenDisablesEveryChange(t *testing.T) {
+	t.Parallel()
 	const readToken = "only-for-looking"
 	n := serve(t, "admin.read_token="+readToken)
 	n.leaveSession("printer-7", "jobs/#")

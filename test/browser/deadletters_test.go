@@ -31,6 +31,7 @@ func (n *node) refuseJobs(id string, refused, waiting int) {
 }
 
 func TestNoticeDeadLettersReadRetryAndPurgeThem(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	n.leaveSession("archive", "jobs/#")
 	n.refuseJobs("printer-7", 30, 3)
@@ -99,6 +100,7 @@ func TestNoticeDeadLettersReadRetryAndPurgeThem(t *testing.T) {
 }
 
 func TestABridgeLinksToItsDeadLetters(t *testing.T) {
+	t.Parallel()
 	nowhere := rig.Relay(t, func() string { return "" })
 	n := newNode(t, "bridges: [{name: hq, url: 'mqtt://"+nowhere+"', topics: [{filter: 'jobs/#'}]}]")
 	n.start()

@@ -36,6 +36,7 @@ func (b *tab) assertInert() {
 }
 
 func TestHostileClientsCanBeOpenedAndManaged(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	n.leaveSession("bystander", "all")
 	b := logIn(t, n)
@@ -80,6 +81,7 @@ func TestHostileClientsCanBeOpenedAndManaged(t *testing.T) {
 }
 
 func TestHostileMessagesStayText(t *testing.T) {
+	t.Parallel()
 	const topic = "/" + markup + "/../100%2F//end"
 	props := packet.Props{}.AddString(packet.ContentType, "text/html"+markup).AddString(packet.ResponseTopic, script).
 		AddString(packet.CorrelationData, "\xff\x00<").AddUser(markup, script).AddUser("__proto__", "%s%n")
@@ -143,6 +145,7 @@ func TestHostileMessagesStayText(t *testing.T) {
 
 // This shows too that the other tests would notice a breach.
 func TestPolicyStopsWhatGetsIntoThePage(t *testing.T) {
+	t.Parallel()
 	b := logIn(t, serve(t))
 	for attempt, complaint := range map[string]string{
 		`document.body.insertAdjacentHTML("beforeend", "<b id=injected>")`:                "TrustedHTML",

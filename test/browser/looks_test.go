@@ -74,6 +74,7 @@ func (b *tab) tour(prefix string, views []view) {
 }
 
 func TestEveryPageWhenEmpty(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	b := logIn(t, n)
 	b.expectStatus(404, "client|queue")
@@ -163,6 +164,7 @@ func startPlant(t *testing.T) (n *node) {
 }
 
 func TestEveryPageWhenFull(t *testing.T) {
+	t.Parallel()
 	n := startPlant(t)
 	if *screenshots != "" {
 		time.Sleep(warmUp)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	rig.RunAtOnce(3)
 	rig.Main(m)
 	stopBrowser()
 }

@@ -12,6 +12,7 @@ import (
 )
 
 func TestPublishing(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	subscriber := n.Connect(rig.Clean("screen")).Subscribe("hall/+", 1)
 	b := logIn(t, n)
@@ -47,6 +48,7 @@ func TestPublishing(t *testing.T) {
 }
 
 func TestTailStopsAndResumes(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	b := logIn(t, n)
 	b.expectStatus(400, "tail")
@@ -71,6 +73,7 @@ func TestTailStopsAndResumes(t *testing.T) {
 }
 
 func TestSearchingAndPagingClients(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	for i := range 60 {
 		n.Connect(rig.Clean(fmt.Sprintf("meter-%02d", i)))
@@ -96,6 +99,7 @@ func TestSearchingAndPagingClients(t *testing.T) {
 }
 
 func TestMovingToRedisIsTestedAndStrandsNothingSilently(t *testing.T) {
+	t.Parallel()
 	const uri, password = "persistence.redis_uri", "never-to-be-shown"
 	redis := rig.Redis(t, "user holdfast on >"+password+" ~* &* +@all")
 	n := serve(t, "persistence.max_queued_writes=5")
@@ -151,6 +155,7 @@ func TestMovingToRedisIsTestedAndStrandsNothingSilently(t *testing.T) {
 }
 
 func TestTurningPersistenceOnShowsWhatItDeletes(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	b := logIn(t, n)
 	b.press("nav a", "Settings")
@@ -177,6 +182,7 @@ func TestTurningPersistenceOnShowsWhatItDeletes(t *testing.T) {
 }
 
 func TestHiddenTabAsksForNothing(t *testing.T) {
+	t.Parallel()
 	b := logIn(t, serve(t))
 	b.see(".stats")
 	// A headless browser hides no tab, so the page is told that it is hidden. Its own clock

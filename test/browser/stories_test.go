@@ -21,6 +21,7 @@ func job(i int) *packet.Publish {
 }
 
 func TestFindWhoIsBehindReadItsOldestMessageAndPurge(t *testing.T) {
+	t.Parallel()
 	n := serve(t)
 	n.leaveSession("archive", "mail/#")
 	n.leaveSession("printer-7", "jobs/#")
@@ -113,6 +114,7 @@ func (b *tab) export(card string) string {
 }
 
 func TestWriteWindowHoldsAfterARestart(t *testing.T) {
+	t.Parallel()
 	const window = "persistence.max_queued_writes"
 	n := serve(t)
 	b := logIn(t, n)
@@ -149,6 +151,7 @@ func TestWriteWindowHoldsAfterARestart(t *testing.T) {
 }
 
 func TestWatchANodeDieAndTheClusterRecover(t *testing.T) {
+	t.Parallel()
 	nodes := startCluster(t, "")
 	nodes[2].leaveSession("printer-7", "jobs/#")
 	nodes[2].publish(40, job)

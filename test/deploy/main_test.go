@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(scratch)
+	rig.RunAtOnce(4)
 	m.Run()
 }
 

@@ -30,6 +30,7 @@ type abuse struct {
 
 // Nothing is given back between the steps, so all limits are reached at once.
 func TestEveryLimitTogetherFitsUnderAMemoryCap(t *testing.T) {
+	t.Parallel()
 	a := &abuse{Broker: rig.New(t), t: t}
 	a.Ulimit = fmt.Sprint("-d ", memoryCap/KiB)
 	a.Start()

@@ -20,6 +20,7 @@ const (
 var smallQueues = fmt.Sprint("queues.memory_limit=", queueMemory)
 
 func TestDeafSubscriberAtQoS0(t *testing.T) {
+	t.Parallel()
 	rig.EachDriver(t, func(t *testing.T, driver string) {
 		b := rig.Serve(t, driver, smallQueues)
 		neighbours := newPair(t, b)
@@ -41,6 +42,7 @@ func TestDeafSubscriberAtQoS0(t *testing.T) {
 // The publisher waits until queues.stall_timeout ends the subscriber, and its
 // queue with it.
 func TestDeafCleanSubscriberAtQoS1(t *testing.T) {
+	t.Parallel()
 	rig.EachDriver(t, func(t *testing.T, driver string) {
 		b := rig.Serve(t, driver, smallQueues, "queues.stall_timeout=500ms")
 		deafen(t, b.Connect(rig.Clean("deaf"))).Subscribe("flood", 1)
@@ -55,6 +57,7 @@ func TestDeafCleanSubscriberAtQoS1(t *testing.T) {
 
 // The flood goes to disk, and comes back when the subscriber reads again.
 func TestDeafPersistentSubscriberAtQoS1(t *testing.T) {
+	t.Parallel()
 	rig.EachDriver(t, func(t *testing.T, driver string) {
 		b := rig.Serve(t, driver, smallQueues)
 		neighbours := newPair(t, b)
@@ -73,6 +76,7 @@ func TestDeafPersistentSubscriberAtQoS1(t *testing.T) {
 }
 
 func TestLargeMessageIsHeldOnce(t *testing.T) {
+	t.Parallel()
 	const subscribers, size = 100, 12 * MiB
 	rig.EachDriver(t, func(t *testing.T, driver string) {
 		b := rig.Serve(t, driver)
@@ -102,6 +106,7 @@ func TestLargeMessageIsHeldOnce(t *testing.T) {
 // A hundred subscribers ask at once for 12,500 retained messages, which would be
 // over 300 MiB if each had its own copy.
 func TestRetainedToACrowd(t *testing.T) {
+	t.Parallel()
 	const topics, subscribers = 12_500, 100
 	payload := make([]byte, 256)
 	names := make([][]byte, topics)
@@ -136,6 +141,7 @@ func TestRetainedToACrowd(t *testing.T) {
 }
 
 func TestNeighbourOfALongQueue(t *testing.T) {
+	t.Parallel()
 	const behind, exchanged = 1_000_000, 50_000
 	rig.EachDriver(t, func(t *testing.T, driver string) {
 		b := rig.Serve(t, driver, "queues.memory_limit=1Gi")
@@ -161,6 +167,7 @@ func TestNeighbourOfALongQueue(t *testing.T) {
 // Each of these fills the room that retained messages are given, yet goes out in
 // one write, so that neither an acknowledgement nor the socket asks for the next.
 func TestLargeRetainedMessagesAllArrive(t *testing.T) {
+	t.Parallel()
 	const n = 8
 	retained := func(i int) *packet.Publish {
 		return &packet.Publish{Topic: fmt.Append(nil, "state/", i), QoS: 1, Retain: true, Payload: make([]byte, 80*KiB)}
