@@ -76,12 +76,16 @@ func (s *Store) ask(now time.Duration, w Writer) {
 
 // Tick repeats what was lost, and forgets what has been abandoned.
 func (s *Store) Tick(now time.Duration) {
-	maps.DeleteFunc(s.offers, func(_ offerKey, o *offer) bool { return now-o.asked > giveUp })
+	elapsed := s.opts.Elapsed
+	if elapsed == nil {
+		elapsed = func(_ string, since time.Duration) time.Duration { return now - since }
+	}
+	maps.DeleteFunc(s.offers, func(key offerKey, o *offer) bool { return elapsed(key.peer, o.asked) > giveUp })
 	for _, w := range slices.Sorted(maps.Keys(s.pulls)) {
-		if x := s.pulls[w]; now-x.heard > giveUp {
+		if x := s.pulls[w]; elapsed(x.peer, x.heard) > giveUp {
 			s.partitions[w].doubted = nil
 			delete(s.pulls, w)
-		} else if now-x.asked > askAgain {
+		} else if elapsed(x.peer, x.asked) > askAgain {
 			s.ask(now, w)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -22,8 +23,10 @@ type Options struct {
 	// Changed is told of each fact that takes effect.
 	Changed func(Writer, *shard.Fact)
 	// Send gives a message to a peer's Receive, or loses it. It takes the bytes over.
-	Send   func(peer string, message []byte)
-	Logger *slog.Logger
+	Send func(peer string, message []byte)
+	// Elapsed, unless nil, returns how long a peer has had to answer what was sent at some time.
+	Elapsed func(peer string, since time.Duration) time.Duration
+	Logger  *slog.Logger
 	// Tombstones is how many ended keys a writer's peers remember, if not 8,192. A
 	// node that has missed more replaces the writer's whole partition.
 	Tombstones int

@@ -31,6 +31,7 @@ const (
 	maxAddress = 512
 
 	forFrames byte = 'F'
+	forBulk   byte = 'B' // a second link, which the first release refuses
 	forStream byte = 'S'
 	pulse     byte = '.'
 )
@@ -84,7 +85,7 @@ func readHello(r io.Reader) (hello, error) {
 		return hello{}, err
 	}
 	purpose, n := head[0], binary.LittleEndian.Uint16(head[1:])
-	if purpose != forFrames && purpose != forStream || n == 0 || n > maxAddress {
+	if purpose != forFrames && purpose != forBulk && purpose != forStream || n == 0 || n > maxAddress {
 		return hello{}, fmt.Errorf("%w: its hello began with %q; run the same release on both nodes", ErrVersion, head)
 	}
 	address := make([]byte, n)

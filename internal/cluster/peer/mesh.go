@@ -1,6 +1,6 @@
-// Package peer links the nodes of a cluster. It carries frames, which may be lost
-// but never overtake each other, and byte streams. Both are encrypted, and pass
-// only between nodes that know the same secret.
+// Package peer links the nodes of a cluster. It carries frames, which may be lost,
+// and byte streams. Both are encrypted, and pass only between nodes that know the same
+// secret. Frames of bulk have a link of their own, so that no others wait behind them.
 //
 // The secret proves membership and nothing more: which member is at an address is
 // for the frames to say. All methods may be called concurrently.
@@ -22,7 +22,7 @@ import (
 const (
 	// MaxFrame is the length of the largest frame. A larger one is dropped.
 	MaxFrame = 300 << 20
-	// maxQueued bounds the bytes that wait for one peer. One frame at a time may
+	// maxQueued bounds the bytes that wait for one link. One frame at a time may
 	// wait beyond it, whatever its length; others are dropped.
 	maxQueued = 64 << 20
 	// maxStrangers bounds the connections that have yet to prove the secret. One
@@ -47,8 +47,8 @@ type Options struct {
 	Secret  string
 	// PreviousSecret, unless empty, is accepted too.
 	PreviousSecret string
-	// Receive is handed each frame, with its sender's Address. Calls for one sender
-	// never overlap. It may block, which holds up that sender alone, but it must
+	// Receive is handed each frame, with its sender's Address. Calls for one link
+	// never overlap. It may block, which holds up that link alone, but it must
 	// return for [Mesh.Close] to.
 	Receive func(from string, frame []byte)
 	// Dial is nil for TCP. Its connections, and the listener's, must honour deadlines.
@@ -80,10 +80,16 @@ type Mesh struct {
 
 	mu         sync.Mutex
 	closed     bool
-	outboxes   map[string]*outbox
-	inlets     map[string]*inlet
+	outboxes   map[route]*outbox
+	inlets     map[route]*inlet
 	strangers  []*socket    // oldest first
 	turnedAway []turnedAway // the latest last
+}
+
+// route names one of the two links to or from a peer.
+type route struct {
+	address string
+	purpose byte
 }
 
 // New serves peers on a listener, which the mesh closes when it is closed itself.
@@ -109,7 +115,7 @@ func New(l net.Listener, opts Options) (*Mesh, error) {
 	m := &Mesh{
 		opts: opts, keys: keys, listener: l,
 		log:      throttle.Logger(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
-		outboxes: map[string]*outbox{}, inlets: map[string]*inlet{},
+		outboxes: map[route]*outbox{}, inlets: map[route]*inlet{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.streams = newStreamListener(m.ctx, l.Addr())

@@ -50,8 +50,8 @@ func (m *Mesh) serve(s *socket) {
 		m.refused(s.RemoteAddr(), err)
 	case err != nil:
 		m.log.Debug("a handshake on the cluster's port failed", "remote", s.RemoteAddr(), "error", err)
-	case h.purpose == forFrames:
-		err = m.receive(c, h.address)
+	case h.purpose != forStream:
+		err = m.receive(c, route{address: h.address, purpose: h.purpose})
 		m.log.Debug("the link from a peer ended", "peer", h.address, "error", err)
 	case m.streams.offer(c):
 		return
@@ -67,7 +67,7 @@ type inlet struct {
 
 // receive delivers a link's frames until it breaks. It displaces an earlier link
 // from the same sender, and waits for that to finish, which keeps frames in order.
-func (m *Mesh) receive(c secured, from string) error {
+func (m *Mesh) receive(c secured, from route) error {
 	in := &inlet{c, make(chan struct{})}
 	m.mu.Lock()
 	earlier := m.inlets[from]
@@ -93,7 +93,7 @@ func (m *Mesh) receive(c secured, from string) error {
 			return err
 		}
 		m.received.add(frame)
-		m.opts.Receive(from, frame)
+		m.opts.Receive(from.address, frame)
 	}
 }
 

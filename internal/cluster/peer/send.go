@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"time"
 )
@@ -11,9 +12,9 @@ import (
 // frameOverhead is charged for each queued frame, so that empty ones are bounded too.
 const frameOverhead = 32
 
-// outbox is what waits for one peer. One goroutine dials for it and empties it.
+// outbox is what waits for one link. One goroutine dials for it and empties it.
 type outbox struct {
-	to   string
+	to   route
 	wake chan struct{} // told when frames stops being empty
 
 	// Mesh.mu guards these.
@@ -38,7 +39,13 @@ type load struct {
 //
 // Without a link, the frame waits for the next attempt to make one, and is dropped
 // if that fails. A link that carries nothing for three seconds is taken for broken.
-func (m *Mesh) Send(to string, frame []byte) {
+// Frames never overtake each other.
+func (m *Mesh) Send(to string, frame []byte) { m.send(route{address: to, purpose: forFrames}, frame) }
+
+// SendBulk is Send on a second link, or on the first for as long as no second can be made.
+func (m *Mesh) SendBulk(to string, frame []byte) { m.send(route{address: to, purpose: forBulk}, frame) }
+
+func (m *Mesh) send(to route, frame []byte) {
 	o, first := m.enqueue(to, frame)
 	if o == nil {
 		m.dropped.add(frame)
@@ -51,7 +58,7 @@ func (m *Mesh) Send(to string, frame []byte) {
 }
 
 // enqueue returns nil if it refuses the frame.
-func (m *Mesh) enqueue(to string, frame []byte) (o *outbox, first bool) {
+func (m *Mesh) enqueue(to route, frame []byte) (o *outbox, first bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed || len(frame) > MaxFrame {
@@ -72,7 +79,7 @@ func (m *Mesh) enqueue(to string, frame []byte) (o *outbox, first bool) {
 	return o, len(o.waiting.frames) == 1
 }
 
-func (m *Mesh) openOutbox(to string) *outbox {
+func (m *Mesh) openOutbox(to route) *outbox {
 	o := &outbox{to: to, wake: make(chan struct{}, 1)}
 	m.outboxes[to] = o
 	m.running.Go(func() { m.keepLinked(o) })
@@ -84,7 +91,7 @@ func (m *Mesh) openOutbox(to string) *outbox {
 func (m *Mesh) Problem(address string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if o := m.outboxes[address]; o != nil {
+	if o := m.outboxes[route{address: address, purpose: forFrames}]; o != nil {
 		return o.problem
 	}
 	return nil
@@ -93,13 +100,13 @@ func (m *Mesh) Problem(address string) error {
 func (m *Mesh) keepLinked(o *outbox) {
 	defer m.discard(o)
 	for backoff := minBackoff; m.awaitFrames(o); backoff = min(2*backoff, maxBackoff) {
-		c, err := m.connect(m.ctx, o.to, forFrames)
+		c, err := m.connect(m.ctx, o.to.address, o.to.purpose)
 		if m.report(o, err); err != nil {
-			m.discard(o)
+			m.divert(o)
 		} else {
 			began := time.Now()
 			if err := m.transmit(o, c); m.ctx.Err() == nil {
-				m.log.Warn("lost the link to a peer", "peer", o.to, "error", err)
+				m.log.Log(m.ctx, o.level(slog.LevelWarn), "lost the link to a peer", "peer", o.to.address, "error", err)
 			}
 			if time.Since(began) > maxBackoff {
 				backoff = minBackoff
@@ -142,9 +149,9 @@ func (m *Mesh) report(o *outbox, err error) {
 	switch {
 	case m.ctx.Err() != nil:
 	case err == nil:
-		m.log.Info("linked to a peer", "peer", o.to)
+		m.log.Log(m.ctx, o.level(slog.LevelInfo), "linked to a peer", "peer", o.to.address)
 	case before == nil || rootCause(before) != rootCause(err):
-		m.log.Warn("cannot link to a peer", "peer", o.to, "error", err)
+		m.log.Log(m.ctx, o.level(slog.LevelWarn), "cannot link to a peer", "peer", o.to.address, "error", err)
 	}
 }
 
@@ -156,12 +163,33 @@ func rootCause(err error) string {
 	return err.Error()
 }
 
-func (m *Mesh) discard(o *outbox) {
+// level keeps the second link from repeating what the first one logs.
+func (o *outbox) level(usual slog.Level) slog.Level {
+	if o.to.purpose == forBulk {
+		return slog.LevelDebug
+	}
+	return usual
+}
+
+// divert deals with the frames of a link that could not be made. A peer that heard only
+// those of the first would pass for well, and hold up all that needs it.
+func (m *Mesh) divert(o *outbox) {
+	if o.to.purpose != forBulk {
+		m.discard(o)
+		return
+	}
+	for _, frame := range m.empty(o) {
+		m.Send(o.to.address, frame)
+	}
+}
+
+func (m *Mesh) discard(o *outbox) { m.dropped.add(m.empty(o)...) }
+
+func (m *Mesh) empty(o *outbox) (frames [][]byte) {
 	m.mu.Lock()
-	frames := o.waiting.frames
-	o.waiting = batch{}
-	m.mu.Unlock()
-	m.dropped.add(frames...)
+	defer m.mu.Unlock()
+	frames, o.waiting = o.waiting.frames, batch{}
+	return frames
 }
 
 // transmit writes whatever is queued, a batch at a time, until the link breaks.
