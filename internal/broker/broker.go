@@ -89,7 +89,9 @@ type Broker struct {
 	volume *space.Guard
 	redis  *redisstore.Store // in place of volume
 
-	needsRestart chan struct{}
+	needsRestart  chan struct{}
+	askForRestart func()
+	refiller      refiller
 
 	reloaders []reloader
 	reloading sync.Mutex
@@ -144,6 +146,7 @@ func (b *Broker) start() error {
 		return err
 	}
 	b.watchStorage()
+	b.watchRefill()
 	limits, maxSockets := b.fitLimits(listen.MaxFiles())
 	b.reloadAccess()
 	if b.member == nil {
@@ -191,7 +194,7 @@ func (b *Broker) assemble() (err error) {
 }
 
 func (b *Broker) persistence() string {
-	if b.local == nil {
+	if !b.cfg.Persistence.Enabled {
 		return "off"
 	}
 	if b.member != nil {

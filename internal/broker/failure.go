@@ -4,16 +4,21 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 )
 
 // NeedsRestart is closed once storage has failed in a way that opening it again may mend.
-// The broker's owner should then close it, and start another.
+// The broker's owner should then close it, and start another. A node whose store cannot be
+// trusted asks for that only once its cluster can spare the store.
 func (b *Broker) NeedsRestart() <-chan struct{} { return b.needsRestart }
 
-// storageFailure returns what has stopped the store, or nil.
+// awaitsRefill reports whether the store has stopped for a cause that the node deals with.
+func (b *Broker) awaitsRefill() bool { return b.member != nil && cluster.Untrusted(b.local.Err()) }
+
+// storageFailure returns what else has stopped the store, or nil.
 func (b *Broker) storageFailure() error {
-	if b.local == nil {
+	if b.local == nil || b.awaitsRefill() {
 		return nil
 	}
 	return b.local.Err()
@@ -28,17 +33,18 @@ func needsOperator(failure error) bool {
 
 // watchStorage asks for a restart when the store stops.
 func (b *Broker) watchStorage() {
+	b.needsRestart = make(chan struct{})
+	b.askForRestart = sync.OnceFunc(func() { close(b.needsRestart) })
 	if b.local == nil {
 		return
 	}
-	b.needsRestart = make(chan struct{})
 	stop := make(chan struct{})
 	var done sync.WaitGroup
 	done.Go(func() {
 		select {
 		case <-b.local.Failed():
-			if !needsOperator(b.local.Err()) {
-				close(b.needsRestart)
+			if !needsOperator(b.local.Err()) && !b.awaitsRefill() {
+				b.askForRestart()
 			}
 		case <-stop:
 		}

@@ -52,6 +52,8 @@ func (b *Broker) openStorage() error {
 	switch {
 	case cfg.Persistence.Enabled && cfg.Persistence.RedisURI != "":
 		return b.recoverRedis()
+	case cfg.Persistence.Enabled && b.member != nil:
+		return b.recoverNode(dir)
 	case cfg.Persistence.Enabled:
 		return b.recover(dir)
 	case cfg.Cluster.Address != "":

@@ -113,6 +113,18 @@ func serve(logs io.Writer, src config.Sources) error {
 
 func (s *server) run(ctx context.Context, reloads <-chan os.Signal) error {
 	broker.LimitHeap()
+	for {
+		err := s.runBroker(ctx, reloads)
+		if !errors.Is(err, errSetAside) {
+			return err
+		}
+	}
+}
+
+// errSetAside ends a node that is to be started again, and refilled by its cluster.
+var errSetAside = errors.New("the store is set aside")
+
+func (s *server) runBroker(ctx context.Context, reloads <-chan os.Signal) error {
 	b, err := broker.Start(s.layers.Config, broker.Options{Layers: &s.layers, Logger: s.log, Level: &s.level, Version: buildVersion(), Context: ctx})
 	if errors.Is(err, context.Canceled) {
 		return nil
@@ -127,7 +139,12 @@ func (s *server) run(ctx context.Context, reloads <-chan os.Signal) error {
 		case <-ctx.Done():
 			return b.Close()
 		case <-b.NeedsRestart():
-			return closeFailed(b)
+			failure := closeFailed(b)
+			if !b.GaveUpStore() {
+				return failure
+			}
+			s.layers = b.Layers()
+			return errSetAside
 		}
 	}
 }

@@ -19,7 +19,7 @@ const (
 
 // findFaults returns what is wrong with this node. They need not name it.
 func (n *Node) findFaults() []inspect.Fault {
-	return slices.Concat[[]inspect.Fault]()
+	return slices.Concat(n.distrustFaults(), n.forkFaults(), n.refillFaults())
 }
 
 func appendFaults(dst []byte, faults []inspect.Fault) []byte {
@@ -50,7 +50,10 @@ func (n *Node) onFaults(c *contact, d *store.Decoder) {
 // faultsOf returns what another member has lately said is wrong with it.
 func (n *Node) faultsOf(m *member) []inspect.Fault {
 	c := n.byID[m.id]
-	if !n.hears(m) || c.faultsAt < c.pulseAt {
+	if !n.hears(m) {
+		return n.outsidersFaults(m)
+	}
+	if c.faultsAt < c.pulseAt {
 		return nil
 	}
 	return c.faults

@@ -60,7 +60,7 @@ func (n *Node) greet() error {
 			return store.AppendUint(store.AppendBytes(dst, h.founders), h.applied)
 		})
 	}
-	if n.genesis.cluster != 0 || len(n.opts.Peers) == 0 || n.founders()[0] != n.opts.Address {
+	if n.genesis.cluster != 0 || n.opts.Refill != nil || len(n.opts.Peers) == 0 || n.founders()[0] != n.opts.Address {
 		return nil
 	}
 	// A founder may be the wiped member of a cluster that has grown, whose others will call.
@@ -107,7 +107,7 @@ func (n *Node) enter(genesis control) error {
 	if err := n.adopt(identity{name: n.name, id: n.id, genesis: genesis}); err != nil {
 		return err
 	}
-	n.raft.Start(n.id, n.journal)
+	n.raft.Start(n.id, n.raftJournal())
 	id := fmt.Sprintf("%x", genesis.cluster)
 	if recovered {
 		n.forgetAncestor()

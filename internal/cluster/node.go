@@ -44,6 +44,12 @@ type Options struct {
 	Memory *store.Memory
 	Disk   *store.Disk // nil without persistence
 
+	// Distrust, unless nil, is the [Untrusted] error that kept the node's store from loading.
+	// The node then has no Disk, and only waits until it is [Node.Spared].
+	Distrust error
+	// Refill, unless nil, says that a store of the node's has been set aside, and is still there.
+	Refill *Refill
+
 	// Send gives a frame to the Receive of the node at an address, or loses it. It
 	// takes the frame over, and must not block.
 	Send func(address string, frame []byte)
@@ -80,6 +86,7 @@ type Journal interface {
 	sync.Locker
 	raftgroup.Journal
 	Fail(cause error) error
+	Err() error
 }
 
 const (
@@ -134,6 +141,8 @@ type Node struct {
 	governor
 	replication
 	litter
+	witness witness
+	refill  refill
 	faults  []inspect.Fault // its own, as of the last status
 	repairs uint64          // of its replicas: bodies fetched again, and refills
 	orders  []*order
@@ -154,7 +163,7 @@ func New(opts Options) *Node {
 			*off = func() bool { return false }
 		}
 	}
-	n := &Node{opts: opts, log: opts.Logger}
+	n := &Node{opts: opts, log: opts.Logger, failure: opts.Distrust}
 	n.byAddress, n.byID, n.channels = map[string]*contact{}, map[uint64]*contact{}, map[uint64]*channel{}
 	n.state = shard.NewReplicated(opts.Memory, opts.Disk, n.announced)
 	for i := range shard.Count {
@@ -181,11 +190,12 @@ func (n *Node) Start(hub *session.Hub, clock Clock, journal Journal, storage ses
 		journal.Lock()
 		defer journal.Unlock()
 	}
+	restarted := n.id != 0
 	if err := n.identify(); err != nil {
 		return err
 	}
 	n.turn.Begin()
-	n.raft.Start(n.id, journal)
+	n.raft.Start(n.id, n.raftJournal())
 	for i := range shard.Count {
 		n.installed(i)
 	}
@@ -193,7 +203,11 @@ func (n *Node) Start(hub *session.Hub, clock Clock, journal Journal, storage ses
 		n.logFence()
 	}
 	n.nonce, n.eager = n.opts.Random(), true
+	n.witness.process = n.opts.Random()>>16 + 1
 	n.controlChanged()
+	if restarted {
+		n.callRoll()
+	}
 	n.turn.End()
 	n.publishStatus()
 	return nil
@@ -228,7 +242,9 @@ func (n *Node) Step() {
 	for _, job := range jobs {
 		job()
 	}
+	n.checkStorage()
 	if !n.takesPart() {
+		n.standBy(inbox)
 		n.tickOrders()
 	} else if err := n.work(inbox); err != nil {
 		n.fail(err)
@@ -241,8 +257,10 @@ func (n *Node) Step() {
 		n.opts.Wake()
 	}
 	if n.takesPart() {
-		n.sendChannels()
-		n.sendPulse()
+		if !n.callingRoll() {
+			n.sendChannels()
+			n.sendPulse()
+		}
 		n.flush()
 	}
 }
@@ -267,6 +285,9 @@ func (n *Node) work(inbox []frame) error {
 			return err
 		}
 	}
+	if n.callingRoll() {
+		return n.awaitRoll()
+	}
 	if n.now >= n.nextTick {
 		n.nextTick = max(n.nextTick+n.tick(), n.now+n.tick()/2)
 		if err := n.onTick(); err != nil {
@@ -287,6 +308,9 @@ func (n *Node) work(inbox []frame) error {
 		if more, err = n.raft.Process(); err != nil {
 			return err
 		}
+	}
+	if err := n.keepTestimony(); err != nil {
+		return err
 	}
 	n.notifyFollowers()
 	n.spreadFacts()
@@ -324,6 +348,11 @@ func (n *Node) onTick() error {
 	n.govern()
 	n.tickReplication()
 	n.tickOrders()
+	n.tickRefill()
+	n.plead()
+	if err := n.tickWitness(); err != nil {
+		return err
+	}
 	if err := n.vacate(); err != nil {
 		return err
 	}

@@ -108,6 +108,8 @@ func (n *Node) whyNotRecover() string {
 	switch {
 	case !n.takesPart() || n.genesis.cluster == 0 || n.raft.Stuck():
 		return n.name + " cannot recover a cluster: " + n.whyNotServing()
+	case n.whyDiverged() != "":
+		return n.name + " cannot recover a cluster while it hears members whose data has diverged from its own; first stop those"
 	case n.self() == nil || n.raft.Status(controlGroup).Hollow:
 		return n.name + " has none of the cluster's data; run this on a member that has"
 	case n.now-n.enteredAt < n.opts.Lease || !n.hears(n.self()):

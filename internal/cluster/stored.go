@@ -53,7 +53,8 @@ func (n *Node) Load(kv store.Reader) error {
 	if err = cmp.Or(refusal, err); err != nil {
 		return err
 	}
-	return cmp.Or(n.state.Load(kv), n.raft.Load(kv, n.opts.Disk.Saved()))
+	err = store.Scan(kv, keyWitness, func(_ []byte, d *store.Decoder) { n.witness.book.Load(d) })
+	return cmp.Or(err, n.state.Load(kv), n.raft.Load(kv, n.opts.Disk.Saved()))
 }
 
 // Apply implements [commit.Machine], for the replay of the log.
@@ -66,6 +67,10 @@ func (n *Node) Apply(batch []byte, end store.Position) error {
 	case len(batch) > 2 && batch[2] == 0:
 		d := store.NewDecoder(batch[3:])
 		n.saved = decodeReading(&d)
+		return d.Err()
+	case len(batch) > 2 && batch[2] == keyWitness:
+		d := store.NewDecoder(batch[3:])
+		n.witness.book.Load(&d)
 		return d.Err()
 	}
 	d := store.NewDecoder(batch[2:])
@@ -83,6 +88,9 @@ func (n *Node) Checkpoint(end store.Position) *store.Checkpoint {
 		n.saved = n.clock.Read()
 	}
 	n.raft.Save(c, end)
+	if !n.witness.book.Empty() {
+		c.Set([]byte{keyWitness}, n.witness.book.Append(nil, nil), nil)
+	}
 	c.Set([]byte{shard.ReplicatedKey}, store.AppendUint(n.control.append(n.appendIdentity(nil)), uint64(n.saved.Now), uint64(n.saved.Wall)), nil)
 	return c
 }

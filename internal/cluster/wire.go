@@ -34,6 +34,9 @@ const (
 	itemAck
 	itemDuty
 	itemFaults
+	itemWitness
+	itemPlea
+	itemVerdict
 )
 
 // maxContacts bounds the addresses that a node keeps track of. Frames from more are
@@ -55,6 +58,8 @@ type contact struct {
 	pulseAt   time.Duration
 	faults    []inspect.Fault
 	faultsAt  time.Duration
+	testimony testimony
+	plea      plea
 }
 
 type contacts struct {
@@ -77,15 +82,24 @@ func (n *Node) answersAs(c *contact, id uint64) bool { return !n.silent(c) && c.
 
 // send adds the item that build appends to the next frame for a contact.
 func (n *Node) send(to *contact, kind byte, build func([]byte) []byte) {
-	if len(to.out) == 0 {
-		to.out = store.AppendUint(to.out, format, n.genesis.cluster, n.id)
-	}
-	start := len(to.out) + 5
-	to.out = build(append(to.out, kind, 0, 0, 0, 0))
-	binary.LittleEndian.PutUint32(to.out[start-4:], uint32(len(to.out)-start))
+	n.begin(to)
+	n.add(to, kind, build)
 	if len(to.out) >= maxFrame {
 		n.flushTo(to)
 	}
+}
+
+// begin sees to it that a contact is sent a frame, if only an empty one.
+func (n *Node) begin(to *contact) {
+	if len(to.out) == 0 {
+		to.out = store.AppendUint(to.out, format, n.genesis.cluster, n.id)
+	}
+}
+
+func (*Node) add(to *contact, kind byte, build func([]byte) []byte) {
+	start := len(to.out) + 5
+	to.out = build(append(to.out, kind, 0, 0, 0, 0))
+	binary.LittleEndian.PutUint32(to.out[start-4:], uint32(len(to.out)-start))
 }
 
 // maxFrame is the size at which a frame leaves. One item may take it past that.
@@ -104,6 +118,7 @@ func (n *Node) flush() {
 }
 
 func (n *Node) flushTo(c *contact) {
+	n.testify(c)
 	out := detach(&c.out)
 	if c.address == n.opts.Address {
 		n.Receive(c.address, out)
@@ -137,13 +152,18 @@ func (n *Node) read(f frame) error {
 	case version != format:
 		n.refuse(c, fmt.Sprintf("its frames are in format %d, and this build reads format %d; upgrade the older of the two", version, format))
 		return nil
+	}
+	items, ours := d.Rest(), cluster != 0 && cluster == n.genesis.cluster
+	agreed, err := n.hearTestimony(c, ours, items)
+	switch {
+	case err != nil:
+		return err
 	case slices.Contains(n.genesis.ancestors, cluster):
 		n.welcome(c, id)
 		return nil
 	case cluster != 0 && n.genesis.cluster != 0 && cluster != n.genesis.cluster:
-		return n.readForeign(c, cluster, d.Rest())
+		return n.readForeign(c, cluster, items)
 	}
-	ours := cluster != 0 && cluster == n.genesis.cluster
 	if ours && c.id != id {
 		if n.byID[c.id] == c && !n.isMember(c.id) {
 			delete(n.byID, c.id)
@@ -156,11 +176,16 @@ func (n *Node) read(f frame) error {
 	if cluster != 0 {
 		c.memberAt = n.now
 	}
-	for rest := d.Rest(); len(rest) > 0; {
-		kind, item, err := nextItem(&rest)
+	heeded := ours && agreed && n.byID[id] == c && !n.callingRoll()
+	for len(items) > 0 {
+		kind, item, err := nextItem(&items)
 		if err == nil && kind <= itemFence {
 			err = n.readGreeting(c, cluster, id, kind, item)
-		} else if err == nil && ours && n.byID[id] == c && n.keepsTime(c) {
+		} else if err == nil && kind == itemPlea {
+			err = n.onPlea(c, item)
+		} else if err == nil && kind == itemVerdict {
+			n.onVerdict(item)
+		} else if err == nil && heeded && n.keepsTime(c) {
 			err = n.readItem(c, kind, item)
 		}
 		if err != nil {

@@ -41,6 +41,9 @@ func (j Journal) Keep(from store.Position) { j.l.keep.Store(uint64(from)) }
 // Fail stops the Local for good, and returns the error that it gives from now on.
 func (j Journal) Fail(cause error) error { return j.l.fail(cause) }
 
+// Err is [Local.Err].
+func (j Journal) Err() error { return j.l.Err() }
+
 func (l *Local) kept() store.Position {
 	from, saved := store.Position(l.keep.Load()), l.disk.Saved()
 	if from == 0 || l.tight() {

@@ -41,6 +41,12 @@ const (
 	LearnFirst
 	// Turns: a node is not safe to stop if it would be unsafe with those before it gone.
 	Turns
+	// Lineage: a node's frames count only while its history agrees with what is known of it.
+	Lineage
+	// RollCall: a node that starts waits to hear every member before it votes.
+	RollCall
+	// Spare: a store that cannot be trusted is given up only once every group does without it.
+	Spare
 
 	// All is every guard at once.
 	All Guard = 1<<iota - 1

@@ -13,6 +13,9 @@ func (f Fault) String() string { return f.Node + ": " + f.Cause + "; " + f.Remed
 
 // The kinds of fault.
 const (
-	FaultDamaged = "damaged" // it holds messages that it cannot read
-	FaultLost    = "lost"    // and no other node has a whole copy
+	FaultUntrusted = "untrusted" // its store is damaged or is an old copy, so it stays out
+	FaultRefilling = "refilling" // it has set that store aside, and is not whole yet
+	FaultDiverged  = "diverged"  // its data and the cluster's have gone separate ways
+	FaultDamaged   = "damaged"   // it holds messages that it cannot read
+	FaultLost      = "lost"      // and no other node has a whole copy
 )

@@ -1,6 +1,8 @@
 package raftgroup
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -114,9 +116,14 @@ func (d *Driver) Receive(now time.Duration, from uint64, message []byte) error {
 	switch {
 	case g == nil || d.Stuck():
 	case kind == kindRaft:
-		if m := decodeMessage(&in, from, d.id); in.Err() == nil {
-			d.step(now, g, m)
+		m := decodeMessage(&in, from, d.id)
+		if in.Err() != nil {
+			break
 		}
+		if g.forgot(m) {
+			return fmt.Errorf("group %d %w", number, ErrForgotten)
+		}
+		d.step(now, g, m)
 	case kind == kindRequest:
 		d.answer(now, g, from, in.Uint(), in.Uint())
 	case kind == kindChunk:
@@ -125,6 +132,25 @@ func (d *Driver) Receive(now time.Duration, from uint64, message []byte) error {
 		in.Fail()
 	}
 	return in.Err()
+}
+
+// ErrForgotten is wrapped by the error for a replica that has lost the end of its log.
+var ErrForgotten = errors.New("lacks entries that it has answered for")
+
+// forgot reports whether a message counts on an entry that the replica once had and now
+// lacks, at which Raft would panic. A heartbeat commits only what its receiver has confirmed,
+// and an answer to a leader confirms only what that has sent.
+func (g *group) forgot(m *pb.Message) bool {
+	var counted uint64
+	switch m.GetType() {
+	case pb.MsgHeartbeat:
+		counted = m.GetCommit()
+	case pb.MsgAppResp:
+		if !m.GetReject() && g.leads() {
+			counted = m.GetIndex()
+		}
+	}
+	return counted > g.last() && m.GetTerm() >= g.node.BasicStatus().GetTerm()
 }
 
 func (d *Driver) step(now time.Duration, g *group, m *pb.Message) {

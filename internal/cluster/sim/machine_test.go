@@ -41,6 +41,8 @@ type machine struct {
 	gone      bool     // it is none any more, and stays down
 	clusterID string   // when it was last healthy
 
+	doubt
+
 	*process // nil while it is down
 	// failing, unless nil, is how it goes down at one of its next syncs.
 	failing func()
@@ -110,6 +112,7 @@ func (m *machine) start() {
 	idle = func() {
 		p.node.Step()
 		m.later(p, w.tick()*1000/m.rate, idle)
+		m.tendRefill()
 	}
 	m.later(p, time.Millisecond, idle)
 }
@@ -167,7 +170,12 @@ func (m *machine) assemble(p *process) (err error) {
 			ShortLog:      func() bool { return w.shortLog },
 		},
 	})
-	if err := m.openStorage(p); err != nil {
+	p.core.Refill(m.refill)
+	err = m.openStorage(p)
+	if cluster.Untrusted(err) && m.suspect {
+		err = p.core.StandBy(err)
+	}
+	if err != nil {
 		return err
 	}
 	p.node, p.mem, p.local = p.core.Node, p.core.Memory, p.core.Local
@@ -253,7 +261,7 @@ func (m *machine) keepUp() {
 		}
 		m.w.trace(m.name, "checkpoint")
 		p.keepingUp = true
-		if err := p.local.KeepUp(p.clock.Now()); err != nil {
+		if err := p.local.KeepUp(p.clock.Now()); err != nil && !m.suspect {
 			panic(violated(broken, "a checkpoint of %s: %v", m, err))
 		}
 		p.keepingUp = false
@@ -305,7 +313,7 @@ func (m *machine) cutPower() {
 func (m *machine) wipe() {
 	m.crash()
 	m.w.trace(m.name, "IS WIPED")
-	m.disk = newDisk()
+	m.disk, m.doubt = newDisk(), doubt{}
 }
 
 // stop is an orderly end, which takes a moment.

@@ -33,6 +33,9 @@ var scenarios = []struct {
 	{"the power fails everywhere", guard.Sync, lost, cutAllPower},
 	{"a disk is lost in the middle of a move", guard.LearnFirst, stuck, loseOneMidMove},
 	{"two nodes drain at once", guard.Turns, stuck, stopTwoAtOnce},
+	{"a node starts on an old copy", guard.Lineage, lost, startOnAnOldCopy},
+	{"an old copy votes before its witness is heard", guard.RollCall, stuck, outrunTheWitness},
+	{"two stores are damaged at once", guard.Spare, stuck, damageTwoAtOnce},
 }
 
 // unguardedSeeds is how many tries a scenario has to fail, since some need an election to

@@ -1,6 +1,10 @@
 package filelog
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
 
 const (
 	causeHeader  = "the segment header is not valid"
@@ -35,5 +39,11 @@ func (l *Log) diagnose(r *reader, bases []int64) error {
 }
 
 func (l *Log) damaged(base, offset int64, cause string) error {
-	return fmt.Errorf("log file %q is damaged at offset %d: %s: %s", l.path(base), offset, cause, remedy)
+	return damageError(fmt.Sprintf("log file %q is damaged at offset %d: %s: %s", l.path(base), offset, cause, remedy))
 }
+
+// damageError is an error that is [store.ErrDamaged], in its own words.
+type damageError string
+
+func (e damageError) Error() string { return string(e) }
+func (damageError) Unwrap() error   { return store.ErrDamaged }

@@ -47,7 +47,7 @@ func (l *Log) restore(from int64, apply func([]byte, store.Position) error) (end
 	// successor, it is sure to have been synced.
 	first, exact := slices.BinarySearch(bases, from)
 	if first == 0 && !exact {
-		return 0, fmt.Errorf("the log file that holds position %d is missing from %q: %s", from, l.dir, remedy)
+		return 0, damageError(fmt.Sprintf("the log file that holds position %d is missing from %q: %s", from, l.dir, remedy))
 	}
 	first = max(first-1, 0)
 	s, err := l.openSource(bases[first])

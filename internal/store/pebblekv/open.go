@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -137,7 +138,7 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 		// An Update never waits for compactions, which may be failing.
 		L0StopWritesThreshold: math.MaxInt32,
 		EventListener: &pebble.EventListener{
-			BackgroundError: func(err error) { kv.fail(kv.ioError(err)) },
+			BackgroundError: kv.failInBackground,
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
 				kv.fail(kv.damaged(kv.fs.PathBase(info.Path), info.Details))
 			},
@@ -151,6 +152,14 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 	// is always one.
 	opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	return opts
+}
+
+func (kv *KV) failInBackground(err error) {
+	if pebble.IsCorruptionError(err) || errors.Is(err, os.ErrNotExist) {
+		kv.fail(kv.damaged("a table", err))
+	} else {
+		kv.fail(kv.ioError(err))
+	}
 }
 
 // cleaner deletes obsolete files, Pebble's logs included. Pebble would keep three
