@@ -16,20 +16,37 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
 	"github.com/holdfast-mqtt/holdfast/internal/store/pebblekv"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
+	"github.com/holdfast-mqtt/holdfast/internal/store/space"
 )
+
+// File is a backup whose size is known, so that a restore can check for room before it starts.
+type File struct {
+	io.Reader
+	Size int64
+}
+
+func sizeOf(from io.Reader) int64 {
+	file, _ := from.(File)
+	return file.Size
+}
 
 // Restore makes a data directory at dir out of a backup. It refuses a directory
 // that holds anything, and a backup that is not whole, and then leaves nothing
 // behind. After a crash the directory does not open until it is restored again.
 func Restore(fs vfs.FS, dir string, from io.Reader) (Summary, error) {
-	return restore(from, func(r *reader) error { return datadir.Restore(fs, dir, onDisk(fs, r.fillStore)) })
+	return restore(from, func(r *reader) error {
+		if err := space.Require(fs, dir, sizeOf(from)); err != nil {
+			return err
+		}
+		return datadir.Restore(fs, dir, onDisk(fs, r.fillStore))
+	})
 }
 
 // RestoreRedis is [Restore] for keys in Redis. logger, which may be nil, hears
 // what that Redis can lose.
 func RestoreRedis(ctx context.Context, at config.Redis, logger *slog.Logger, from io.Reader) (Summary, error) {
 	return restore(from, func(r *reader) error {
-		return redisstore.Restore(ctx, at, logger, r.fillStore)
+		return redisstore.Restore(ctx, at, logger, redisstore.Needing(sizeOf(from), r.fillStore))
 	})
 }
 

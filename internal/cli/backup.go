@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/backup"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+	"github.com/holdfast-mqtt/holdfast/internal/store/space"
 )
 
 func newBackupCommand() *cobra.Command {
@@ -51,6 +52,9 @@ func takeBackup(ctx context.Context, r *remote, path string, force bool) error {
 		return err
 	}
 	defer body.Close()
+	if err := space.Require(vfs.Default, filepath.Dir(path), body.Size); err != nil {
+		return fmt.Errorf("no backup was made: %w", err)
+	}
 	meter := newProgress(r.cmd.ErrOrStderr(), "backed up", body.Size, humanSize)
 	summary, err := backup.Check(io.TeeReader(body, io.MultiWriter(temp, meter)))
 	meter.clear()

@@ -78,7 +78,7 @@ func restoreBackup(ctx context.Context, cmd *cobra.Command, path, place string, 
 	if info, err := file.Stat(); err == nil {
 		meter.total = info.Size()
 	}
-	summary, err := restore(io.TeeReader(file, meter))
+	summary, err := restore(backup.File{Reader: io.TeeReader(file, meter), Size: meter.total})
 	if meter.clear(); err != nil {
 		return fmt.Errorf("cannot restore %q: %w", path, cmp.Or(context.Cause(ctx), err))
 	}

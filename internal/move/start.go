@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
+	"github.com/holdfast-mqtt/holdfast/internal/store/space"
 )
 
 // start is the work of one [Keeper.Settle].
@@ -81,6 +82,9 @@ func (s start) onDisk() error {
 		return err
 	}
 	owner, err := s.copyFromRedis(*from, func(image *store.Image) error {
+		if err := space.Require(s.fs, s.dataDir, image.Size); err != nil {
+			return err
+		}
 		return s.dir.Receive(backup.Import(s.fs, image.NextID, image.Export))
 	})
 	if err != nil {
@@ -294,7 +298,7 @@ func (s start) writeRedis(to config.Redis, image *store.Image) error {
 		return err
 	}
 	opts := redisstore.Options{Mode: s.settings.Mode, MinFree: int64(s.settings.MinFree), Logger: s.logger}
-	return redisstore.Copy(s.ctx, to, opts, s.record.Copy, backup.ImportTo(image.NextID, image.Export))
+	return redisstore.Copy(s.ctx, to, opts, s.record.Copy, redisstore.Needing(image.Size, backup.ImportTo(image.NextID, image.Export)))
 }
 
 // commit makes the place of the settings that of the store, and retires any that the

@@ -98,6 +98,20 @@ func (s *Store) clear() error {
 	return s.do(s.newOp(clearScript, ""))
 }
 
+// Needing returns a build for [Restore] or [Copy] that does not start unless Redis has room for
+// some bytes.
+func Needing(bytes int64, build func(store.Log, store.KV) error) func(store.Log, store.KV) error {
+	return func(log store.Log, kv store.KV) error {
+		s := log.(roomyLog).s
+		if free := s.Check(0); free < bytes {
+			const mebibyte = 1 << 20
+			return fmt.Errorf("%s has too little memory for the store: raise its maxmemory; about %.1f MiB are needed, and %.1f MiB free",
+				s.where, float64(bytes)/mebibyte, float64(max(free, 0))/mebibyte)
+		}
+		return build(log, kv)
+	}
+}
+
 // roomyLog and roomyKV stop at Redis's maxmemory, which the scripts do not.
 type (
 	roomyLog struct{ *Log }
