@@ -19,6 +19,15 @@ type client struct {
 	persistent bool
 	hasWill    bool
 	home       *machine // nil for any
+	user       string
+
+	// declines, unless nil, is shown each new message, and reports whether it has dealt with
+	// it in some other way than by taking it.
+	declines func(*message, *packet.Publish) bool
+	// excused, unless nil, reports whether the settings let a message miss the client.
+	excused      func(*message) bool
+	unordered    bool // the settings let its messages overtake each other
+	mayBeRefused bool // and what it publishes
 
 	conn    *connection // nil between two
 	session *session    // nil until a CONNACK, and after its end
@@ -82,6 +91,9 @@ func (c *client) connect() {
 	k := &connection{client: c, name: fmt.Sprintf("%s.%d", c.id, c.dialled), cleanStart: c.fresh || !c.persistent}
 	c.conn, k.socket = k, m.dial(k.name, k.receive, k.hungUp)
 	p := &packet.Connect{Version: c.version, ClientID: c.id, CleanStart: k.cleanStart, Props: packet.Props(nil).AddInt(packet.ReceiveMaximum, c.window)}
+	if c.user != "" {
+		p.Username = []byte(c.user)
+	}
 	if c.persistent {
 		p.Props = p.Props.AddInt(packet.SessionExpiry, expiry)
 	}
@@ -180,6 +192,9 @@ func (k *connection) sendFlight(f *flight, dup bool) {
 	if f.released {
 		k.send(&packet.Ack{Type: packet.PUBREL, ID: f.id})
 	} else {
+		if dup {
+			f.resent++
+		}
 		k.send(&packet.Publish{
 			Dup: dup, QoS: f.qos, Retain: f.retain, ID: f.id, Topic: []byte(f.topic), Payload: f.payload(),
 			Props: packet.Props(nil).AddInt(packet.MessageExpiry, expiry),

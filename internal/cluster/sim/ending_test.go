@@ -21,10 +21,14 @@ func (w *world) finish() {
 	w.audit()
 	w.run(4 * w.tick()) // for what is sent again
 	w.settle(w.unhealthy, w.unanswered, w.unfenced)
+	for _, end := range w.endings {
+		end()
+	}
+	w.settle(w.unanswered)
 	for _, c := range w.clients {
 		c.publish(pick(w, topics...), 1+byte(w.rand.IntN(2)), false, 0)
 	}
-	w.settle(w.unhealthy, w.unanswered, w.missing, w.undrained, w.disagreement)
+	w.settle(w.unhealthy, w.unanswered, w.missing, w.unwanted, w.undrained, w.disagreement)
 
 	w.trace("world", "the clients leave")
 	for _, c := range w.clients {
@@ -49,6 +53,9 @@ func (w *world) heal() {
 		m.freeDisk()
 		m.start()
 		m.resume()
+	}
+	if staying := w.staying(); !slices.ContainsFunc(staying, func(m *machine) bool { return m.duty != inspect.DutyDrained }) {
+		w.assign(staying[0], inspect.DutyActive) // or none would be ready
 	}
 	for _, c := range w.clients {
 		c.asleep = false

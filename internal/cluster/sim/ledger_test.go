@@ -33,6 +33,8 @@ type message struct {
 
 	// A will counts as sent with its CONNECT, and acknowledged once it is certain to be due.
 	sent, acked stamp
+	refused     stamp // in place of acked
+	resent      int
 	shared      int // deliveries to the members of a group
 	sharedOnce  bool
 }
@@ -160,7 +162,7 @@ func (w *world) delivered(s *session, p *packet.Publish) {
 	case shared:
 		m.shared, m.sharedOnce = m.shared+1, m.sharedOnce || p.QoS == 2
 	default:
-		if !got.live && m.from != nil && p.QoS > 0 {
+		if !got.live && m.from != nil && p.QoS > 0 && !s.unordered {
 			s.checkOrder(m, s.subscription(filter))
 		}
 		got.live, got.exact = true, got.exact || p.QoS == 2
@@ -171,6 +173,9 @@ func (w *world) delivered(s *session, p *packet.Publish) {
 }
 
 func (s *session) checkOrder(m *message, sub *subscription) {
+	if m.qos == 1 && m.resent > 0 && s.excused != nil && s.excused(m) {
+		return // its first try may have been dropped
+	}
 	key := stream{m.from, m.topic, m.qos}
 	if latest := s.latest[key]; latest == nil || latest.number < m.number {
 		s.latest[key] = m
@@ -212,7 +217,7 @@ func (w *world) owes(s *session, sub *subscription, m *message) bool {
 		return false
 	}
 	switch match, shared := matches(sub.filter, m.topic); {
-	case !match:
+	case !match, s.excused != nil && s.excused(m):
 		return false
 	case m.of != nil:
 		return sub.until == 0 && !w.droppedAWill()
@@ -222,6 +227,20 @@ func (w *world) owes(s *session, sub *subscription, m *message) bool {
 		}))
 	}
 	return sub.until == 0 || m.acked < sub.until
+}
+
+// unwanted returns a message that was delivered though its publisher was told that it would not
+// be, or nil. An earlier try at QoS 1 may have been let in.
+func (w *world) unwanted() *violation {
+	for _, m := range w.messages {
+		if m.refused == 0 || m.qos == 1 && m.resent > 0 {
+			continue
+		}
+		if m.shared > 0 || slices.ContainsFunc(w.sessions, func(s *session) bool { return s.got[m].live }) {
+			return violated(duplicated, "%v on %s was refused, and is delivered", m, m.topic)
+		}
+	}
+	return nil
 }
 
 func (w *world) droppedAWill() bool {

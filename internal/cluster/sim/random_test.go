@@ -30,9 +30,14 @@ func randomRun(w *world) {
 		m.zone = pick(w, "", "", "a", "b")
 		m.wall += w.upTo(pick(w, time.Millisecond, time.Minute, 1000*time.Hour))
 	}
+	if w.oneIn(2) { // Few clusters would be at the newest version by chance.
+		w.upgradeAll()
+	}
+	beginPlots := choosePlots(w)
 	if !w.oneIn(10) {
 		w.await("the cluster is founded", w.healthy)
 	}
+	beginPlots()
 	large := pick(w, 0, 0, 0, 0, 0, 1, 6)
 	for i := range 4 + w.rand.IntN(4) {
 		c := w.newClient(fmt.Sprintf("c%d-%d", i, w.rand.IntN(100)), i < 2 || w.oneIn(2))

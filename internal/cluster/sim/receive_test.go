@@ -53,6 +53,9 @@ func (k *connection) handle(p packet.Packet) {
 			return
 		}
 		if p.QoS < 2 || !s.unreleased[p.ID] {
+			if k.declines != nil && k.declines(k.w.messageOf(p.Payload), p) {
+				return
+			}
 			k.w.delivered(s, p)
 		}
 		if p.QoS == 2 {
@@ -103,6 +106,11 @@ func (k *connection) onAck(p *packet.Ack) {
 	at := slices.IndexFunc(s.flights, func(f *flight) bool {
 		return f.id == p.ID && f.released == (p.Type == packet.PUBCOMP) && (f.qos == 1) == (p.Type == packet.PUBACK)
 	})
+	if at >= 0 && k.mayBeRefused && (p.Code == packet.QuotaExceeded || p.Code == packet.NotAuthorized) {
+		s.flights[at].refused = k.w.stamp()
+		s.flights = slices.Delete(s.flights, at, at+1)
+		return
+	}
 	if at < 0 || p.Code.Failed() && p.Type != packet.PUBCOMP {
 		panic(violated(broken, "%s is sent %+v", k.name, p))
 	}

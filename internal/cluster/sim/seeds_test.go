@@ -19,7 +19,15 @@ var (
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(800) // a world is small, and makes much garbage
 	debug.SetMemoryLimit(1 << 30)
-	os.Exit(m.Run())
+	dir, err := os.MkdirTemp("", "holdfast-sim")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = writeACLFiles(dir)
+	}
+	if err != nil {
+		panic(err)
+	}
+	m.Run()
 }
 
 func traceOut() io.Writer {
@@ -60,6 +68,7 @@ func TestSeeds(t *testing.T) {
 		"acknowledged", "delivered", "partition", "bad weather", "pause", "restart", "wipe", "blackout", "full disk",
 		"failure before a sync", "replica copied", "metadata exchanged", "member left",
 		"join", "drain", "removal", "removal of the dead", "wipe before health", "recovery", "replica moved away",
+		"audit", "change of rights", "dead letter: refused", "dead letter: poison", "dead letter: operator",
 	} {
 		if t.Logf("%8d %s", seen[what], what); seen[what] == 0 && ran >= 100 {
 			t.Errorf("%d seeds had no %q", ran, what)

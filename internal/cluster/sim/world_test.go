@@ -43,6 +43,8 @@ type world struct {
 	clients  []*client
 	// tuning changes the settings of each machine as it starts.
 	tuning []func(*machine, *config.Config)
+	// endings run once the cluster is healthy again, before the last checks.
+	endings []func()
 	network
 	ledger
 

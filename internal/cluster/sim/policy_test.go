@@ -1,0 +1,160 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/packet"
+)
+
+// limited is a queue that fills while its client is away. One message is published at a time,
+// so what the policy must keep is known exactly.
+type limited struct {
+	*world
+	whenFull              string
+	limit                 int
+	subscriber, publisher *client
+
+	// cramped says that a node has been short of room, which makes any queue full.
+	cramped bool
+}
+
+const (
+	limitedTopic = "limited"
+	// limitedLen is what each message counts towards max_bytes.
+	limitedLen = 64
+)
+
+// limitedQueue fills one once under faults, and again after them.
+func limitedQueue(w *world) func() {
+	q := &limited{world: w, whenFull: pick(w, config.DropOldest, config.DropNewest, config.Reject, config.Backpressure), limit: 2 + w.rand.IntN(8)}
+	policy := config.Policy{WhenFull: q.whenFull, MaxMessages: q.limit}
+	if w.oneIn(3) {
+		policy = config.Policy{WhenFull: q.whenFull, MaxBytes: config.Size(q.limit * limitedLen)}
+	}
+	w.setPolicy("limited-*", policy)
+	return func() {
+		q.subscriber = w.consumer("limited", limitedTopic, 2)
+		q.subscriber.window = 1
+		q.subscriber.excused = func(*message) bool { return q.drops() } // until judge has counted
+		q.subscriber.goOffline()
+		q.publisher = w.join(w.anyShard("to-limited"), persistent, nil)
+		q.publisher.mayBeRefused = q.whenFull == config.Reject
+		q.cramped = w.spill
+		qos := pick[byte](w, 1, 2)
+		w.repeat(2*w.tick(), func() {
+			if q.publisher.idle() && len(w.on(limitedTopic)) < 3*q.limit {
+				q.publish(qos)
+			}
+		})
+		w.repeat(w.tick()/2, q.watchRoom)
+		w.endings = append(w.endings, q.end)
+	}
+}
+
+func (q *limited) drops() bool {
+	return q.whenFull == config.DropOldest || q.whenFull == config.DropNewest
+}
+
+func (q *limited) publish(qos byte) *message {
+	return q.publisher.publish(limitedTopic, qos, false, limitedLen-len(limitedTopic)-len(q.next()+" "))
+}
+
+func (q *limited) watchRoom() {
+	q.cramped = q.cramped || q.seen["full disk"] > 0 || slices.ContainsFunc(q.machines, func(m *machine) bool { return m.disk.Check(0) < 1<<30 })
+}
+
+func (q *limited) end() {
+	q.watchRoom()
+	q.settle(q.unhealthy, q.unanswered, q.drained(q.subscriber.id))
+	first := q.on(limitedTopic)
+	if !q.cramped {
+		q.judge(first)
+	}
+	if q.spill || q.whenFull == config.Backpressure {
+		return
+	}
+
+	// Other nodes hear late that a queue has room again, or has none.
+	q.awaitCalm()
+	q.subscriber.goOffline()
+	q.run(2 * time.Second)
+	before, n := q.countDrops(), 1+q.rand.IntN(3*q.limit)
+	for range n {
+		q.publisher.awaitIdle()
+		q.publish(2)
+		q.publisher.awaitIdle()
+		q.run(2 * q.tick())
+	}
+	counted := q.countDrops() - before
+	q.subscriber.asleep = false
+	q.subscriber.connect()
+	q.settle(q.unhealthy, q.unanswered, q.drained(q.subscriber.id))
+	kept := q.judge(q.on(limitedTopic)[len(first):])
+	if kept != min(n, q.limit) || counted != uint64(n-kept) {
+		panic(violated(lost, "of %d messages for a queue of %d under %s, %d arrive and %d are counted as dropped", n, q.limit, q.whenFull, kept, counted))
+	}
+	q.seen[q.whenFull] += n - kept
+}
+
+func (q *limited) countDrops() uint64 {
+	reason := map[string]string{config.DropOldest: "drop_oldest", config.DropNewest: "drop_newest", config.Reject: "rejected"}[q.whenFull]
+	var n uint64
+	for _, m := range q.machines {
+		n += m.hub.Stats().Dropped[reason]
+	}
+	return n
+}
+
+// judge checks which of some messages, published to an empty queue, have arrived, and returns
+// how many have.
+func (q *limited) judge(sent []*message) (kept int) {
+	// A QoS 1 message that is sent again may take a second place.
+	places := q.limit
+	for _, m := range sent {
+		if m.qos == 1 {
+			places -= m.resent
+		}
+	}
+	for i, m := range sent {
+		arrived := q.subscriber.session.got[m].live
+		if arrived {
+			kept++
+		}
+		must := i < places
+		if q.whenFull == config.DropOldest {
+			must = len(sent)-i < places // one place may be that of a message in flight
+		}
+		if must && !arrived {
+			panic(violated(lost, "%v, number %d of %d for a queue of %d under %s, has not reached %s", m, i+1, len(sent), q.limit, q.whenFull, q.subscriber.id))
+		}
+	}
+	if kept < min(len(sent), places) {
+		panic(violated(lost, "a queue of %d under %s has kept %d of %d messages", q.limit, q.whenFull, kept, len(sent)))
+	}
+	return kept
+}
+
+// lossyQueue has one drop while its client reads it. Any message may be missing, so what is
+// checked is order, repeats, and that nothing sticks or leaks.
+func lossyQueue(w *world) func() {
+	policy := config.Policy{WhenFull: pick(w, config.DropOldest, config.DropNewest), MaxMessages: 1 + w.rand.IntN(4), KeepQoS0: w.oneIn(2)}
+	w.setPolicy("*lossy*", policy)
+	return func() {
+		c := w.newClient(w.anyShard("lossy"), !w.oneIn(3))
+		c.version, c.window = pick(w, packet.V5, packet.V311), pick[uint32](w, 1, 16)
+		c.excused = func(*message) bool { return true }
+		c.connect()
+		c.awaitIdle().subscribed(pick(w, "lossy", "$share/any/lossy"))
+		if c.persistent {
+			w.unsettle(c)
+		}
+		publisher := w.feed("lossy")
+		w.repeat(w.lease, func() {
+			for i := 0; i < 6 && publisher.online() && len(publisher.session.flights) < 8; i++ {
+				publisher.publish("lossy", pick[byte](w, 0, 1, 2), false, 0)
+			}
+		})
+	}
+}
