@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -12,6 +13,9 @@ import (
 type host struct{ *Node }
 
 func (h host) Apply(group int, term uint64, data []byte, end store.Position) error {
+	if invariant.Enabled {
+		h.claimEntry(group, term, data)
+	}
 	if group == controlGroup {
 		if err := h.control.apply(data); err != nil {
 			return err
@@ -34,6 +38,9 @@ func (h host) Apply(group int, term uint64, data []byte, end store.Position) err
 }
 
 func (h host) Changed(group int) {
+	if invariant.Enabled {
+		h.claimLeader(group)
+	}
 	h.unreviewed, h.pulseDue = true, true
 	if group == controlGroup {
 		h.excuseAll()

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -44,11 +43,7 @@ func (s *stream) gather(o shard.Origin, p *proposal) *parcel {
 }
 
 func (n *Node) ownOrigin() shard.Origin {
-	o := shard.Origin{Version: n.control.version, Slot: uint64(n.self().slot), Incarnation: n.incarnation}
-	if !guard.Version.On() {
-		o.Version = n.opts.Version
-	}
-	return o
+	return shard.Origin{Version: n.control.version, Slot: uint64(n.self().slot), Incarnation: n.incarnation}
 }
 
 func (n *Node) sendStreams() {

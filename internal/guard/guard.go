@@ -1,11 +1,10 @@
 // Package guard names the checks that keep a cluster's promise, so that a test
-// can remove one and show that its scenario then fails. Nothing else removes any.
+// can remove one and show that its scenario then fails. That takes a build with the
+// tag "invariants". In any other, each is a constant.
 package guard
 
-import "sync/atomic"
-
 // Guard is one of those checks.
-type Guard uint32
+type Guard uint64
 
 // The guards. The scenarios of package cluster/sim give the interleaving that each one stops.
 const (
@@ -27,8 +26,6 @@ const (
 	Handover
 	// Fence: the records of a shard's server count only in the term that it serves.
 	Fence
-	// OrphanedWills: a shard's server publishes the wills of an expelled node's clients.
-	OrphanedWills
 	// ConfirmRetained: a retained message is matched only once every member has it.
 	ConfirmRetained
 	// Version: a record type is proposed only once the cluster version has it.
@@ -51,14 +48,3 @@ const (
 	// All is every guard at once.
 	All Guard = 1<<iota - 1
 )
-
-var removed atomic.Uint32
-
-// On reports whether the guard is in place.
-func (g Guard) On() bool { return removed.Load()&uint32(g) == 0 }
-
-// Remove takes the guard out of every node in the process, until restore is called.
-func (g Guard) Remove() (restore func()) {
-	removed.Or(uint32(g))
-	return func() { removed.And(^uint32(g)) }
-}

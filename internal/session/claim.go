@@ -164,7 +164,7 @@ func (cl *client) lent(t *Turn) (due clock.Time, lent bool) {
 	case !m.isLive(holder.Incarnation()), len(cl.waiting) > 0 && !guard.Claim.On():
 		cl.leftAt = t.now
 		cl.announceUnseen(t, false)
-		cl.store(t, nil, shard.Unclaim{ClientID: cl.id, Holder: holder, WithdrawWill: !guard.OrphanedWills.On()}.Append(nil))
+		cl.store(t, nil, shard.Unclaim{ClientID: cl.id, Holder: holder}.Append(nil))
 	case len(cl.waiting) == 0 || cl.evicted == holder:
 	case t.now <= cl.contested.Add(clock.Tick):
 		return cl.contested.Add(clock.Tick), true

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -15,7 +16,7 @@ import (
 
 // keepsDeadLetters is false while a cluster has a member that would not know the records.
 func (h *Hub) keepsDeadLetters() bool {
-	return h.member == nil || h.member.version.Load() >= shard.DeadLetterVersion
+	return h.member == nil || h.member.version.Load() >= shard.DeadLetterVersion || !guard.Version.On()
 }
 
 // requeueBehind reports whether setting aside and retrying must wait for a checkpoint, which

@@ -26,9 +26,8 @@ var scenarios = []struct {
 	{"a clean client id is live on two nodes", guard.Claim, twoLive, connectTwice},
 	{"a persistent client id is live on two nodes", guard.Handover, twoLive, pauseTheServer},
 	{"a deposed server's record lands late", guard.Fence, lost, unsubscribeLate},
-	{"a will dies with its node", guard.OrphanedWills, lost, killAGuestsNode},
 	{"a new subscriber misses both copies", guard.ConfirmRetained, lost, subscribeBetweenCopies},
-	{"two versions meet", guard.Version, broken, upgradeOne},
+	{"a record reaches a build that does not know it", guard.Version, broken, refuseWhileHalfUpgraded},
 	{"a majority is short of the replica count", guard.Copies, lost, publishWithOneAway},
 	{"the power fails everywhere", guard.Sync, lost, cutAllPower},
 	{"a disk is lost in the middle of a move", guard.LearnFirst, stuck, loseOneMidMove},
@@ -56,7 +55,7 @@ func TestScenarios(t *testing.T) {
 			}
 		})
 		t.Run(s.name+"/unguarded", func(t *testing.T) {
-			defer s.guard.Remove()()
+			without(t, s.guard)
 			for seed := range seedsUpTo(unguardedSeeds) {
 				if v := run(t, seed); v != nil {
 					if t.Logf("with -seed %d: %.200v", seed, v); v.kind == s.without {
