@@ -1,0 +1,233 @@
+package sim
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+)
+
+func TestStoresInDoubt(t *testing.T) {
+	refilled := func(forget func(*machine, *disk)) func(*world) {
+		return func(w *world) {
+			restored, ignorant, witness := forgetAMessage(w, forget)
+			witness.crash()
+			for _, m := range []*machine{restored, ignorant, witness} {
+				m.start()
+			}
+			w.finishRefilled()
+		}
+	}
+	for name, script := range map[string]func(*world){
+		"an old copy is refilled":                       refilled((*machine).rollBack),
+		"a log that is cut between batches is refilled": refilled((*machine).cutLog),
+		"a copy from before a refill is refilled":       rollBackPastARefill,
+		"a copy from before a recovery is refilled":     rollBackPastARecovery,
+		"a fork is reported, and the witness kept":      forkWhileTheWitnessIsDown,
+		"the only copy of a shard is kept":              func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
+		"the store of a cluster of one is kept":         func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
+		"the store of one of two is kept":               func(w *world) { damageTheOnlyCopy(w, setup{nodes: 2, replicas: 2}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			for seed := range seedsUpTo(2) {
+				if _, v := simulate(t, seed, traceOut(), script); v != nil {
+					t.Errorf("with -seed %d: %v", seed, v)
+				}
+			}
+		})
+	}
+}
+
+func (w *world) finishRefilled() {
+	w.finish()
+	var repairs uint64
+	for _, m := range w.machines {
+		_, stats := m.node.Status()
+		repairs += stats.ReplicaRepairs
+	}
+	if repairs != 1 || slices.ContainsFunc(w.machines, func(m *machine) bool { return m.suspect || m.refill != nil }) {
+		panic(violated(stuck, "%d repairs are counted, or a store is still in doubt or set aside", repairs))
+	}
+}
+
+// awaitFault waits until one machine says that another has a fault of some kind.
+func (m *machine) awaitFault(of *machine, kind string) (fault inspect.Fault) {
+	m.w.await(m.name+" reports that "+of.name+" is "+kind, func() bool {
+		status, _ := m.node.Status()
+		at := slices.IndexFunc(status.Faults, func(f inspect.Fault) bool { return f.Node == of.name && f.Kind == kind })
+		if at >= 0 {
+			fault = status.Faults[at]
+		}
+		return at >= 0 && !status.Healthy
+	})
+	return fault
+}
+
+func rollBackPastARefill(w *world) {
+	w.found(three)
+	m := w.machines[0]
+	old := m.disk.clone()
+	m.wipe()
+	m.start()
+	w.awaitCalm()
+	w.run(w.lease)
+	m.rollBack(old)
+	w.finishRefilled()
+}
+
+func rollBackPastARecovery(w *world) {
+	w.found(three)
+	m := w.machines[0]
+	old, recovered := m.disk.clone(), false
+	for _, other := range w.except(m) {
+		w.retire(other)
+	}
+	w.recoverAt(m, func(inspect.Recovery) { recovered = true })
+	w.await("the cluster is recovered", func() bool { return recovered })
+	for _, other := range w.all[1:] {
+		other.wipe()
+		other.gone = false
+		w.machines = append(w.machines, other)
+		other.start()
+	}
+	w.awaitCalm()
+	m.rollBack(old)
+	w.finishRefilled()
+}
+
+func forkWhileTheWitnessIsDown(w *world) {
+	forgotten := []byte(w.next())
+	restored, ignorant, witness := forgetAMessage(w, (*machine).rollBack)
+	w.allowForks()
+	witness.crash()
+	restored.start()
+	ignorant.start()
+	outwrite(w, ignorant)
+	for _, m := range []*machine{restored, ignorant} { // the fork must outlast the processes that made it
+		m.cutPower()
+		m.start()
+	}
+	w.await("the two serve again", func() bool { return restored.node.Ready() && ignorant.node.Ready() })
+
+	restored.crash() // so the other two could elect each other
+	witness.start()
+	kept := witness.disk.size()
+	witness.awaitFault(witness, inspect.FaultDiverged)
+	w.run(3 * w.lease)
+	restored.start()
+	for _, m := range w.machines {
+		if f := m.awaitFault(witness, inspect.FaultDiverged); !strings.Contains(f.Cause, restored.name+" went on from an old copy") {
+			panic(violated(broken, "%s reports %v", m, f))
+		}
+	}
+	outwrite(w, restored)
+	if witness.node.Ready() || witness.disk.size() > kept+1<<10 || !witness.disk.holds(forgotten) {
+		panic(violated(lost, "%s serves, or has taken entries: its disk had %d bytes, and has %d", witness, kept, witness.disk.size()))
+	}
+	witness.wipe()
+	witness.start()
+	w.awaitCalm()
+}
+
+// outwrite has a branch take more writes than the one that it has left.
+func outwrite(w *world, at *machine) {
+	w.await(at.name+" serves", at.node.Ready)
+	publisher := w.join("publisher"+w.next(), clean, at)
+	for range 30 {
+		publisher.publish("news/0", 1, false, 0)
+		publisher.awaitIdle()
+	}
+	publisher.goOffline()
+}
+
+func damageTheOnlyCopy(w *world, s setup) {
+	w.found(s)
+	m := w.machines[0]
+	w.join(w.nameAt("subscriber", m), persistent, m).subscribed("news/0").goOffline()
+	publisher := w.join("publisher", clean, m)
+	publisher.publish("news/0", 1, false, 0)
+	publisher.awaitIdle()
+	m.damageKV()
+	for range 2 { // while it runs, and as it starts
+		w.run(3 * w.lease)
+		for _, observer := range w.machines {
+			if f := observer.awaitFault(m, inspect.FaultUntrusted); !strings.Contains(f.Remedy, "runbook") {
+				panic(violated(broken, "%s reports %v", observer, f))
+			}
+		}
+		m.crash()
+		m.start()
+	}
+	m.crash()
+	m.disk.kvErr = nil
+	w.finish()
+}
+
+// A process cannot be copied, but a seed repeats. So the snapshot is a second world that stands
+// at that moment, and whose machine is then wired into the first in place of its later self.
+func TestAMachineRestoredWithItsMemory(t *testing.T) {
+	for name, witnessIsDown := range map[string]bool{"is refilled": false, "forks, which is reported": true} {
+		t.Run(name, func(t *testing.T) {
+			for seed := range seedsUpTo(2) {
+				past, _ := simulate(t, seed, nil, foundWithASubscriber)
+				_, v := simulate(t, seed, traceOut(), func(w *world) { restoreWithMemory(w, past, witnessIsDown) })
+				if v != nil {
+					t.Errorf("with -seed %d: %v", seed, v)
+				}
+			}
+		})
+	}
+}
+
+func foundWithASubscriber(w *world) {
+	w.found(three)
+	w.join(w.nameAt("subscriber", w.machines[0]), persistent, w.machines[2]).subscribed("news/0").goOffline()
+	w.run(w.tick())
+}
+
+func restoreWithMemory(w, past *world, witnessIsDown bool) {
+	foundWithASubscriber(w)
+	later, ignorant, witness, restored := w.machines[0], w.machines[1], w.machines[2], past.machines[0]
+	w.isolate(ignorant) // which keeps its process, so only its clock can give the restore away
+	outwrite(w, witness)
+	w.run(2 * w.lease)
+	later.crash()
+	if witnessIsDown {
+		witness.crash()
+	}
+	w.network = calm()
+	w.allowForks()
+	restored.suspect, restored.mayFork = true, true
+	past.machines[1].crash()
+	past.machines[2].crash()
+	w.drop = func(from, to *machine, frame []byte) bool {
+		if to == later {
+			restored.node.Receive(from.address, bytes.Clone(frame))
+		}
+		return to == later
+	}
+	past.drop = func(_, to *machine, frame []byte) bool {
+		w.carry(later, w.all[to.number], frame)
+		return true
+	}
+	var keepPace func()
+	keepPace = func() {
+		past.run(time.Millisecond)
+		w.after(time.Millisecond, keepPace)
+	}
+	keepPace()
+
+	if witnessIsDown {
+		outwrite(w, ignorant)
+		witness.start()
+		ignorant.awaitFault(witness, inspect.FaultDiverged)
+		return
+	}
+	w.await("the restored machine is refilled", func() bool {
+		status, _ := witness.node.Status()
+		return past.seen["refill"] == 1 && status.Healthy
+	})
+}
