@@ -78,8 +78,9 @@ func (n *Node) Assign(name, dutyName string, done func(error)) {
 			return true, nil
 		case m == nil:
 			return false, fmt.Errorf("the member %q is %w; see holdfast cluster status", name, inspect.ErrNotFound)
-		case d == dutyLeaving && n.control.find(func(other *member) bool { return other != m && other.duty != dutyLeaving }) == nil:
-			return false, fmt.Errorf("%w: %s is the last member, and its data would have nowhere to go", inspect.ErrInvalid, name)
+		}
+		if why := n.control.whyNeeded(m, d); why != "" {
+			return false, fmt.Errorf("%w: %s", inspect.ErrInvalid, why)
 		}
 		if leader := n.byID[n.raft.Status(controlGroup).Leader]; leader != nil {
 			n.sendNumbers(leader, itemDuty, m.id, n.control.layout, uint64(d))
@@ -89,11 +90,31 @@ func (n *Node) Assign(name, dutyName string, done func(error)) {
 	}, done)
 }
 
+// whyNeeded says why a member cannot be given a duty, if it cannot. An order holds only in the
+// layout that it was judged in, so of two that race, the second is judged again.
+func (c *control) whyNeeded(m *member, d duty) string {
+	another := func(fits func(*member) bool) bool {
+		return c.find(func(other *member) bool { return other != m && fits(other) }) != nil
+	}
+	switch {
+	case d == dutyLeaving && !another(func(o *member) bool { return o.duty != dutyLeaving }):
+		return m.name + " is the last member, and its data would have nowhere to go"
+	case d == dutyActive || m.duty != dutyActive:
+	case !another(func(o *member) bool { return o.duty == dutyActive }):
+		return m.name + " is the last member that is neither drained nor leaving, so no node would be ready for clients; " +
+			"first add a node, or run holdfast cluster drain --cancel on one that is drained"
+	case m.incarnation != 0 && !another(func(o *member) bool { return o.duty == dutyActive && o.incarnation != 0 }):
+		return m.name + " is the only active member that is up, so no node would be ready for clients; first start another"
+	}
+	return ""
+}
+
 // onDuty takes an order that a member has passed on.
 //
 //	| Raft id | layout | duty |
 func (n *Node) onDuty(d *store.Decoder) {
-	if id, layout, duty := d.Uint(), d.Uint(), decodeDuty(d); d.Err() == nil && layout == n.control.layout {
+	id, layout, duty := d.Uint(), d.Uint(), decodeDuty(d)
+	if m := n.control.withID(id); d.Err() == nil && layout == n.control.layout && m != nil && n.control.whyNeeded(m, duty) == "" {
 		n.decide(store.AppendUint(n.control.record(recordDuty, id), uint64(duty)))
 	}
 }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -54,10 +55,23 @@ func (w *world) assign(m *machine, duty string) {
 		case shown.Duty == m.duty:
 			m.listed = true
 		default:
-			at.node.Assign(m.name, m.duty, func(error) {})
+			at.node.Assign(m.name, m.duty, func(err error) {
+				if errors.Is(err, inspect.ErrInvalid) {
+					w.cancelDrains()
+				}
+			})
 		}
 	}
 	insist()
+}
+
+// cancelDrains is the answer to an order that is refused since it would leave no node ready.
+func (w *world) cancelDrains() {
+	for _, m := range w.machines {
+		if m.duty == inspect.DutyDrained {
+			w.assign(m, inspect.DutyActive)
+		}
+	}
 }
 
 // remove takes out a machine that every node knows for a member.
