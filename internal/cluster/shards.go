@@ -85,6 +85,10 @@ func (n *Node) reviewShards() {
 		if v.cleared < v.term && (!n.draining(group) || n.now-v.deposedAt > n.opts.Lease/2 && !n.retaining(group)) {
 			v.cleared, n.pulseDue = v.term, true
 		}
+		// One that is bound for a dead shard would keep this one from ever having a server.
+		if v.cleared < v.term && n.now-v.deposedAt > 2*n.opts.Lease && n.draining(group) && n.retaining(group) {
+			n.leave("a retained message that it took waits for a shard that does not answer")
+		}
 		current := s.Settled && (s.Term != v.joined.Term || s.Applied >= v.joined.Last)
 		if v.tenure == 0 && current && s.Term == v.term && n.serving && n.handedOver(group) && !n.leaving.Load() {
 			v.tenure, n.pulseDue = s.Term, true

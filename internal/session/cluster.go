@@ -73,10 +73,13 @@ type member struct {
 	incarnation atomic.Uint64            // zero unless the node serves
 	version     atomic.Uint64            // of the cluster
 	everywhere  [shard.Count]atomic.Bool // each member has a replica of the shard
+	lagging     [shard.Count]atomic.Bool // this node's replica is
 	live        atomic.Pointer[[]uint64]
 	servers     [shard.Count]atomic.Uint64
 	pumps       [shard.Count]atomic.Pointer[pump] // nil where it does not serve
 	lastID      atomic.Uint64                     // of a clean session or a link
+
+	stranded stranded
 
 	guests registry // the clients of its clean sessions
 
@@ -173,6 +176,9 @@ func (h *Hub) Agree(version uint64, everywhere [shard.Count]bool) {
 // Locate says which incarnation serves a shard, or with zero, that none does.
 func (h *Hub) Locate(_ *Turn, part int, incarnation uint64) {
 	h.member.servers[part].Store(incarnation)
+	if incarnation == 0 {
+		h.member.strand()
+	}
 }
 
 // Serve starts a tenure. The connections of the one before have all ended by now.

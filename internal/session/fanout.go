@@ -169,19 +169,25 @@ func (t *Turn) overflow(s *subscriber, keep store.Depth) (_ store.Depth, ok bool
 
 func (t *Turn) enqueue(s *subscriber, body *store.Body, how terms) {
 	if s.drops || how.qos == 0 {
+		if s.far && s.limited && !s.lacksRoom() {
+			t.enqueueFar(s, body, how)
+			return
+		}
 		keep, ok := t.makeRoom(s, body, how)
 		if !ok {
 			return
 		}
-		if keep.Messages == 0 && s.far && s.limited && s.policy.WhenFull == config.DropOldest {
-			keep = s.limit() // other nodes may be filling it too
-		}
 		if keep.Messages > 0 {
-			var record [32]byte
-			t.evictions = t.hub.address(t.evictions, s.id.Shard(), shard.Evict{Queue: s.id, Keep: keep}.Append(record[:0]))
+			t.evict(s, keep)
 		}
 	}
 	t.target(s, body, how, uint64(s.id.Shard()))
+}
+
+// evict has the turn's Publish followed by dropping the oldest of a queue, down to a depth.
+func (t *Turn) evict(s *subscriber, keep store.Depth) {
+	var record [32]byte
+	t.evictions = t.hub.address(t.evictions, s.id.Shard(), shard.Evict{Queue: s.id, Keep: keep}.Append(record[:0]))
 }
 
 // target adds to the turn's Publish. In a cluster it goes to a shard or an incarnation.

@@ -209,7 +209,8 @@ func (c *Conn) admitHeld(t *Turn) bool {
 // mayRetainNow reports false while storage has to catch up, since a retained message is stored
 // whoever subscribes. One from a client that has left would be lost by waiting.
 func (c *Conn) mayRetainNow(body *store.Body) bool {
-	return !c.hub.storageBehind() || c.phase == closing && body.Len() < maxHeld
+	mustWait := c.hub.storageBehind() || c.hub.member != nil && c.hub.wouldStrand(shard.Of(string(body.Topic)), one(body))
+	return !mustWait || c.phase == closing && body.Len() < maxHeld
 }
 
 func (c *Conn) retain(t *Turn, body *store.Body) {

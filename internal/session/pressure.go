@@ -3,7 +3,6 @@ package session
 import (
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/router"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -34,10 +33,13 @@ func (t *Turn) admit(qos byte, more store.Depth) (v verdict, rejecter *subscribe
 		if route.Options.QoS() == 0 {
 			continue
 		}
+		if s.stored && t.hub.wouldStrand(s.id.Shard(), more) {
+			v = mustWait
+		}
 		if stored = stored || s.stored || s.far; s.drops || !s.full(more) {
 			continue
 		}
-		if s.policy.WhenFull == config.Reject {
+		if s.rejects(more) {
 			return rejected, s
 		}
 		v = mustWait

@@ -255,7 +255,7 @@ func (c *Conn) propose(t *Turn, p *proposal) {
 	case m != nil:
 		var who commit.Proposer = c
 		if p.posted {
-			who = m.afterOutbox(c.tenure, c)
+			who = m.afterOutbox(c.tenure, c, c.self.id)
 		}
 		t.proposeInCluster(Proposal{c.tenure, p.parcels, p.records, p.confirm}, who)
 	case p.overflow.conn == nil:

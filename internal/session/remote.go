@@ -82,7 +82,7 @@ func (m *member) nodeOf(id shard.ID) uint64 {
 
 // farDepth is that of this node's replica if that could matter, or else as reported.
 func (s *subscriber) farDepth() store.Depth {
-	if s.limited && s.stored {
+	if s.limited && s.stored && !s.hub.member.lagging[s.id.Shard()].Load() {
 		if q := s.hub.State.Queue(s.id); q != nil {
 			return q.Depth().Plus(q.DeadLetters())
 		}
@@ -128,6 +128,7 @@ func (m *member) onFull(t *Turn, id shard.ID, full bool, depth store.Depth) {
 
 // tickReports repeats or withdraws this node's, and forgets those that have lapsed.
 func (m *member) tickReports(t *Turn) {
+	m.tickStranded()
 	m.mu.Lock()
 	m.reported = slices.DeleteFunc(m.reported, func(s *subscriber) bool {
 		if t.now > s.reportAt.Add(reportLasts) {

@@ -49,14 +49,16 @@ func (h *Hub) freeMemory() int64 { return h.Memory.Free() - h.uncommitted() }
 
 // storageBehind reports whether publishers must wait for storage to catch up.
 func (h *Hub) storageBehind() bool {
-	return h.uncommitted() > max(h.slice(), minUncommitted) || h.Storage != nil && h.Storage.Behind()
+	return h.uncommitted()-h.strandedBytes() > h.mostUncommitted() || h.Storage != nil && h.Storage.Behind()
 }
+
+func (h *Hub) mostUncommitted() int64 { return max(h.slice(), minUncommitted) }
 
 // full reports whether the subscriber's queue may not have more: it is at a limit
 // of its policy, or has had its share of the place where it is kept.
 func (s *subscriber) full(more store.Depth) bool {
 	depth := s.depth()
-	if s.limited && depth.Messages+more.Messages > 1 && depth.Plus(more).Exceeds(s.limit()) {
+	if s.atLimit(depth, more) {
 		return true
 	}
 	if s.far {

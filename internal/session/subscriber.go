@@ -92,6 +92,7 @@ func (s *subscriber) expect(messages, bytes int64) {
 
 var lossCounters = [...]counter{
 	shard.Ended: droppedSessionEnded, shard.Expired: droppedExpired, shard.Evicted: droppedOldest, shard.Purged: droppedPurged,
+	shard.Overflowed: droppedNewest,
 }
 
 // Lost implements [shard.Watcher].
@@ -100,10 +101,14 @@ func (s *subscriber) Lost(why shard.Loss, n int) {
 		s.purged.Add(int64(n))
 	}
 	if n > 0 && (!s.stored || s.hub.serves(s.id.Shard())) {
-		s.hub.counts[lossCounters[why]].Add(uint64(n))
-		s.hub.drops.note(lossCounters[why], s.name)
+		reason := lossCounters[why]
+		if why == shard.Overflowed && !s.drops { // so it was of QoS 0
+			reason = droppedBehind
+		}
+		s.hub.counts[reason].Add(uint64(n))
+		s.hub.drops.note(reason, s.name)
 		if why != shard.Ended {
-			s.hub.ledger.add(loss{s.name, lossCounters[why], uint64(n), s.hub.Clock.Now()})
+			s.hub.ledger.add(loss{s.name, reason, uint64(n), s.hub.Clock.Now()})
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"cmp"
+
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -77,7 +79,7 @@ func (cl *client) publishWill(t *Turn, session *shard.Session, will *shard.Will)
 	}
 	records := shard.ClearWill{ClientID: cl.id}.Append(nil)
 	if cl.hub.member != nil {
-		cl.store(t, nil, (&shard.Post{Publisher: publisher, Will: true, Body: body}).Append(records))
+		cl.store(t, nil, (&shard.Post{Publisher: cmp.Or(publisher, pseudonym(cl.id)), Will: true, Body: body}).Append(records))
 		return
 	}
 	t.match(&body, publisher)

@@ -79,6 +79,10 @@ func (s *State) enqueue(r *Publish, e *store.Entry, run *arrivals) {
 			continue
 		}
 		q, session := run.queue, run.session
+		if t.Limit.Messages > 0 && AtLimit(q.held(), store.Depth{Messages: 1, Bytes: int64(e.Len)}, t.Limit) {
+			q.watcher.Lost(Overflowed, 1)
+			continue
+		}
 		e.QoS, e.Retain, e.Msg, e.SubIDs = t.QoS, t.Retain, nil, nil
 		if s.disk == nil || (session == nil || session.attached) && !q.home.standby.Load() && s.mayCache(q, e.Len) {
 			if msg == nil {

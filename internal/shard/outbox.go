@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -14,6 +15,14 @@ type Posted struct {
 	Will      bool
 	Msg       *store.Message
 	Seat      string
+}
+
+// Size returns about the memory that the item takes.
+func (p *Posted) Size() int64 {
+	if p.Msg == nil {
+		return int64(len(p.Seat))
+	}
+	return p.Msg.Size()
 }
 
 // renumbered stands where a seat's name would, and is no seat's.
@@ -73,6 +82,22 @@ func (s *State) forwarded(r Forwarded) {
 	}
 }
 
+func (s *State) arrived(r Arrived) {
+	sh := &s.shards[s.entry.shard]
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	// From the back, since those that wait for long are at the front.
+	var later []Posted
+	for n := sh.outbox.Len(); n > 0 && sh.outbox.At(n-1).Number >= r.First; n-- {
+		if p := sh.outbox.Remove(n - 1); p.Number > r.Last {
+			later = append(later, p)
+		}
+	}
+	for _, p := range slices.Backward(later) {
+		sh.outbox.PushBack(p)
+	}
+}
+
 // Outbox appends to dst the items of a shard's outbox that follow a number, up to
 // about a size. It returns too the number up to which all are forwarded, and that of the
 // last posted. Numbers grow, but not always by one.
@@ -86,9 +111,7 @@ func (s *State) Outbox(shard int, after uint64, size int64, dst []Posted) (items
 	first := sort.Search(sh.outbox.Len(), func(i int) bool { return sh.outbox.At(i).Number > after })
 	for i := first; i < sh.outbox.Len() && size > 0; i++ {
 		p := sh.outbox.At(i)
-		if dst, size = append(dst, *p), size-int64(len(p.Seat)); p.Msg != nil {
-			size -= p.Msg.Size()
-		}
+		dst, size = append(dst, *p), size-p.Size()
 	}
 	return dst, forwarded, sh.posted
 }

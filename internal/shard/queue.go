@@ -148,6 +148,7 @@ const (
 	Expired
 	Evicted
 	Purged
+	Overflowed // they came when it was at their [Target.Limit]
 )
 
 // clear drops one sequence of a queue.
@@ -194,9 +195,17 @@ func (s *State) trim(id ID, why Loss, next func(*Queue) *fifo) {
 	}
 }
 
+// held returns all that counts against the queue's limits. It is for the applying goroutine.
+func (q *Queue) held() store.Depth { return q.waiting.Depth().Plus(q.flight).Plus(q.deadDepth()) }
+
+// AtLimit reports whether a queue of some depth may not have more. It may always have one message.
+func AtLimit(depth, more, limit store.Depth) bool {
+	return depth.Messages+more.Messages > 1 && depth.Plus(more).Exceeds(limit)
+}
+
 func (s *State) evict(r Evict) {
 	s.trim(r.Queue, Evicted, func(q *Queue) *fifo {
-		if !q.waiting.Depth().Plus(q.flight).Plus(q.deadDepth()).Exceeds(r.Keep) {
+		if !q.held().Exceeds(r.Keep) {
 			return nil
 		}
 		if dead := q.oldestDead(); dead != nil || q.count() <= 1 {

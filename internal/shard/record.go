@@ -78,6 +78,7 @@ const (
 	typeLimit
 	typeBar
 	typeDowntime
+	typeArrived
 )
 
 // Open attaches a connection to a session. If the session is new, it replaces
@@ -199,19 +200,30 @@ type Target struct {
 	Sent   bool
 	Serial Serial
 	SubIDs packet.Props
+	// Limit, unless zero, keeps the message out of a queue that is at it. It does not go with Sent.
+	Limit store.Depth
 }
 
-// flagSent is added to a target's QoS and retain flag if a serial follows them.
-const flagSent = 1 << 3
+// TargetLimitVersion is the version of a cluster from which it may use [Target.Limit].
+const TargetLimitVersion = 2
+
+// These are added to a target's QoS and retain flag if a serial, or a limit, follows them.
+const (
+	flagSent  = 1 << 3
+	flagLimit = 1 << 4
+)
 
 // Append encodes the record.
 func (r *Publish) Append(dst []byte) []byte {
 	dst = store.AppendUint(r.Body.AppendBlob(append(dst, typePublish)), uint64(len(r.Targets)))
 	for i := range r.Targets {
 		t := &r.Targets[i]
-		if flags := store.PackQoS(t.QoS, t.Retain); t.Sent {
+		switch flags := store.PackQoS(t.QoS, t.Retain); {
+		case t.Sent:
 			dst = store.AppendUint(dst, uint64(t.Queue), flags|flagSent, uint64(t.Serial))
-		} else {
+		case t.Limit.Messages > 0:
+			dst = store.AppendUint(dst, uint64(t.Queue), flags|flagLimit, uint64(t.Limit.Messages), uint64(t.Limit.Bytes))
+		default:
 			dst = store.AppendUint(dst, uint64(t.Queue), flags)
 		}
 		dst = store.AppendBytes(dst, t.SubIDs)
@@ -229,8 +241,12 @@ func (r *Publish) decode(d *store.Decoder) (blobLen int) {
 	for range d.Count() {
 		t := Target{Queue: ID(d.Uint())}
 		flags := d.Uint()
-		if t.QoS, t.Retain = d.UnpackQoS(flags &^ flagSent); flags&flagSent != 0 {
+		t.QoS, t.Retain = d.UnpackQoS(flags &^ (flagSent | flagLimit))
+		if flags&flagSent != 0 {
 			t.Sent, t.Serial = true, Serial(d.Uint())
+		}
+		if flags&flagLimit != 0 {
+			t.Limit = store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}
 		}
 		t.SubIDs = d.Bytes()
 		r.Targets = append(r.Targets, t)

@@ -60,6 +60,19 @@ type Forwarded struct {
 // Append encodes the record.
 func (r Forwarded) Append(dst []byte) []byte { return store.AppendUint(dst, typeForwarded, r.Number) }
 
+// ArrivedVersion is the version of a cluster from which it may use [Arrived].
+const ArrivedVersion = 2
+
+// Arrived takes a run of items out of the outbox, while some before them still wait.
+type Arrived struct {
+	First, Last uint64
+}
+
+// Append encodes the record.
+func (r Arrived) Append(dst []byte) []byte {
+	return store.AppendUint(dst, typeArrived, r.First, r.Last)
+}
+
 // Claim gives a client id to a clean session, which any node may serve.
 type Claim struct {
 	ClientID string

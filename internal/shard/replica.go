@@ -121,6 +121,8 @@ func (s *State) applyReplicated(kind uint64, d *store.Decoder) {
 		s.post(Posted{Publisher: ID(d.Uint()), Will: d.Bool(), Msg: decodeMessage(d)})
 	case typeForwarded:
 		s.forwarded(Forwarded{d.Uint()})
+	case typeArrived:
+		s.arrived(Arrived{First: d.Uint(), Last: d.Uint()})
 	case typeClaim:
 		s.claim(Claim{d.Text(), ID(d.Uint())})
 	case typeUnclaim:
