@@ -7,7 +7,6 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/meta"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // outgoing is what a node's hub has proposed. The node's lock guards it.
@@ -55,13 +54,17 @@ func (n *Node) Propose(in *session.Proposal, who commit.Proposer) {
 		}
 		return
 	}
-	p := &proposal{who: who, tenure: tenure, bytes: int64(len(in.Parcels) + len(in.Records)), confirm: in.Confirm}
+	p := &proposal{who: who, tenure: tenure, bytes: int64(in.Size()), confirm: in.Confirm}
 	p.retains = in.Confirm && len(in.Parcels) > 0
 	if n.pending.Add(p.bytes); tenure.Term != 0 {
 		n.unsettled[tenure.Shard]++
 	}
-	for d := store.NewDecoder(in.Parcels); d.More(); {
-		if to, records := d.Uint(), d.Bytes(); to < shard.Count {
+	for to, contents := range in.Destinations() {
+		records := contents.Head
+		if contents.Shared != nil {
+			records = slices.Concat(records, contents.Shared, contents.Tail)
+		}
+		if to < shard.Count {
 			b := n.streams[to].gather(n.origin, p)
 			b.bytes = append(b.bytes, records...)
 		} else if c := n.channels[to]; c != nil { // or its sessions have gone with it

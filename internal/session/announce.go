@@ -49,7 +49,7 @@ func (t *Turn) announce(e shard.Event, a announcement) {
 	case h.member == nil:
 		t.propose(t.appendPublish(nil), nil)
 	default:
-		t.propose(t.appendParcels(nil, nil), nil)
+		t.propose(t.appendParcels(nil, nil, nil), nil)
 		releaseClaims(t.appendClaims(nil))
 	}
 }

@@ -212,7 +212,7 @@ func (cl *client) store(t *Turn, parcels, records []byte) {
 	cl.storing = true
 	if m := cl.hub.member; m != nil {
 		confirm := len(parcels) > 0 && guard.ConfirmRetained.On()
-		t.proposeInCluster(Proposal{cl.tenure, parcels, records, confirm}, m.afterOutbox(cl.tenure, cl, cl.authors()...))
+		t.proposeInCluster(Proposal{Tenure: cl.tenure, Parcels: parcels, Records: records, Confirm: confirm}, m.afterOutbox(cl.tenure, cl, cl.authors()...))
 	} else {
 		t.propose(append(parcels, records...), cl)
 	}

@@ -48,9 +48,10 @@ type Tenure struct {
 // Proposal is some changes to a cluster.
 type Proposal struct {
 	Tenure Tenure
-	// Parcels are records for any shard, or messages for any incarnation, each as its
-	// destination and then its bytes.
+	// Parcels are records for any shard, or messages for any incarnation, which may
+	// name some Bodies. [Proposal.Destinations] reads them.
 	Parcels []byte
+	Bodies  Bodies
 	// Records are for the tenure's shard. They follow the parcels, and take effect
 	// together, or if the tenure has ended, not at all.
 	Records []byte

@@ -212,7 +212,7 @@ func (t *Turn) appendPublish(records []byte) []byte {
 // draftPublish adds the turn's Publish to the connection's draft.
 func (c *Conn) draftPublish(t *Turn) {
 	if p := c.log.draft(); c.hub.member != nil {
-		p.parcels, p.claims = t.appendParcels(p.parcels, nil), t.appendClaims(p.claims)
+		p.parcels, p.claims = t.appendParcels(p.parcels, &p.bodies, nil), t.appendClaims(p.claims)
 	} else {
 		p.records = t.appendPublish(p.records)
 	}

@@ -33,9 +33,10 @@ const (
 
 // budget is the node's room for packets that are half read.
 type budget struct {
-	limit   int64
-	used    atomic.Int64
-	refused atomic.Int64 // when it last turned a packet away
+	limit    int64
+	used     atomic.Int64
+	refused  atomic.Int64 // when it last turned a packet away
+	behindAt atomic.Int64 // when a large packet last found storage behind
 
 	// The first in line is woken as soon as there may be room. The rest look now
 	// and then, so a packet that does not fit holds up none that do.
@@ -254,7 +255,7 @@ func (c *Conn) mayPassDraft(t *Turn, kind packet.Type) bool {
 func (c *Conn) expect(t *Turn, size int, wantedAt clock.Time) {
 	switch {
 	case size <= freePartial || c.in.reserved > 0:
-	case c.hub.couldHold(size) && c.hub.input.reserve(size, t.now):
+	case c.hub.couldHold(size, t.now) && c.hub.input.reserve(size, t.now):
 		c.in.reserved, c.in.progress, c.in.progressAt = size, 0, t.now
 	default:
 		if wantedAt == 0 {
@@ -266,9 +267,20 @@ func (c *Conn) expect(t *Turn, size int, wantedAt clock.Time) {
 
 // couldHold reports false if a packet would have to wait for storage once it was read, and
 // find no room to. It is better left unread than its connection ended.
-func (h *Hub) couldHold(size int) bool {
+func (h *Hub) couldHold(size int, now clock.Time) bool {
+	behind := h.storageBehind()
+	if h.member != nil && size > maxProposal {
+		// One large message for many shards puts storage behind, so it catches up only for moments.
+		if behind {
+			h.input.behindAt.Store(int64(now))
+		}
+		behind = now < clock.Time(h.input.behindAt.Load()).Add(4*slowestRetry)
+		if h.uncommitted()-h.strandedBytes() > h.mostUncommitted() {
+			return false // even at QoS 0, which nothing else would keep from piling up on its way to other nodes
+		}
+	}
 	held := h.held.Load()
-	return held == 0 || held+h.input.used.Load()+int64(size) <= h.input.limit/4*3 || !h.storageBehind()
+	return held == 0 || held+h.input.used.Load()+int64(size) <= h.input.limit/4*3 || !behind
 }
 
 var errPartial = packet.Errorf(packet.QuotaExceeded, "a half-sent packet stalled while limits.max_partial_bytes was used up")

@@ -30,6 +30,7 @@ type proposal struct {
 
 	// The rest is for a cluster. See [Proposal].
 	parcels []byte
+	bodies  Bodies
 	confirm bool
 	posted  bool    // its records add to the outbox
 	claims  []claim // of its parcels
@@ -41,6 +42,9 @@ type proposal struct {
 const maxProposal = 128 << 10
 
 var proposalPool = sync.Pool{New: func() any { return new(proposal) }}
+
+// size returns the bytes that its records will take, wherever they go.
+func (p *proposal) size() int { return len(p.records) + len(p.parcels) + p.bodies.bytes }
 
 // release gives up the room that was kept for the records.
 func (p *proposal) release(h *Hub) {
@@ -105,7 +109,7 @@ func (l *proposals) idle() bool { return l.committing == nil && l.next == nil }
 // was posted would then overtake what the client sends again.
 func (l *proposals) full() bool {
 	p := l.next
-	return p != nil && (len(p.records)+len(p.parcels)+len(p.replies) >= maxProposal || p.posted && len(p.parcels) > 0)
+	return p != nil && (p.size()+len(p.replies) >= maxProposal || p.posted && len(p.parcels) > 0)
 }
 
 // slowCommit is how long a commit takes before the connection is read on past a
@@ -257,7 +261,7 @@ func (c *Conn) propose(t *Turn, p *proposal) {
 		if p.posted {
 			who = m.afterOutbox(c.tenure, c, c.self.id)
 		}
-		t.proposeInCluster(Proposal{c.tenure, p.parcels, p.records, p.confirm}, who)
+		t.proposeInCluster(Proposal{Tenure: c.tenure, Parcels: p.parcels, Bodies: p.bodies, Records: p.records, Confirm: p.confirm}, who)
 	case p.overflow.conn == nil:
 		t.propose(p.records, c)
 	case len(p.records) > 0 || p.pushed:

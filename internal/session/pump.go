@@ -248,6 +248,7 @@ func (p *pump) ship(t *Turn) {
 		return
 	}
 	var parcels []byte
+	var bodies Bodies
 	var shipments []*shipment
 	var ends []int // of the parcels of each
 	for i := range p.items {
@@ -256,7 +257,7 @@ func (p *pump) ship(t *Turn) {
 			shipments = append(shipments, &shipment{pump: p, author: authorOf(item), first: item.Number, sentAt: t.now})
 			ends = append(ends, 0)
 		}
-		parcels = p.appendItem(t, parcels, item)
+		parcels = p.appendItem(t, parcels, &bodies, item)
 		last := len(shipments) - 1
 		shipments[last].last, ends[last] = item.Number, len(parcels)
 		shipments[last].bytes += item.Size()
@@ -269,7 +270,7 @@ func (p *pump) ship(t *Turn) {
 	for i, s := range shipments {
 		p.sent = s.last
 		p.underWay[s.author]++
-		t.proposeInCluster(Proposal{Tenure: p.tenure, Parcels: parcels[start:ends[i]]}, s)
+		t.proposeInCluster(Proposal{Tenure: p.tenure, Parcels: parcels[start:ends[i]], Bodies: bodies}, s)
 		start = ends[i]
 	}
 	p.shipments = append(p.shipments, shipments...)
@@ -278,7 +279,7 @@ func (p *pump) ship(t *Turn) {
 	}
 }
 
-func (p *pump) appendItem(t *Turn, parcels []byte, item *shard.Posted) []byte {
+func (p *pump) appendItem(t *Turn, parcels []byte, bodies *Bodies, item *shard.Posted) []byte {
 	once := shard.Once{Source: p.tenure.Shard, Number: item.Number}
 	if item.Msg == nil {
 		return appendParcel(parcels, uint64(shard.Of(item.Seat)), once.Append(nil, shard.Unseat{Seat: item.Seat}.Append(nil)))
@@ -291,7 +292,7 @@ func (p *pump) appendItem(t *Turn, parcels []byte, item *shard.Posted) []byte {
 	// Even this node's own clean sessions get it by number, as another may have sent it.
 	t.byNumber = true
 	if t.spread(&body) {
-		parcels = t.appendParcels(parcels, &once)
+		parcels = t.appendParcels(parcels, bodies, &once)
 		releaseClaims(t.appendClaims(nil))
 	}
 	t.byNumber = false

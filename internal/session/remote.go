@@ -172,9 +172,9 @@ func (t *Turn) sendOn(s *subscriber, body *store.Body, how terms) {
 }
 
 // appendParcels is appendPublish for a cluster: one Publish for each destination. With
-// once, each takes effect only the first time.
-func (t *Turn) appendParcels(dst []byte, once *shard.Once) []byte {
-	all := t.publish.Targets
+// once, each takes effect only the first time. A large body is added to bodies, unless that is nil.
+func (t *Turn) appendParcels(dst []byte, bodies *Bodies, once *shard.Once) []byte {
+	all, shared := t.publish.Targets, bodies.add(&t.publish.Body)
 	for start := 0; start < len(all); {
 		// Bring together the targets that go the same way.
 		to, end := t.destinations[start], start+1
@@ -187,7 +187,12 @@ func (t *Turn) appendParcels(dst []byte, once *shard.Once) []byte {
 		if t.records = t.records[:0]; to >= shard.Count {
 			t.records = append(t.records, msgPublish)
 		}
-		if t.publish.Targets, start = all[start:end], end; once != nil {
+		t.publish.Targets, start = all[start:end], end
+		if shared {
+			dst = bodies.appendParcel(dst, to, t.records, &t.publish, once)
+			continue
+		}
+		if once != nil {
 			t.records = once.Append(t.records, t.publish.Append(nil))
 		} else {
 			t.records = t.publish.Append(t.records)

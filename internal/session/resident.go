@@ -115,7 +115,7 @@ func (h *Hub) Enqueue(ctx context.Context, clientID string, p *packet.Publish) e
 		t.target(s, &body, terms{qos: p.QoS}, uint64(s.id.Shard()))
 		if m := h.member; m != nil {
 			claims = t.appendClaims(nil)
-			t.proposeInCluster(Proposal{Tenure: Tenure{Incarnation: m.incarnation.Load()}, Parcels: t.appendParcels(nil, nil)}, done)
+			t.proposeInCluster(Proposal{Tenure: Tenure{Incarnation: m.incarnation.Load()}, Parcels: t.appendParcels(nil, nil, nil)}, done)
 		} else {
 			t.propose(t.appendPublish(nil), done)
 		}

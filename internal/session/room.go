@@ -36,7 +36,11 @@ func (h *Hub) uncommitted() int64 { return h.pending() + h.drafted.Load() }
 func (c *Conn) countDraft() {
 	size := 0
 	if p := c.log.next; p != nil {
-		size = len(p.records) + len(p.parcels)
+		size = p.size()
+	}
+	// What is in an outbox is in the memory of every replica, until it has been sent on.
+	if p := c.log.committing; p != nil && p.posted && len(p.records) > maxProposal {
+		size += len(p.records)
 	}
 	if size != c.drafted {
 		c.hub.drafted.Add(int64(size - c.drafted))

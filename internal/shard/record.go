@@ -215,7 +215,21 @@ const (
 
 // Append encodes the record.
 func (r *Publish) Append(dst []byte) []byte {
-	dst = store.AppendUint(r.Body.AppendBlob(append(dst, typePublish)), uint64(len(r.Targets)))
+	return r.appendTargets(r.Body.AppendBlob(append(dst, typePublish)))
+}
+
+// AppendAround is Append for a caller that has the body as a blob of some length, and returns
+// what goes before and after that. Unless once is nil, the record is within it.
+func (r *Publish) AppendAround(dst []byte, blobLen int, once *Once) (head, tail []byte) {
+	tail = r.appendTargets(nil)
+	if once != nil {
+		dst = store.AppendUint(dst, typeOnce, uint64(once.Source), once.Number, uint64(1+blobLen+len(tail)))
+	}
+	return append(dst, typePublish), tail
+}
+
+func (r *Publish) appendTargets(dst []byte) []byte {
+	dst = store.AppendUint(dst, uint64(len(r.Targets)))
 	for i := range r.Targets {
 		t := &r.Targets[i]
 		switch flags := store.PackQoS(t.QoS, t.Retain); {
