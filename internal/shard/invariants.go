@@ -14,14 +14,14 @@ func (s *State) Format() uint64 { return s.format }
 // checkInvariants follows a batch or an entry that has been applied. A part of an image need
 // not add up.
 func (s *State) checkInvariants() {
-	if s.replicated() {
-		if !s.entry.muted {
-			s.shards[s.entry.shard].checkInvariants()
+	switch {
+	case s.entry.muted:
+	case s.replicated():
+		s.shards[s.entry.shard].checkInvariants()
+	default:
+		for i := range s.shards {
+			s.shards[i].checkInvariants()
 		}
-		return
-	}
-	for i := range s.shards {
-		s.shards[i].checkInvariants()
 	}
 }
 

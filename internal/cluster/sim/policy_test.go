@@ -130,7 +130,8 @@ func (q *limited) judge(sent []*message) (kept int) {
 			panic(violated(lost, "%v, number %d of %d for a queue of %d under %s, has not reached %s", m, i+1, len(sent), q.limit, q.whenFull, q.subscriber.id))
 		}
 	}
-	if kept < min(len(sent), places) {
+	// One more may have been published as the client came back.
+	if kept < min(len(sent), places) || q.whenFull == config.DropOldest && kept > q.limit+1 {
 		panic(violated(lost, "a queue of %d under %s has kept %d of %d messages", q.limit, q.whenFull, kept, len(sent)))
 	}
 	return kept
