@@ -26,8 +26,8 @@ const (
 	limitedLen = 64
 )
 
-// limitedQueue fills one once under faults, and again after them.
-func limitedQueue(w *world) func() {
+// fillingQueue fills one once under faults, and again after them.
+func fillingQueue(w *world) func() {
 	q := &limited{world: w, whenFull: pick(w, config.DropOldest, config.DropNewest, config.Reject, config.Backpressure), limit: 2 + w.rand.IntN(8)}
 	policy := config.Policy{WhenFull: q.whenFull, MaxMessages: q.limit}
 	if w.oneIn(3) {

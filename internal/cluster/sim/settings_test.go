@@ -19,7 +19,7 @@ var plots = []struct {
 	name string
 	plot plot
 }{
-	{"a queue at its limit", limitedQueue},
+	{"a queue at its limit", fillingQueue},
 	{"a lossy queue that is being read", lossyQueue},
 	{"a consumer that refuses", refusingConsumer},
 	{"poison", poisonedConsumer},
