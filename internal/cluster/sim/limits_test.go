@@ -12,8 +12,8 @@ import (
 
 const queueLimit = 20
 
-// limitedQueue founds a cluster with an offline subscriber to news/0, and a publisher on each node.
-func limitedQueue(w *world, version uint64, whenFull string) (subscriber *client, publishers []*client) {
+// foundWithLimit founds a cluster with an offline subscriber to news/0, and a publisher on each node.
+func foundWithLimit(w *world, version uint64, whenFull string) (subscriber *client, publishers []*client) {
 	w.tuning = append(w.tuning, func(_ *machine, cfg *config.Config) { cfg.Queues.WhenFull = whenFull })
 	w.found(setup{nodes: 3, replicas: 2, maxMessages: queueLimit, version: version})
 	subscriber = w.join(w.nameAt("subscriber", w.machines[0]), persistent, nil).subscribed("news/0")
@@ -27,7 +27,7 @@ func limitedQueue(w *world, version uint64, whenFull string) (subscriber *client
 // fillWhileAnotherWaits fills a queue to its limit with messages that are stored in it and not yet
 // acknowledged, since each is for a second shard too, which does not hear of them for a while.
 func fillWhileAnotherWaits(w *world, version uint64, whenFull string) {
-	_, publishers := limitedQueue(w, version, whenFull)
+	_, publishers := foundWithLimit(w, version, whenFull)
 	near, far := w.machines[0], w.machines[1]
 	w.join(w.nameAt("other", far), persistent, far).subscribed("news/0")
 	w.censor(near, far, "news/0")
@@ -62,7 +62,7 @@ func TestQueueLimits(t *testing.T) {
 		"reject refuses nothing early":                 func(w *world) { fillWhileAnotherWaits(w, 2, config.Reject) },
 
 		"three nodes fill a queue exactly": func(w *world) {
-			subscriber, publishers := limitedQueue(w, 2, config.DropNewest)
+			subscriber, publishers := foundWithLimit(w, 2, config.DropNewest)
 			for _, c := range publishers {
 				for range queueLimit {
 					c.publish("news/0", pick[byte](w, 1, 2), false, 0)
