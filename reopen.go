@@ -70,7 +70,7 @@ func (s *supervisor) run(ctx context.Context, node *broker.Broker) {
 		s.mu.Lock()
 		s.node, s.started = nil, make(chan struct{})
 		s.mu.Unlock()
-		if err := node.Close(); s.err == nil {
+		if err := node.Close(); s.err == nil && !node.GivesUpStore() {
 			s.err = err
 		}
 		node = s.reopen(ctx)

@@ -27,13 +27,15 @@ const (
 
 // refiller is a node's data directory, for as long as the broker holds it.
 type refiller struct {
-	dir      *datadir.Dir // nil but on a node with persistence
-	setAside atomic.Bool
+	dir    *datadir.Dir // nil but on a node with persistence
+	failed atomic.Bool  // to set the store aside
 }
 
-// GaveUpStore reports whether closing the broker has set its store aside. Its owner should then
-// start another, with [Broker.Layers], which the cluster refills.
-func (b *Broker) GaveUpStore() bool { return b.refiller.setAside.Load() }
+// GivesUpStore reports whether closing the broker sets its store aside, or has done so. Its
+// owner should then start another, with [Broker.Layers], which the cluster refills.
+func (b *Broker) GivesUpStore() bool {
+	return b.core.Node != nil && b.core.Node.Spared() != nil && !b.refiller.failed.Load()
+}
 
 // Layers returns the settings as they were last read or changed.
 func (b *Broker) Layers() config.Layers { return *b.layers.Load() }
@@ -78,7 +80,7 @@ func parseNote(note string) *cluster.Refill {
 }
 
 func (b *Broker) setAsideIfSpared() error {
-	if b.core.Node == nil || b.core.Node.Spared() == nil {
+	if !b.GivesUpStore() {
 		return nil
 	}
 	r, dir := b.core.Node.Spared(), b.refiller.dir
@@ -86,6 +88,7 @@ func (b *Broker) setAsideIfSpared() error {
 	keep := b.roomForRefill() > size+size/2
 	if err := dir.SetAside(fmt.Sprintf(noteFormat+"\n%s\n", r.Cluster, r.Cause), keep); err != nil {
 		b.opts.Logger.Error("cannot set the store aside", "error", err)
+		b.refiller.failed.Store(true)
 		return err
 	}
 	if keep {
@@ -93,7 +96,6 @@ func (b *Broker) setAsideIfSpared() error {
 	} else {
 		b.opts.Logger.Warn("the store is deleted, as the disk has no room for both it and a new one", "bytes", size)
 	}
-	b.refiller.setAside.Store(true)
 	return nil
 }
 
@@ -108,11 +110,14 @@ func (b *Broker) roomForRefill() int64 {
 // watchRefill asks for a restart once the node is spared, and afterwards removes what was set aside.
 func (b *Broker) watchRefill() {
 	dir, node := b.refiller.dir, b.core.Node
-	if dir == nil {
+	if node == nil {
 		return
 	}
-	_, noted := dir.Aside()
-	kept := datadir.HasStore(b.opts.FS, b.opts.FS.PathJoin(b.cfg.DataDir, datadir.AsideName))
+	var noted, kept bool
+	if dir != nil {
+		_, noted = dir.Aside()
+		kept = datadir.HasStore(b.opts.FS, b.opts.FS.PathJoin(b.cfg.DataDir, datadir.AsideName))
+	}
 	b.repeat(refillEvery, func() {
 		var err error
 		switch status, stats := node.Status(); {

@@ -139,9 +139,11 @@ func (s *server) runBroker(ctx context.Context, reloads <-chan os.Signal) error 
 		case <-ctx.Done():
 			return b.Close()
 		case <-b.NeedsRestart():
-			failure := closeFailed(b)
-			if !b.GaveUpStore() {
-				return failure
+			if b.GivesUpStore() {
+				_ = b.Close() // it fails for the same cause, and may take long to delete a large store
+			}
+			if !b.GivesUpStore() {
+				return closeFailed(b)
 			}
 			s.layers = b.Layers()
 			return errSetAside

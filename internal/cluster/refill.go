@@ -282,16 +282,26 @@ func (n *Node) refillFaults() []inspect.Fault {
 		return nil
 	}
 	remedy := "it is being refilled from the other members, and then deletes that store"
-	if n.genesis.cluster != 0 && !n.inClusterOf(r) {
-		remedy = "it has since entered another cluster, so it keeps that store; when you need it no more, delete set-aside in its data directory, and restart it"
+	const discard = "; when you need it no more, delete set-aside in its data directory, and restart it"
+	switch {
+	case n.genesis.cluster != 0 && !n.inClusterOf(r):
+		remedy = "it has since entered another cluster, so it keeps that store" + discard
+	case n.lacksMessages():
+		remedy = "it keeps that store while any member has messages that it cannot read" + discard
 	}
 	return []inspect.Fault{{Kind: inspect.FaultRefilling, Cause: "its store was set aside, because " + r.Cause, Remedy: remedy}}
 }
 
 func (n *Node) inClusterOf(r *Refill) bool { return r.Cluster == 0 || r.Cluster == n.genesis.cluster }
 
-// tickRefill notes when the node votes in every group that it should. A message that some
-// member cannot read may still be whole in what was set aside.
+// lacksMessages reports whether some member cannot read one, which may be whole in what was set aside.
+func (n *Node) lacksMessages() bool {
+	return slices.ContainsFunc(n.status.Load().Faults, func(f inspect.Fault) bool {
+		return f.Kind == inspect.FaultDamaged || f.Kind == inspect.FaultLost
+	})
+}
+
+// tickRefill notes when the node votes in every group that it should.
 func (n *Node) tickRefill() {
 	self, r := n.self(), n.opts.Refill
 	if r == nil || n.Refilled() || self == nil || !n.serving || !n.inClusterOf(r) {
@@ -302,7 +312,7 @@ func (n *Node) tickRefill() {
 			return
 		}
 	}
-	if slices.ContainsFunc(n.status.Load().Faults, func(f inspect.Fault) bool { return f.Kind == inspect.FaultDamaged }) {
+	if n.lacksMessages() {
 		return
 	}
 	n.repairs++

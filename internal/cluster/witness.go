@@ -52,6 +52,7 @@ type witness struct {
 
 // testimony is what a contact has said of histories.
 type testimony struct {
+	id       uint64            // its Raft id
 	known    map[uint64]uint64 // by Raft id, how many runs
 	process  uint64
 	uptime   time.Duration // the latest
@@ -166,6 +167,9 @@ func (n *Node) hearTestimony(c *contact, ours bool, items []byte) (agreed bool, 
 		}
 	}
 	w, t := &n.witness, &c.testimony
+	if t.id != c.id { // another node has come to that address
+		*t = testimony{id: c.id}
+	}
 	w.told = w.told[:0]
 	if kind == itemWitness {
 		d := store.NewDecoder(item)

@@ -22,14 +22,15 @@ func TestStoresInDoubt(t *testing.T) {
 		}
 	}
 	for name, script := range map[string]func(*world){
-		"an old copy is refilled":                       refilled((*machine).rollBack),
-		"a log that is cut between batches is refilled": refilled((*machine).cutLog),
-		"a copy from before a refill is refilled":       rollBackPastARefill,
-		"a copy from before a recovery is refilled":     rollBackPastARecovery,
-		"a fork is reported, and the witness kept":      forkWhileTheWitnessIsDown,
-		"the only copy of a shard is kept":              func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
-		"the store of a cluster of one is kept":         func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
-		"the store of one of two is kept":               func(w *world) { damageTheOnlyCopy(w, setup{nodes: 2, replicas: 2}) },
+		"an old copy is refilled":                                    refilled((*machine).rollBack),
+		"a log that is cut between batches is refilled":              refilled((*machine).cutLog),
+		"a copy from before a refill is refilled":                    rollBackPastARefill,
+		"a copy from before a recovery is refilled":                  rollBackPastARecovery,
+		"an old copy is refilled in a cluster that is half upgraded": rollBackAtVersionOne,
+		"a fork is reported, and the witness kept":                   forkWhileTheWitnessIsDown,
+		"the only copy of a shard is kept":                           func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
+		"the store of a cluster of one is kept":                      func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
+		"the store of one of two is kept":                            func(w *world) { damageTheOnlyCopy(w, setup{nodes: 2, replicas: 2}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range seedsUpTo(2) {
@@ -74,6 +75,17 @@ func rollBackPastARefill(w *world) {
 	m.start()
 	w.awaitCalm()
 	w.run(w.lease)
+	m.rollBack(old)
+	w.finishRefilled()
+}
+
+// rollBackAtVersionOne leaves it to Raft to notice, since no histories are kept yet.
+func rollBackAtVersionOne(w *world) {
+	w.found(setup{nodes: 3, replicas: 2, version: 1})
+	m := w.machines[0]
+	w.join(w.nameAt("subscriber", w.machines[1]), persistent, m).subscribed("news/0").goOffline()
+	old := m.disk.clone()
+	outwrite(w, w.machines[1])
 	m.rollBack(old)
 	w.finishRefilled()
 }

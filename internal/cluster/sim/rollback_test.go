@@ -89,6 +89,7 @@ func (m *machine) damageKV() {
 	m.suspect = true
 	m.disk.damageKV()
 	m.core.Disk.Fail(errKVDamaged)
+	m.do(m.process, m.node.Step) // or it would pass for healthy a moment longer
 }
 
 func (m *machine) loseKV() {
