@@ -304,14 +304,21 @@ func (cl *client) nextStartsClean() bool {
 
 // capExpiry applies sessions.max_expiry to a session expiry interval.
 func (h *Hub) capExpiry(clientID string, expiry uint32) uint32 {
-	if longest := h.Sessions.MaxExpiry / time.Second; longest > 0 && longest < shard.NeverExpires && !isResident(clientID) {
+	if longest := h.Sessions.MaxExpiry / time.Second; longest > 0 && longest < shard.NeverExpires && !isUncapped(clientID) {
 		return min(expiry, uint32(longest))
 	}
 	return expiry
 }
 
+// isUncapped reports whether a session is the broker's own, and no client's. A seat lasts
+// as long as its member, whose visits it does not always see.
+func isUncapped(clientID string) bool { return isResident(clientID) || shard.IsSeat(clientID) }
+
 // sessionEnd returns when a detached session ends. The cap may be newer than it is.
 func (h *Hub) sessionEnd(clientID string, expiry uint32, detachedAt clock.Time) clock.Time {
+	if shard.IsSeat(clientID) && shard.SeatMember(clientID).Incarnation() == 0 {
+		return clock.Never // whatever is stored, since an older release capped it
+	}
 	if expiry = h.capExpiry(clientID, expiry); expiry == shard.NeverExpires {
 		return clock.Never
 	}

@@ -45,7 +45,7 @@ func (f *Forfeit) Count(ctx context.Context, h *Hub, from, to config.Config) err
 }
 
 func outlasts(s *subscriber, settings config.Sessions, now clock.Time) bool {
-	if s.session == nil || settings.MaxExpiry == 0 || isResident(s.name) {
+	if s.session == nil || settings.MaxExpiry == 0 || isUncapped(s.name) {
 		return false
 	}
 	attached, _, detachedAt := s.session.Status()
