@@ -4,10 +4,12 @@
 // passes: on the monotonic clock while the broker runs, and by the wall-clock
 // time that it was down, if that is short. A wall clock that is set, in either
 // direction, therefore expires nothing early. A longer outage may be the work of a
-// wrong clock, so a single broker keeps it apart, in its [Downtime].
+// wrong clock, so it is kept apart, in a [Downtime]. A cluster does the same with the
+// wall clock that a majority of its members agree on: see [Shared].
 package clock
 
 import (
+	"fmt"
 	"math"
 	"sync/atomic"
 	"time"
@@ -25,6 +27,20 @@ func (t Time) Add(d time.Duration) Time { return t + Time(d.Milliseconds()) }
 // AddSeconds returns the instant that an MQTT interval ends.
 func (t Time) AddSeconds(s uint32) Time { return t + Time(s)*1000 }
 
+// Roughly returns a length of time in words.
+func Roughly(t Time) string {
+	const minute, hour, day = 60_000, 60 * 60_000, 24 * 60 * 60_000
+	switch {
+	case t >= 2*day:
+		return fmt.Sprintf("%d days", (t+day/2)/day)
+	case t >= 2*hour:
+		return fmt.Sprintf("%d hours", (t+hour/2)/hour)
+	case t > minute:
+		return fmt.Sprintf("%d minutes", (t+minute-1)/minute)
+	}
+	return "a minute"
+}
+
 // Reading is what both clocks showed at one moment.
 type Reading struct {
 	Now  Time
@@ -38,11 +54,12 @@ type Clock struct {
 	base    atomic.Int64
 }
 
-// Resume returns the clock of a node of a cluster. It continues from the last reading
-// that was stored, which is zero on a first start.
+// Resume returns the clock of a node of a cluster, which is a guess until the node has
+// its cluster's time. It continues from the last reading that was stored, which is zero
+// on a first start.
 func Resume(last Reading, wall func() time.Time) *Clock {
-	down := max(wall().UnixMilli()-last.Wall, 0)
-	return startAt(last.Now+Time(down), wall)
+	c, _ := Restart(last, Downtime{}, wall)
+	return c
 }
 
 func startAt(now Time, wall func() time.Time) *Clock {

@@ -45,7 +45,7 @@ type Outage struct {
 	Doubted Time
 }
 
-// Downtime is what a single broker knows of the difference between its time and the
+// Downtime is what a broker or a cluster knows of the difference between its time and the
 // world's. A value is never changed: its methods return a new one.
 type Downtime struct {
 	Outages []Outage // in the order that they were noticed
@@ -125,10 +125,16 @@ type Start struct {
 // Restart returns the clock of a single broker, given what it last stored, which is zero
 // on a first start.
 func Restart(last Reading, d Downtime, wall func() time.Time) (*Clock, Start) {
-	r := Reading{Now: last.Now, Wall: wall().UnixMilli()}
+	start := StartAfter(last, d, wall().UnixMilli())
+	return startAt(start.Now, wall), start
+}
+
+// StartAfter is [Restart] for one reading of the wall clock.
+func StartAfter(last Reading, d Downtime, wall int64) Start {
+	r := Reading{Now: last.Now, Wall: wall}
 	if last == (Reading{}) {
 		r.Now = max(Time(r.Wall), 1)
-		return startAt(r.Now, wall), Start{Reading: r, Ended: r.Now}
+		return Start{Reading: r, Ended: r.Now}
 	}
 	d.Outages = slices.Clone(d.Outages)
 	// Broker time is never past the highest wall clock, so it stands in where that was not stored.
@@ -160,7 +166,7 @@ func Restart(last Reading, d Downtime, wall func() time.Time) (*Clock, Start) {
 	if doubtful {
 		start.Ended--
 	}
-	return startAt(r.Now, wall), start
+	return start
 }
 
 // Stepped returns the downtime after the wall clock of a running broker was set by so

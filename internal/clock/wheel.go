@@ -65,6 +65,7 @@ func (w *Wheel[T]) Advance(now Time, fired []T) []T {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	end := tickOf(now)
+	w.tick = min(w.tick, end) // a node's time may be set back to its cluster's
 	for w.tick = max(w.tick, end-slots); w.tick < end; w.tick++ {
 		for t := w.slots[w.tick%slots]; t != nil; {
 			next := t.next

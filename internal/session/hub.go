@@ -186,6 +186,11 @@ func (h *Hub) Tick(t *Turn) {
 	if h.lastTick != 0 && t.now > h.lastTick.Add(stall) {
 		h.excusedUntil.Store(int64(t.now.Add(stall)))
 	}
+	if t.now < h.lastTick.Add(-stall) { // a node's time has been set back to its cluster's
+		h.excusedUntil.Store(0)
+		h.nextHoardCheck = 0
+		clear(h.drops.quiet[:])
+	}
 	h.lastTick, t.proposed = t.now, t.proposed || h.member == nil && h.pending() > 0
 	for _, k := range h.wheel.Advance(t.now, nil) {
 		k.fired.Store(true)
@@ -196,9 +201,9 @@ func (h *Hub) Tick(t *Turn) {
 	} else {
 		h.window.writeUpTo(t, t.now.Add(-writeAfter))
 		h.beat.tick(t)
-		if h.keeper.aged.Swap(false) {
-			h.reviewDeadlines()
-		}
+	}
+	if h.keeper.aged.Swap(false) {
+		h.reviewDeadlines()
 	}
 	h.sweeper.tick(t)
 	h.reconsiderer.tick(t)

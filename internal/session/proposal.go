@@ -32,6 +32,7 @@ type proposal struct {
 	parcels []byte
 	bodies  Bodies
 	confirm bool
+	receipt bool    // a reply acknowledges a publish
 	posted  bool    // its records add to the outbox
 	claims  []claim // of its parcels
 	effects []func()
@@ -146,6 +147,7 @@ func (c *Conn) ack(kind packet.Type, id uint16, code packet.Code) {
 	ack := packet.Ack{Type: kind, ID: id, Code: code}
 	p.replies, p.replyCount = ack.Append(p.replies, c.version), p.replyCount+1
 	p.needsSync = p.needsSync || kind != packet.PUBACK
+	p.receipt = p.receipt || kind == packet.PUBACK || kind == packet.PUBREC
 }
 
 // after runs then once all that has been recorded is committed.
@@ -160,10 +162,10 @@ func (c *Conn) after(then func(*Turn)) {
 func (c *Conn) afterOthers(then func(*Turn)) { c.log.then, c.log.elsewhere = then, true }
 
 // mustCommit reports whether the replies of a proposal have something to wait for. In a
-// cluster even a message that matched nothing needs the lease.
+// cluster even a message that matched nothing must be known to have missed no route.
 func (c *Conn) mustCommit(p *proposal) bool {
 	if m := c.hub.member; m != nil {
-		return len(p.records)+len(p.parcels) > 0 || p.confirm || len(p.replies) > 0 && !m.Leased(c.tenure.Incarnation)
+		return len(p.records)+len(p.parcels) > 0 || p.confirm || p.receipt || len(p.replies) > 0 && !m.Leased(c.tenure.Incarnation)
 	}
 	return len(p.records) > 0 || p.pushed || p.overflow.conn != nil || p.needsSync && c.log.unsynced
 }

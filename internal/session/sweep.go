@@ -71,7 +71,7 @@ func (s *sweeper) tick(t *Turn) {
 		}
 		if budget > 0 {
 			budget -= min(max(depth, minSweep), maxSweep)
-			records = t.hub.address(records, q.ID().Shard(), shard.Expire{Queue: q.ID(), Now: t.now, Before: before}.Append(nil))
+			records = t.hub.appendExpire(records, shard.Expire{Queue: q.ID(), Now: t.now, Before: before})
 		}
 		return false
 	})

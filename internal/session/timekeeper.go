@@ -11,7 +11,8 @@ import (
 )
 
 // timekeeper watches the wall clock of a single broker, and holds its [clock.Downtime].
-// In a cluster that stays empty. The heartbeat, which stores it, is the only writer.
+// The heartbeat, which stores it, is the only writer. In a cluster it only holds what the
+// node gives it, which is the cluster's.
 type timekeeper struct {
 	log      *slog.Logger
 	downtime atomic.Pointer[clock.Downtime]
@@ -35,6 +36,27 @@ func (k *timekeeper) init(log *slog.Logger, stored clock.Downtime, start clock.S
 	if doubts, _ := start.Downtime.InDoubt(); doubts > 0 && doubts <= doubted { // no news, but still so
 		k.logDoubt(start.Now)
 	}
+}
+
+// RecallDowntime gives the hub of a cluster's node the downtime that the node had stored.
+func (h *Hub) RecallDowntime(d clock.Downtime) {
+	h.keeper.downtime.Store(&d)
+	if doubts, _ := d.InDoubt(); doubts > 0 {
+		h.keeper.logDoubt(h.Clock.Now())
+	}
+}
+
+// SetDowntime gives it one that the cluster committed at some time.
+func (h *Hub) SetDowntime(d clock.Downtime, at clock.Time) { h.keeper.change(d, at) }
+
+// appendExpire appends the record that drops what is stale at the front of a queue. A
+// cluster's downtime is no part of its shards, so there it goes with the record.
+func (h *Hub) appendExpire(dst []byte, r shard.Expire) []byte {
+	var records []byte
+	if d := h.keeper.downtime.Load(); h.member != nil && d.Since(0) > 0 {
+		records = shard.Downtime{Downtime: *d}.Append(nil)
+	}
+	return h.address(dst, r.Queue.Shard(), r.Append(records))
 }
 
 // review looks at a new reading, and reports whether it must be stored: the wall clock was
@@ -68,7 +90,7 @@ func (k *timekeeper) change(to clock.Downtime, now clock.Time) {
 	}
 	if span(to.Behind-from.Behind) > clock.Long {
 		k.lagNews.Store(int64(now.Add(lagNewsLasts)))
-		k.log.Warn("the clock is far behind a time that it has shown", "behind", roughly(to.Behind), "remedy", remedyClock)
+		k.log.Warn("the clock is far behind a time that it has shown", "behind", clock.Roughly(to.Behind), "remedy", remedyClock)
 	}
 }
 
@@ -76,7 +98,7 @@ const remedyClock = "check the date, and set the clock if it is wrong"
 
 func (k *timekeeper) logDoubt(now clock.Time) {
 	length, until := k.downtime.Load().InDoubt()
-	k.log.Warn("the clock shows a long outage, for which nothing has expired yet", "outage", roughly(length), "counts", when(until, now), "remedy", remedyClock)
+	k.log.Warn("the clock shows a long outage, for which nothing has expired yet", "outage", clock.Roughly(length), "counts", when(until, now), "remedy", remedyClock)
 }
 
 // takeUnsaved returns the record of the downtime, or nil if that has not changed.
@@ -92,34 +114,21 @@ func (k *timekeeper) takeUnsaved() []byte {
 func (h *Hub) ClockWarnings() (warnings []string) {
 	d, now := h.keeper.downtime.Load(), h.Clock.Now()
 	if length, until := d.InDoubt(); length > 0 {
-		warnings = append(warnings, fmt.Sprintf("the clock shows an outage of %s, which counts towards expiry %s; %s", roughly(length), when(until, now), remedyClock))
+		warnings = append(warnings, fmt.Sprintf("the clock shows an outage of %s, which counts towards expiry %s; %s", clock.Roughly(length), when(until, now), remedyClock))
 	}
 	if d.FarBehind() && now < clock.Time(h.keeper.lagNews.Load()) {
-		warnings = append(warnings, fmt.Sprintf("the clock is %s behind a time that it has shown; %s", roughly(d.Behind), remedyClock))
+		warnings = append(warnings, fmt.Sprintf("the clock is %s behind a time that it has shown; %s", clock.Roughly(d.Behind), remedyClock))
 	}
 	return warnings
 }
 
 func span(t clock.Time) time.Duration { return time.Duration(t) * time.Millisecond }
 
-func roughly(t clock.Time) string {
-	const minute, hour, day = 60_000, 60 * 60_000, 24 * 60 * 60_000
-	switch {
-	case t >= 2*day:
-		return fmt.Sprintf("%d days", (t+day/2)/day)
-	case t >= 2*hour:
-		return fmt.Sprintf("%d hours", (t+hour/2)/hour)
-	case t > minute:
-		return fmt.Sprintf("%d minutes", (t+minute-1)/minute)
-	}
-	return "a minute"
-}
-
 func when(until, now clock.Time) string {
 	if until == clock.Never {
 		return "only once the clock is set"
 	}
-	return "in " + roughly(until-now)
+	return "in " + clock.Roughly(until-now)
 }
 
 // moment returns a time with the downtime that it leaves out.

@@ -115,7 +115,7 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 	case typeClock:
 		s.time = decodeClock(d)
 	case typeDowntime:
-		s.downtime = decodeDowntime(d)
+		*s.downtimeInForce() = DecodeDowntime(d)
 	case typeEvict:
 		s.evict(Evict{ID(d.Uint()), store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}})
 	case typeExpire:

@@ -24,7 +24,8 @@ func decodeClock(d *store.Decoder) Clock {
 }
 
 // Downtime replaces what a single broker knows of the outages that broker time leaves
-// out. It goes with the [Clock] record whose reading led to it.
+// out. It goes with the [Clock] record whose reading led to it. In a cluster it holds only
+// for the [Expire] records behind it in its entry.
 //
 //	| behind | unmeasured | n | (at | length | doubted) … |
 type Downtime struct {
@@ -32,9 +33,10 @@ type Downtime struct {
 }
 
 // Append encodes the record.
-func (r Downtime) Append(dst []byte) []byte { return r.appendFields(append(dst, typeDowntime)) }
+func (r Downtime) Append(dst []byte) []byte { return r.AppendFields(append(dst, typeDowntime)) }
 
-func (r Downtime) appendFields(dst []byte) []byte {
+// AppendFields encodes all but the record's type.
+func (r Downtime) AppendFields(dst []byte) []byte {
 	dst = store.AppendUint(dst, uint64(r.Behind), uint64(r.Unmeasured), uint64(len(r.Outages)))
 	for _, o := range r.Outages {
 		dst = store.AppendUint(dst, uint64(o.At), uint64(o.Length), uint64(o.Doubted))
@@ -42,12 +44,21 @@ func (r Downtime) appendFields(dst []byte) []byte {
 	return dst
 }
 
-func decodeDowntime(d *store.Decoder) (r Downtime) {
+// DecodeDowntime reads what AppendFields wrote.
+func DecodeDowntime(d *store.Decoder) (r Downtime) {
 	r.Behind, r.Unmeasured = clock.Time(d.Uint()), clock.Time(d.Uint())
 	for range d.Count() {
 		r.Outages = append(r.Outages, clock.Outage{At: clock.Time(d.Uint()), Length: clock.Time(d.Uint()), Doubted: clock.Time(d.Uint())})
 	}
 	return r
+}
+
+// downtimeInForce returns the downtime of the record that is being applied.
+func (s *State) downtimeInForce() *Downtime {
+	if s.replicated() {
+		return &s.entry.downtime
+	}
+	return &s.downtime
 }
 
 // appendTime encodes the end of a checkpoint's head. A downtime that is empty is left out.
@@ -56,13 +67,13 @@ func (s *State) appendTime(dst []byte) []byte {
 	if s.downtime.Equal(&clock.Downtime{}) {
 		return dst
 	}
-	return s.downtime.appendFields(dst)
+	return s.downtime.AppendFields(dst)
 }
 
 func (s *State) loadTime(d *store.Decoder) {
 	s.time = decodeClock(d)
 	if d.More() {
-		s.downtime = decodeDowntime(d)
+		s.downtime = DecodeDowntime(d)
 	}
 }
 

@@ -216,7 +216,7 @@ func (s *State) evict(r Evict) {
 }
 
 func (s *State) expire(r Expire) {
-	now := clock.Moment{Now: r.Now, Downtime: &s.downtime.Downtime}
+	now := clock.Moment{Now: r.Now, Downtime: &s.downtimeInForce().Downtime}
 	s.trim(r.Queue, Expired, func(q *Queue) *fifo { return q.firstStale(now, r.Before) })
 }
 

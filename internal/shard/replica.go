@@ -107,6 +107,8 @@ type entry struct {
 	version uint64         // of the cluster, or the format of a single broker's batch
 	start   store.Position // in the log
 	muted   bool           // it is part of an image, and so no news to anyone
+
+	downtime Downtime // of the cluster, as its last such record had it
 }
 
 func (s *State) applyReplicated(kind uint64, d *store.Decoder) {
