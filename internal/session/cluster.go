@@ -179,6 +179,8 @@ func (h *Hub) Locate(_ *Turn, part int, incarnation uint64) {
 	h.member.servers[part].Store(incarnation)
 	if incarnation == 0 {
 		h.member.strand()
+	} else {
+		h.member.forgetReports(part)
 	}
 }
 
@@ -251,7 +253,7 @@ func (h *Hub) Receive(t *Turn, from uint64, message []byte) error {
 	case msgGranted, msgRefused, msgDenied, msgEvict:
 		m.onAnswer(t, kind, shard.ID(d.Uint()), d.Text())
 	case msgFull:
-		m.onFull(t, shard.ID(d.Uint()), d.Bool(), store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())})
+		m.onFull(t, from, shard.ID(d.Uint()), d.Bool(), store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())})
 	case msgWaiting:
 		if s := m.near(shard.ID(d.Uint())); s != nil {
 			s.holdsBack(t)

@@ -113,7 +113,10 @@ func (m *member) report(s *subscriber, full bool) {
 	}
 }
 
-func (m *member) onFull(t *Turn, id shard.ID, full bool, depth store.Depth) {
+func (m *member) onFull(t *Turn, from uint64, id shard.ID, full bool, depth store.Depth) {
+	if server := m.nodeOf(id); server != 0 && server != from {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s := m.far[id]; s != nil && !full {
@@ -123,6 +126,18 @@ func (m *member) onFull(t *Turn, id shard.ID, full bool, depth store.Depth) {
 			m.reported = append(m.reported, s)
 		}
 		s.reportAt = t.now
+	}
+}
+
+// forgetReports follows a shard's getting a server. The last one will never say that a queue
+// has room again, and the new one says by itself which are full.
+func (m *member) forgetReports(part int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.reported {
+		if s.stored && s.id.Shard() == part {
+			s.report.Store(nil)
+		}
 	}
 }
 

@@ -2,10 +2,11 @@ package sim
 
 import (
 	"slices"
-	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // limited is a queue that fills while its client is away. One message is published at a time,
@@ -79,7 +80,7 @@ func (q *limited) end() {
 	// Other nodes hear late that a queue has room again, or has none.
 	q.awaitCalm()
 	q.subscriber.goOffline()
-	q.run(2 * time.Second)
+	q.run(4 * q.tick())
 	before, n := q.countDrops(), 1+q.rand.IntN(3*q.limit)
 	for range n {
 		q.publisher.awaitIdle()
@@ -100,11 +101,7 @@ func (q *limited) end() {
 
 func (q *limited) countDrops() uint64 {
 	reason := map[string]string{config.DropOldest: "drop_oldest", config.DropNewest: "drop_newest", config.Reject: "rejected"}[q.whenFull]
-	var n uint64
-	for _, m := range q.machines {
-		n += m.hub.Stats().Dropped[reason]
-	}
-	return n
+	return q.dropped(reason)
 }
 
 // judge checks which of some messages, published to an empty queue, have arrived, and returns
@@ -158,4 +155,28 @@ func lossyQueue(w *world) func() {
 			}
 		})
 	}
+}
+
+// outliveAReport has a queue drain on a new server, just after the old one said that it was full.
+func outliveAReport(w *world) {
+	w.setPolicy("subscriber*", config.Policy{WhenFull: config.Backpressure, MaxMessages: 1})
+	w.found(setup{nodes: 5, replicas: 2})
+	old := w.except(w.controlLeader())[0]
+	subscriber := w.join(w.nameAt("subscriber", old), persistent, nil).subscribed("news/0")
+	subscriber.goOffline()
+	publisher := w.join(w.nameNotOn("publisher", old), clean, w.except(old)[0])
+	publisher.publish("news/0", 1, false, 0)
+	publisher.awaitIdle()
+	w.run(w.tick())
+	w.assign(old, inspect.DutyDrained)
+	w.await("the shard has moved", func() bool {
+		server := w.server(shard.Of(subscriber.id))
+		return server != nil && server != old
+	})
+	subscriber.asleep = false
+	subscriber.connect()
+	w.settle(w.drained(subscriber.id))
+	publisher.awaitIdle().publish("news/0", 1, false, 0)
+	expect(w.within(w.tick(), publisher.idle), "a publisher waits for an empty queue")
+	w.assign(old, inspect.DutyActive)
 }

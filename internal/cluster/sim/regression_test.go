@@ -16,6 +16,7 @@ var regressions = []struct {
 }{
 	{"a will dies with its node", killAGuestsNode},
 	{"two versions meet", upgradeOne},
+	{"a former server's word that a queue is full outlives it", outliveAReport},
 	{"a wiped node hears what is meant for its old id", wipeAndReturnAtOnce},
 	{"a leader needs a new replica to settle", wipeWithACopyOnEach},
 	{"one node is wiped as soon as the last is healthy", wipeInTurn},
