@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -46,11 +47,11 @@ type refill struct {
 	spared   atomic.Pointer[Refill]
 	refilled atomic.Bool
 
-	nextPlea  time.Duration
-	refusal   string // of the member that last answered
-	refusedAt time.Duration
-	logged    string
-	loggedAt  time.Duration
+	firstPlea, nextPlea time.Duration
+	refusal             string // of the member that last answered
+	refusedAt           time.Duration
+	logged              string
+	loggedAt            time.Duration
 }
 
 // plea is what a contact has last said in one.
@@ -150,6 +151,7 @@ func (n *Node) plead() bool {
 	if cause == "" {
 		return false
 	}
+	n.refill.firstPlea = cmp.Or(n.refill.firstPlea, n.now)
 	if !guard.Spare.On() {
 		n.refill.spared.Store(&Refill{Cause: cause, Cluster: n.genesis.cluster})
 	}
@@ -268,11 +270,13 @@ func (n *Node) distrustFaults() []inspect.Fault {
 	if cause == "" {
 		return nil
 	}
-	why := "no other member answers; start them, or else follow \"A node that stays out\" in the runbook"
-	if n.refill.refusal != "" && n.now-n.refill.refusedAt < n.opts.Lease {
-		why = n.refill.refusal
+	remedy := "it keeps its files, and is refilled once the other members hold every shard without it"
+	switch r := &n.refill; {
+	case r.refusal != "" && n.now-r.refusedAt < n.opts.Lease:
+		remedy += ", but " + r.refusal
+	case r.firstPlea != 0 && n.now-r.firstPlea > n.opts.Lease:
+		remedy += ", but no other member answers; start them, or else follow \"A node that stays out\" in the runbook"
 	}
-	remedy := "it keeps its files, and is refilled once the other members hold every shard without it, but " + why
 	return []inspect.Fault{{Kind: inspect.FaultUntrusted, Cause: cause, Remedy: remedy}}
 }
 
