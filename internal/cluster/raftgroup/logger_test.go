@@ -1,0 +1,22 @@
+package raftgroup
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+)
+
+// Raft warns each time that a replica which does not vote is asked to stand.
+func TestRaftsWarningsAreLoggedAndThrottled(t *testing.T) {
+	var out strings.Builder
+	d := New(4, nil, slog.New(slog.NewTextHandler(&out, nil)))
+	d.Found(3, 1, []uint64{2})
+	d.Start(1, nil)
+	for range 100 {
+		d.Campaign(3)
+	}
+	lines := strings.Split(strings.TrimSpace(out.String()), "\n")
+	if len(lines) != 10 || !strings.Contains(lines[0], `level=WARN msg="warning from Raft" group=3 detail="1 is unpromotable`) {
+		t.Errorf("it logs %d lines, starting with %s", len(lines), lines[0])
+	}
+}
