@@ -42,6 +42,8 @@ type Status struct {
 	BufferBytes, BufferCapacity int64
 	LoggedBytes                 uint64
 	Checkpoints                 uint64
+	Scrub *inspect.Scrub // nil unless the store is on disk
+	Faults []inspect.Fault // its own
 	Redis                       *inspect.Redis // nil unless the store is there
 	Cluster                     *ClusterStatus // nil unless it is in one
 	Bridges                     []inspect.Bridge
@@ -52,7 +54,6 @@ type ClusterStatus struct {
 	cluster.Stats
 	Members int
 	Healthy bool
-	Faults  []inspect.Fault // this node's
 	Peers   peer.Stats
 }
 

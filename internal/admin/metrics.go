@@ -140,8 +140,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if status.Cluster != nil {
 		present = slices.Concat(metrics, clusterMetrics)
 		collectCleanup(out, status.Cluster.Cleanup)
-		collectFaults(out, status.Cluster.Faults)
 	}
+	collectFaults(out, status.Faults)
 	for _, m := range present {
 		out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value(&status))
 	}

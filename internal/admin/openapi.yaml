@@ -385,7 +385,7 @@ components:
     Overview:
       type: object
       required: [version, uptime_seconds, persistence, accepting_writes, crash_loss, connections, sessions, queued_messages,
-        dead_letters, retained_messages, dropped, memory, store, disk_buffer, redis, cluster, nodes, bridges, largest_queues, faults, warnings]
+        dead_letters, retained_messages, dropped, memory, store, disk_buffer, redis, scrub, cluster, nodes, bridges, largest_queues, faults, warnings]
       properties:
         version: *string
         uptime_seconds: &integer {type: integer, format: int64}
@@ -402,6 +402,7 @@ components:
         store: {nullable: true, allOf: [*room], description: Null without persistence}
         disk_buffer: {nullable: true, allOf: [*room], description: Null when it is off}
         redis: {nullable: true, allOf: [{$ref: "#/components/schemas/Redis"}], description: Null unless the store is in Redis}
+        scrub: &scrub {nullable: true, allOf: [{$ref: "#/components/schemas/Scrub"}], description: Null unless the store is on disk}
         cluster: {nullable: true, allOf: [{$ref: "#/components/schemas/ClusterBrief"}], description: Null unless it is in one}
         nodes: {type: array, items: {$ref: "#/components/schemas/Node"}, description: Those of a cluster that answered}
         bridges: &bridges {type: array, items: {$ref: "#/components/schemas/Bridge"}}
@@ -416,7 +417,7 @@ components:
         sentence: *string
     Node:
       type: object
-      required: [name, version, uptime_seconds, accepting_writes, connections, sessions, queued_messages, memory, store]
+      required: [name, version, uptime_seconds, accepting_writes, connections, sessions, queued_messages, memory, store, scrub]
       properties:
         name: *string
         version: *string
@@ -427,6 +428,28 @@ components:
         queued_messages: *integer
         memory: *room
         store: {nullable: true, allOf: [*room], description: Null without persistence}
+        scrub: *scrub
+    Scrub:
+      type: object
+      description: How far a node is with checking what it stores, and what any read has found
+      required: [bytes_read, bytes_total, passes, damaged, mended, lost, losses]
+      properties:
+        bytes_read: {type: integer, format: int64, description: In this pass}
+        bytes_total: {type: integer, format: int64, description: Roughly}
+        passes: {type: integer, format: int64, description: Those finished since the start}
+        last_pass: {type: string, format: date-time, description: When the last one finished}
+        damaged: {type: integer, format: int64, description: Messages that it is fetching from other nodes}
+        mended: {type: integer, format: int64, description: Those that it has fetched since the start}
+        lost: {type: integer, format: int64, description: Queued messages of which no whole copy is left}
+        losses: {type: array, items: {$ref: "#/components/schemas/QueueLoss"}, description: The 100 queues with most of those}
+    QueueLoss:
+      type: object
+      required: [queue, messages, first, last]
+      properties:
+        queue: *string
+        messages: *integer
+        first: {type: string, format: date-time, description: When the oldest was published}
+        last: {type: string, format: date-time}
     History:
       type: object
       required: [interval_seconds, samples]

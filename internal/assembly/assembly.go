@@ -5,7 +5,8 @@
 // and cluster/sim a simulated one, so the simulator judges what a release runs. Whatever
 // follows from a setting therefore belongs here, and not with either of them.
 //
-// Call [New]; then [Core.Recover] or [Core.StartEmpty]; then, in a cluster, [Core.StartNode].
+// Call [New]; then [Core.Recover] or [Core.StartEmpty]; then, in a cluster, [Core.StartNode];
+// and last, [Core.StartMender].
 // One goroutine does all that.
 package assembly
 
@@ -17,6 +18,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/mend"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -43,8 +45,9 @@ type Core struct {
 	Hub    *session.Hub
 
 	// These are nil without persistence.
-	Disk  *store.Disk
-	Local *commit.Local
+	Disk   *store.Disk
+	Local  *commit.Local
+	Mender *mend.Mender // and with Redis
 
 	cfg   config.Config
 	world World
@@ -157,6 +160,21 @@ func (c *Core) StartNode(limits config.Limits, now cluster.Clock) error {
 		return fmt.Errorf("cannot start the node: %w", err)
 	}
 	return nil
+}
+
+// StartMender returns what scrubs and mends a store on disk, or nil if there is none. The caller
+// steps it, regularly and after a wake. It comes before a node's first step.
+func (c *Core) StartMender(now mend.Clock, wake func()) *mend.Mender {
+	settings := &c.cfg.Persistence
+	opts := mend.Options{Disk: c.Disk, Local: c.Local, State: c.State, Clock: now, Rate: int64(settings.ScrubRate), Logger: c.world.Logger}
+	switch {
+	case c.Local == nil || settings.RedisURI != "":
+	case c.Node != nil:
+		c.Mender = c.Node.Mend(opts, wake)
+	default:
+		c.Mender = mend.New(opts)
+	}
+	return c.Mender
 }
 
 // PrepareAccess reads new rules of access. apply puts them in force, for the clients that are

@@ -32,6 +32,7 @@ func (b *Broker) startAlone(limits config.Limits) {
 	b.keepWriteWindow()
 	if b.local != nil {
 		b.local.Start(now.Now)
+		b.startMender(now)
 	}
 	takeTurn := func() { b.hub.Do(nil) }
 	b.onStop(b.hub.Wait)

@@ -43,8 +43,8 @@ func (b *Broker) Status() admin.Status {
 	s := admin.Status{Stats: b.hub.Stats(), MemoryLimit: b.mem.Limit, Bridges: b.bridgeSet.Status()}
 	if b.member != nil {
 		c, stats := b.member.node.Status()
-		s.AcceptingWrites = c.Ready
-		s.Cluster = &admin.ClusterStatus{Stats: stats, Members: len(c.Members), Healthy: c.Healthy, Faults: c.FaultsOf(c.Node), Peers: b.member.mesh.Stats()}
+		s.AcceptingWrites, s.Faults = c.Ready, c.FaultsOf(c.Node)
+		s.Cluster = &admin.ClusterStatus{Stats: stats, Members: len(c.Members), Healthy: c.Healthy, Peers: b.member.mesh.Stats()}
 	} else {
 		s.AcceptingWrites = !b.hub.Pipeline.Stopped()
 	}
@@ -53,6 +53,16 @@ func (b *Broker) Status() admin.Status {
 		s.AcceptingWrites = s.AcceptingWrites && b.local.Err() == nil && free > 0
 		s.LoggedBytes, s.Checkpoints = b.local.Logged(), b.local.Checkpoints()
 		s.StoreBytes, s.StoreCapacity = b.local.Usage()
+	}
+	if b.core.Mender != nil {
+		report := b.core.Mender.Report()
+		s.Scrub = &report.Scrub
+		if b.member == nil {
+			for _, f := range report.Faults {
+				f.Node = "the broker"
+				s.Faults = append(s.Faults, f)
+			}
+		}
 	}
 	if s.Redis = b.redisStatus(); s.Redis != nil && !s.Redis.Available {
 		s.AcceptingWrites = false

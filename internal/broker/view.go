@@ -40,7 +40,7 @@ func (v ownView) Overview() inspect.Overview {
 		Persistence: b.persistence(), AcceptingWrites: s.AcceptingWrites,
 		Connections: s.Connected, Sessions: s.Sessions, Queued: s.Queued, DeadLetters: s.DeadLetters, Retained: int64(s.Retained), Dropped: s.Dropped,
 		Largest: b.hub.LargestQueues(namedQueues), Redis: s.Redis, Warnings: append([]string{}, b.redisWarnings()...),
-		Bridges: s.Bridges, CrashLoss: crashLoss(b.running(), s.Redis),
+		Scrub: s.Scrub, Faults: s.Faults, Bridges: s.Bridges, CrashLoss: crashLoss(b.running(), s.Redis),
 	}
 	if b.local != nil && b.local.Err() != nil {
 		o.Warnings = append(o.Warnings, b.local.Err().Error())

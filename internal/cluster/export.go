@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -101,12 +102,23 @@ func (n *Node) confirmLead(ctx context.Context, shards []held) error {
 	return nil
 }
 
+// mendingPatience is how many leases a backup waits for a message to be mended or given up.
+const mendingPatience = 15
+
 // copyImages takes a chunk of each in turn, since an image holds on to what leaves its queues
 // until it has read that far.
 func (n *Node) copyImages(ctx context.Context, images []shard.Backup, to shard.Copier) (err error) {
+	moved := time.Now()
 	for len(images) > 0 && ctx.Err() == nil {
 		var c shard.Chunk
-		if n.do(func() { c, err = images[0].Next() }); err != nil {
+		n.do(func() { c, err = images[0].Next() })
+		if !errors.Is(err, store.ErrMending) {
+			moved = time.Now()
+		} else if time.Since(moved) < mendingPatience*n.opts.Lease {
+			time.Sleep(clock.Tick)
+			continue
+		}
+		if err != nil {
 			return fmt.Errorf("cannot copy shard %d: %w; try again", c.Shard, err)
 		}
 		if err := to.Copy(c); err != nil {

@@ -216,5 +216,6 @@ func (n *Node) controlChanged() {
 		}
 		n.raft.Place(group, n.control.voters(group), n.control.copies(group))
 	}
+	n.keepFingerprints()
 	n.followIncarnations()
 }

@@ -75,6 +75,7 @@ func (wholeImage) Close()                                       {}
 
 func (h host) Wipe(group int) {
 	if group != controlGroup {
+		h.beforeWipe(group)
 		h.state.Wipe(group)
 		h.swept[group] = false
 	}

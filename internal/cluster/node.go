@@ -144,7 +144,8 @@ type Node struct {
 	witness witness
 	refill  refill
 	faults  []inspect.Fault // its own, as of the last status
-	repairs uint64          // of its replicas: bodies fetched again, and refills
+	repairs uint64          // of whole replicas
+	mending mending
 	orders  []*order
 	saved   clock.Reading // the last that was stored
 }
@@ -260,6 +261,7 @@ func (n *Node) Step() {
 		if !n.callingRoll() {
 			n.sendChannels()
 			n.sendPulse()
+			n.sendMending()
 		}
 		n.flush()
 	}
@@ -360,6 +362,7 @@ func (n *Node) onTick() error {
 	if n.ticks%2 == 0 {
 		n.publishStatus()
 		n.startSweep()
+		n.briefMender()
 	}
 	return n.saveClock()
 }

@@ -136,7 +136,7 @@ func (n *Node) publishStatus() {
 		r.Cluster.Cleanup = r.Stats.Cleanup
 	}
 	r.RepairedKeys, r.RepairedBytes = n.meta.Repaired()
-	r.ReplicaRepairs = n.repairs
+	r.ReplicaRepairs = n.repairs + n.mending.mended()
 	r.handedOver = n.stopping.Load() && !n.leadsInVain()
 	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0 && len(r.Faults) == 0 && !r.AllDrained()
 	n.complain(r.why)

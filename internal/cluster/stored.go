@@ -54,6 +54,7 @@ func (n *Node) Load(kv store.Reader) error {
 		return err
 	}
 	err = store.Scan(kv, keyWitness, func(_ []byte, d *store.Decoder) { n.witness.book.Load(d) })
+	n.keepFingerprints()
 	return cmp.Or(err, n.state.Load(kv), n.raft.Load(kv, n.opts.Disk.Saved()))
 }
 

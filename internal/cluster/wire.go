@@ -37,6 +37,7 @@ const (
 	itemWitness
 	itemPlea
 	itemVerdict
+	itemMend
 )
 
 // maxContacts bounds the addresses that a node keeps track of. Frames from more are
@@ -263,6 +264,8 @@ func (n *Node) readItem(c *contact, kind byte, item []byte) error {
 		n.onAck(d.Uint(), d.Uint(), d.Uint())
 	case itemDuty:
 		n.onDuty(&d)
+	case itemMend:
+		return n.mending.receive(c.id, item)
 	case itemFaults:
 		n.onFaults(c, &d)
 	}

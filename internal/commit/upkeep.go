@@ -104,11 +104,7 @@ func (l *Local) KeepUp(now clock.Time) error {
 		Keep:  l.kept(),
 		Slack: l.slack(),
 		Tight: l.tight(),
-		Append: func(batch []byte) (store.Position, error) {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			return l.append(batch)
-		},
+		Append: l.AppendMoved,
 	})
 	postponed := errors.Is(err, store.ErrPostponed)
 	if postponed {

@@ -85,6 +85,8 @@ type Persistence struct {
 	Index    string `key:"index" oneof:"disk memory"`
 	MaxSize  Size   `key:"max_size" min:"4Mi" zero:"none"`
 	MinFree  Size   `key:"min_free" min:"0"`
+	// ScrubRate is the bytes of a store on disk that are checked in a second.
+	ScrubRate Size `key:"scrub_rate" min:"64Ki"`
 }
 
 // The values of persistence.mode.
@@ -180,7 +182,7 @@ func Default() Config {
 		Network:     Network{Driver: DriverAuto},
 		Admin:       Admin{Address: "127.0.0.1:18830"},
 		Auth:        defaultAuth(),
-		Persistence: Persistence{Enabled: true, Index: IndexDisk, MinFree: 256 << 20},
+		Persistence: Persistence{Enabled: true, Index: IndexDisk, MinFree: 256 << 20, ScrubRate: 2 << 20},
 		Queues:      Queues{StallTimeout: time.Minute, Policy: Policy{WhenFull: Backpressure}},
 		Limits: Limits{
 			MaxPacketSize:        16 << 20,

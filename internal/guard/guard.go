@@ -44,6 +44,14 @@ const (
 	RollCall
 	// Spare: a store that cannot be trusted is given up only once every group does without it.
 	Spare
+	// Mend: a delivery waits for a damaged body that another node may have.
+	Mend
+	// CopyWhole: so does an image.
+	CopyWhole
+	// AskAll: a body is given up only once every member has looked for it.
+	AskAll
+	// KeepFormer: a replica that is being copied afresh still lends the bodies that it had.
+	KeepFormer
 
 	// All is every guard at once.
 	All Guard = 1<<iota - 1

@@ -107,11 +107,12 @@ type Overview struct {
 	Store           *Room             `json:"store"`       // null without persistence
 	Buffer          *Room             `json:"disk_buffer"` // null when it is off
 	Redis           *Redis            `json:"redis"`       // null unless the store is in Redis
+	Scrub *Scrub `json:"scrub"` // null unless the store is on disk
 	Cluster         *ClusterBrief     `json:"cluster"`     // null unless it is in one
 	Nodes           []Node            `json:"nodes"`       // those of a cluster that answered
 	Bridges         []Bridge          `json:"bridges"`
 	Largest         []Queue           `json:"largest_queues"`
-	Faults          []Fault           `json:"faults"` // of a cluster's nodes
+	Faults          []Fault           `json:"faults"` // its own, and those of a cluster's other nodes
 	Warnings        []string          `json:"warnings"`
 }
 
@@ -139,6 +140,7 @@ type Node struct {
 	Queued          int64  `json:"queued_messages"`
 	Memory          Room   `json:"memory"`
 	Store           *Room  `json:"store"` // null without persistence
+	Scrub *Scrub `json:"scrub"` // the same, and for a node of the release before
 }
 
 // Redis is the state of the server that holds the store.

@@ -3,7 +3,9 @@ package session
 import (
 	"errors"
 	"sync/atomic"
+	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -124,13 +126,23 @@ func (f *fetch) release(h *Hub) {
 
 var errUnreadable = packet.Errorf(packet.UnspecifiedError, "the broker cannot read a stored message")
 
-// unreadable deals with a body that could not be fetched. What is damaged would block its
-// queue for ever, so it is set aside; an error of the disk may pass.
+// mendingRetry is how soon a body that is being mended is read again.
+const mendingRetry = 50 * time.Millisecond
+
+// unreadable deals with a body that could not be fetched. It waits for one that another node
+// may have. What is lost would block its queue for ever, so it is set aside. An error of the
+// disk may pass.
 func (c *Conn) unreadable(t *Turn, d *shard.Delivery, again bool, err error) sendResult {
 	switch gone := errors.Is(err, store.ErrGone); {
+	case errors.Is(err, store.ErrMending) && guard.Mend.On():
+		if c.out.unacked[1].Len() == 0 {
+			c.stall.excuse()
+		}
+		c.fetchAt = t.now.Add(mendingRetry)
+		return lacksQuota
 	case gone && d.Expires != 0: // by a clock that a crash may have set back
 		return c.giveUp(t, d.Serial, droppedExpired)
-	case !gone && !errors.Is(err, store.ErrDamaged):
+	case !gone && !errors.Is(err, store.ErrDamaged) && !errors.Is(err, store.ErrMending):
 		c.hub.Logger.Error("cannot read a queued message; check the disk", "client_id", c.client.id, "error", err)
 		c.kick(t, errUnreadable)
 		return abandoned

@@ -33,7 +33,7 @@ type Copier interface {
 }
 
 // Backup is an [Export] that is whole without the entries that follow it. It lacks only
-// the messages that expire, or are purged or end with their session, before it reads them.
+// the messages that are lost, or that expire, are purged or end with their session, before it reads them.
 type Backup struct {
 	export *Export
 	shard  int
@@ -49,7 +49,9 @@ func (s *State) Backup(shard int, bodies *store.Image, version uint64) Backup {
 
 // Next is [Export.Next], but the chunk is the caller's to keep.
 func (b Backup) Next() (c Chunk, err error) {
-	b.export.copied, b.export.chunk = 0, make([]byte, 0, cap(b.export.chunk))
+	if b.export.stalled == nil {
+		b.export.copied, b.export.chunk = 0, make([]byte, 0, cap(b.export.chunk))
+	}
 	c.Bytes, c.Last, err = b.export.Next()
 	c.Shard, c.Bodies = b.shard, b.export.copied
 	return c, err

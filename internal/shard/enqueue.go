@@ -58,11 +58,11 @@ func (s *State) settle(run *arrivals) {
 
 // applyPublish applies one Publish, in a batch that ends at a position of the log.
 func (s *State) applyPublish(d *store.Decoder, end store.Position, run *arrivals) {
-	r, pos := &s.publish, end-store.Position(d.Len())
+	r, pos, rest := &s.publish, end-store.Position(d.Len()), d.Peek()
 	if blobLen := r.decode(d); d.Err() == nil {
 		entry := store.EntryOf(&r.Body)
 		if s.disk != nil {
-			s.disk.Locate(&entry, pos, blobLen)
+			s.disk.Locate(&entry, pos, rest[:blobLen])
 		}
 		s.enqueue(r, &entry, run)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -61,6 +62,15 @@ type Export struct {
 	held       int64 // the memory that the places take
 	limit      int64
 	effort     int // what the present chunk has cost beside its bytes
+
+	// stalled, unless nil, is what was taken from the places, and waits for a body to be mended.
+	stalled *batchOfBodies
+}
+
+// batchOfBodies is some bodies that are read together, and the places of each.
+type batchOfBodies struct {
+	bodies []store.Entry
+	places [][]place
 }
 
 // Export starts an image of a shard. The caller must close it.
@@ -218,11 +228,16 @@ func (x *Export) read(weight int) {
 }
 
 // Next returns the next chunk, and whether it is the last. It waits for the disk. The
-// chunk is good until the next call.
+// chunk is good until the next call. After [store.ErrMending] there is none yet, and the
+// caller asks again later.
 func (x *Export) Next() (chunk []byte, last bool, err error) {
 	defer func() { x.chunk = chunk }()
-	chunk = store.AppendUint(x.chunk[:0], x.format)
-	for x.effort = 0; x.weigh(chunk) < x.size && x.err == nil; {
+	if x.stalled == nil {
+		chunk, x.effort = store.AppendUint(x.chunk[:0], x.format), 0
+	} else {
+		chunk = x.appendBodies(x.chunk, *x.stalled)
+	}
+	for x.weigh(chunk) < x.size && x.err == nil && x.stalled == nil {
 		switch {
 		case len(x.items) > 0:
 			chunk, x.items[0], x.items = append(chunk, x.items[0]...), nil, x.items[1:]
@@ -239,6 +254,9 @@ func (x *Export) Next() (chunk []byte, last bool, err error) {
 		default:
 			return chunk, true, nil
 		}
+	}
+	if x.stalled != nil {
+		return chunk, false, store.ErrMending
 	}
 	return chunk, false, x.err
 }
@@ -268,15 +286,23 @@ func (x *Export) appendPlaces(chunk []byte) []byte {
 		x.held, size = x.held-p.size, size+placeBytes
 		places[n-1] = append(places[n-1], x.places.PopFront())
 	}
-	x.fetch(bodies)
-	for i, e := range bodies {
+	return x.appendBodies(chunk, batchOfBodies{bodies, places})
+}
+
+func (x *Export) appendBodies(chunk []byte, b batchOfBodies) []byte {
+	x.stalled = nil
+	if mending := x.fetch(b.bodies); mending && x.err == nil {
+		x.stalled = &b
+		return chunk
+	}
+	for i, e := range b.bodies {
 		if e.Msg == nil {
-			for _, p := range places[i] {
+			for _, p := range b.places[i] {
 				chunk = x.appendAbsent(chunk, &p, max(p.absent, 1))
 			}
 			continue
 		}
-		chunk = x.appendBody(chunk, &e, places[i])
+		chunk = x.appendBody(chunk, &e, b.places[i])
 		x.state.mem.Release(e.Msg)
 	}
 	return chunk
@@ -318,9 +344,13 @@ func appendEach(chunk []byte, places []place) []byte {
 	return chunk
 }
 
-func (x *Export) fetch(bodies []store.Entry) {
+// fetch reports whether a body is being mended. One that has gone, or that no node has, is left out.
+func (x *Export) fetch(bodies []store.Entry) (mending bool) {
 	failed := func(_ int, err error) {
-		if !errors.Is(err, store.ErrGone) && (x.backup || !errors.Is(err, store.ErrDamaged)) {
+		switch {
+		case errors.Is(err, store.ErrMending):
+			mending = guard.CopyWhole.On()
+		case !errors.Is(err, store.ErrGone) && !errors.Is(err, store.ErrLost):
 			x.fail(err)
 		}
 	}
@@ -329,6 +359,7 @@ func (x *Export) fetch(bodies []store.Entry) {
 	} else if x.state.disk != nil {
 		x.state.disk.Fetch(bodies, failed)
 	}
+	return mending
 }
 
 func (x *Export) weigh(chunk []byte) int { return len(chunk) + x.effort }
@@ -350,6 +381,12 @@ func (x *Export) fail(err error) {
 func (x *Export) Close() {
 	x.shard.exports = slices.DeleteFunc(x.shard.exports, func(other *Export) bool { return other == x })
 	x.unread.close()
+	if x.stalled != nil {
+		for _, e := range x.stalled.bodies {
+			x.state.mem.Release(e.Msg)
+		}
+		x.stalled = nil
+	}
 	for x.places.Len() > 0 {
 		x.state.mem.Release(x.places.PopFront().Msg)
 	}

@@ -118,13 +118,13 @@ func (s *State) restoreRetained(d *store.Decoder) {
 
 func (s *State) restoreMessage(d *store.Decoder, end store.Position) {
 	var body store.Body
-	left := d.Len()
+	rest := d.Peek()
 	if body.DecodeBlob(d); d.Err() != nil {
 		return
 	}
 	e := store.EntryOf(&body)
 	if s.disk != nil {
-		s.disk.Locate(&e, end-store.Position(left), left-d.Len())
+		s.disk.Locate(&e, end-store.Position(len(rest)), rest[:len(rest)-d.Len()])
 	} else {
 		e.Msg = s.mem.New(&body, 1)
 		defer s.mem.Release(e.Msg)

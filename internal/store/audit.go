@@ -75,8 +75,8 @@ func (d *Disk) Audit(progress func(done, total int64) error) (*Audit, error) {
 		segment, ok := u.segmentAt(d.position(s))
 		if ok {
 			use := found[segment.Base]
-			if use.live += int64(s.length); s.expires != 0 {
-				use.expiring += int64(s.length)
+			if use.live += int64(s.Length); s.expires != 0 {
+				use.expiring += int64(s.Length)
 			}
 			found[segment.Base] = use
 			if s.moved != 0 && !listed[[2]uint64{uint64(segment.Base), pageOf(s.id)}] {
@@ -94,7 +94,7 @@ func (d *Disk) Audit(progress func(done, total int64) error) (*Audit, error) {
 			missing.add(where)
 			a.damaged = append(a.damaged, s.id)
 		}
-		done += int64(s.length)
+		done += int64(s.Length)
 		return progress(done, max(done, total))
 	})
 	if err != nil {

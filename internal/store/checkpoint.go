@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
@@ -14,6 +15,7 @@ type Checkpoint struct {
 	changes  []change
 	later    []func()
 	refs     []refChange
+	located  locatedBodies
 	garbage  []garbage
 	vacated  uint64 // the calls of [Disk.Vacate] so far
 	requeued int64
@@ -41,7 +43,8 @@ type garbage struct{ queue, from, to uint64 }
 func (d *Disk) Checkpoint(pos Position) *Checkpoint {
 	c := &Checkpoint{pos: pos, refs: slices.Grow(d.released, int(d.Resident())), vacated: d.vacancy.begun.Load()}
 	c.requeued = d.requeued.Load()
-	d.released = nil
+	c.located = d.located
+	d.released, d.located = nil, nil
 	return c
 }
 
@@ -95,11 +98,10 @@ func (d *Disk) Write(c *Checkpoint) error {
 		return err
 	}
 	u := d.newUpdate()
-	if err := u.count(c.refs); err != nil {
+	if err := u.count(c.refs, c.located); err != nil {
 		return err
 	}
-	c.refs = nil
-	c.Set(Key(keyHead), AppendUint(nil, format, uint64(c.pos), d.idBase), nil)
+	c.refs, c.located, u.head = nil, nil, d.head(c.pos)
 	if err := u.commit(c.all()); err != nil {
 		return err
 	}
@@ -108,6 +110,8 @@ func (d *Disk) Write(c *Checkpoint) error {
 	d.vacancy.wrote(c)
 	return nil
 }
+
+func (d *Disk) head(saved Position) []byte { return AppendUint(nil, d.format, uint64(saved), d.idBase) }
 
 // Collecting reports whether the last checkpoint left garbage for the next.
 func (d *Disk) Collecting() bool { return len(d.garbage) > 0 }
@@ -159,12 +163,37 @@ type usage struct {
 type update struct {
 	*Disk
 	segments []Segment
+	bases    []Position // of those, and of any that have been deleted with bodies in them
+	head     []byte     // unless it stays as it is
 	pages    map[uint64][]byte
 	touched  map[Position]struct{}
 }
 
 func (d *Disk) newUpdate() *update {
-	return &update{d, d.log.Segments(), map[uint64][]byte{}, map[Position]struct{}{}}
+	u := &update{Disk: d, segments: d.log.Segments(), pages: map[uint64][]byte{}, touched: map[Position]struct{}{}}
+	u.bases = slices.Collect(maps.Keys(d.usage))
+	for _, s := range u.segments {
+		u.bases = append(u.bases, s.Base)
+	}
+	slices.Sort(u.bases)
+	u.bases = slices.Compact(u.bases)
+	return u
+}
+
+// setPage stores a page, less the bodies that nothing holds.
+func (u *update) setPage(n uint64, p page) {
+	p = slices.DeleteFunc(p, func(s slot) bool { return s.refs <= 0 })
+	u.pages[n] = p.encode()
+	if u.format < format && p.extended() {
+		u.format = format
+		u.head = u.Disk.head(u.Saved())
+	}
+}
+
+func (u *update) setPages(pages map[uint64]page) {
+	for n, p := range pages {
+		u.setPage(n, p)
+	}
 }
 
 // segmentAt returns the segment that holds a position, if it is still there.
@@ -180,23 +209,28 @@ func (u *update) segmentAt(pos Position) (Segment, bool) {
 }
 
 // charge adds a body to the usage of its segment, or with sign -1 takes it away.
+// The segment's file may have been cut short or deleted.
 func (u *update) charge(s *slot, sign int64) {
-	segment, ok := u.segmentAt(u.position(s))
-	if !ok {
-		return // it was lost, and reading the body will say so
+	i, exact := slices.BinarySearch(u.bases, u.position(s))
+	if !exact {
+		i--
 	}
-	base := segment.Base
+	if i < 0 {
+		return
+	}
+	base := u.bases[i]
 	use := u.usage[base]
-	use.live += sign * int64(s.length)
+	use.live += sign * int64(s.Length)
 	if s.expires != 0 {
-		use.expiring += sign * int64(s.length)
+		use.expiring += sign * int64(s.Length)
 		use.latest = max(use.latest, s.expires)
 	}
 	u.usage[base], u.touched[base] = use, struct{}{}
 }
 
 // count applies changes of references to the pages that they fall in.
-func (u *update) count(refs []refChange) error {
+func (u *update) count(refs []refChange, located locatedBodies) error {
+	located.sort()
 	slices.SortFunc(refs, func(a, b refChange) int { return cmp.Compare(a.id, b.id) })
 	for len(refs) > 0 && refs[0].id == 0 { // entries that have no body
 		refs = refs[1:]
@@ -213,14 +247,14 @@ func (u *update) count(refs []refChange) error {
 		for len(refs) > 0 && pageOf(refs[0].id) == n {
 			id := refs[0].id
 			i, found := p.find(id)
-			s := slot{id: id, expires: refs[0].expires}
+			s := slot{Fingerprint: located.take(id), id: id, expires: refs[0].expires}
 			if found {
 				s = p[i]
 				u.charge(&s, -1)
 			}
 			for ; len(refs) > 0 && refs[0].id == id; refs = refs[1:] {
 				if s.refs += int64(refs[0].count); refs[0].count > 0 {
-					s.length, s.expires = refs[0].length, min(s.expires, refs[0].expires)
+					s.Length, s.expires = refs[0].length, min(s.expires, refs[0].expires)
 				}
 			}
 			switch {
@@ -235,13 +269,16 @@ func (u *update) count(refs []refChange) error {
 				u.charge(&s, +1)
 			}
 		}
-		u.pages[n] = slices.DeleteFunc(p, func(s slot) bool { return s.refs <= 0 }).encode()
+		u.setPage(n, p)
 	}
 	return nil
 }
 
 // commit writes the update along with other changes.
 func (u *update) commit(changes []change) error {
+	if u.head != nil {
+		changes = append(changes, change{key: Key(keyHead), value: u.head})
+	}
 	for n, value := range u.pages {
 		changes = append(changes, change{key: Key(keyPage, n), value: value})
 	}

@@ -59,6 +59,9 @@ func (d *Decoder) skip(n int) {
 	d.b = d.b[n:]
 }
 
+// Peek returns all that remains, without reading it.
+func (d *Decoder) Peek() []byte { return d.b }
+
 // Rest reads all that remains, which it borrows from the input.
 func (d *Decoder) Rest() []byte {
 	rest := d.b

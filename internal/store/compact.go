@@ -11,12 +11,6 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 )
 
-// MovedBatch is the first byte of a batch that holds no records, only the blobs
-// that compaction has moved, one after another. Replay skips it.
-const MovedBatch = 0
-
-const maxMovedBatch = 256 << 10
-
 // Reclaim configures one [Disk.Reclaim].
 type Reclaim struct {
 	Now clock.Time
@@ -65,7 +59,7 @@ func (d *Disk) Reclaim(r Reclaim) (more bool, err error) {
 			live = min(live, o.liveThen)
 		} else if o.mostlyExpired == 0 && use.expiring > 0 && surveys > 0 {
 			surveys--
-			if err := d.survey(s.Base, extentOf(segments, i)); err != nil {
+			if err := d.survey(s, d.extentOf(segments, i)); err != nil {
 				return false, err
 			}
 			more = true
@@ -87,15 +81,22 @@ func (d *Disk) Reclaim(r Reclaim) (more bool, err error) {
 		return more, d.sweepMoved(segments)
 	}
 	s := segments[victim]
-	if err = d.evacuate(s.Base, extentOf(segments, victim), r); err == nil {
+	if err = d.evacuate(s.Base, d.extentOf(segments, victim), r); err == nil {
 		err = d.remove(s.Base)
 	}
 	return err == nil, d.shun(s.Base, r.Now, err)
 }
 
-// extentOf returns the position at which segment i, which is not the last, ends.
-func extentOf(segments []Segment, i int) Position {
-	return min(segments[i].Base+Position(segments[i].Size), segments[i+1].Base)
+// extentOf returns a position before which lies all that is charged to segment i, which is
+// not the last. Its file may have been cut short, so that can be past its size.
+func (d *Disk) extentOf(segments []Segment, i int) Position {
+	end := segments[i+1].Base
+	for base := range d.usage {
+		if base > segments[i].Base {
+			end = min(end, base)
+		}
+	}
+	return end
 }
 
 // outlook is what Reclaim remembers of a segment until it is removed.
@@ -124,8 +125,9 @@ func (d *Disk) shun(base Position, now clock.Time, err error) error {
 	return err
 }
 
-// survey finds when the segment at [from, to) will be mostly expired.
-func (d *Disk) survey(from, to Position) error {
+// survey finds when a segment, whose bodies lie before a position, will be mostly expired.
+func (d *Disk) survey(segment Segment, to Position) error {
+	from := segment.Base
 	pages, _, err := d.pagesOf(from, to)
 	var expiring []slot
 	for _, p := range pages {
@@ -139,7 +141,7 @@ func (d *Disk) survey(from, to Position) error {
 	o := d.outlook[from]
 	o.mostlyExpired, o.liveThen = clock.Never, d.usage[from].live
 	for _, s := range expiring {
-		if o.liveThen -= int64(s.length); o.liveThen < int64(to-from)/4 {
+		if o.liveThen -= int64(s.Length); o.liveThen < segment.Size/4 {
 			o.mostlyExpired = s.expires
 			break
 		}
@@ -184,20 +186,34 @@ func (d *Disk) evacuate(from, to Position, r Reclaim) error {
 	if err != nil {
 		return err
 	}
-	var slots []*slot
-	var extents []extent
+	var slots, living []*slot
 	for _, p := range pages {
-		for i := range p {
-			if s, pos := &p[i], d.position(&p[i]); from <= pos && pos < to {
-				if !expired(s.expires, r.Now) {
-					extents = append(extents, extent{pos, s.length, len(slots)})
-				}
+		for _, s := range p.slots() {
+			if pos := d.position(s); from <= pos && pos < to {
 				slots = append(slots, s)
+				if !expired(s.expires, r.Now) {
+					living = append(living, s)
+				}
 			}
 		}
 	}
-	slices.SortFunc(extents, func(a, b extent) int { return cmp.Compare(a.pos, b.pos) })
-	moved, lists, err := d.copyBlobs(extents, slots, r)
+	slices.SortFunc(living, func(a, b *slot) int { return cmp.Compare(d.position(a), d.position(b)) })
+	m := newMover(r.Append)
+	err = d.readSlots(living, func(s *slot, blob []byte, whole bool) error {
+		// Damaged bytes move like the rest, so they hold nothing up. Those that cannot be read
+		// at all may yet be, and keep their segment until they are mended or released.
+		if !whole {
+			d.suspect(s)
+		}
+		if blob == nil {
+			return fmt.Errorf("the message at %s cannot be read", d.log.Where(d.position(s)))
+		}
+		m.add(s, blob)
+		return m.err
+	})
+	if err == nil {
+		err = m.finish()
+	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrPostponed, err)
 	}
@@ -206,9 +222,9 @@ func (d *Disk) evacuate(from, to Position, r Reclaim) error {
 	}
 
 	u := d.newUpdate()
-	for i, s := range slots {
+	for _, s := range slots {
 		u.charge(s, -1)
-		if s.moved = moved[i]; s.moved != 0 {
+		if s.moved = m.moved[s.id]; s.moved != 0 {
 			u.charge(s, +1)
 		} else {
 			s.refs = 0
@@ -217,10 +233,8 @@ func (d *Disk) evacuate(from, to Position, r Reclaim) error {
 	if left := d.usage[from].live; left != 0 {
 		return fmt.Errorf("%w: the index lacks %d live bytes of %s: %s", ErrDamaged, left, d.log.Where(from), remedy)
 	}
-	for n, p := range pages {
-		u.pages[n] = slices.DeleteFunc(p, func(s slot) bool { return s.refs == 0 }).encode()
-	}
-	return u.commit(append(changes, lists...))
+	u.setPages(pages)
+	return u.commit(append(changes, m.lists...))
 }
 
 // pagesOf reads the pages that may have bodies in the positions [from, to), and
@@ -235,49 +249,16 @@ func (d *Disk) pagesOf(from, to Position) (map[uint64]page, []change, error) {
 		changes = append(changes, change{key: slices.Clone(key)})
 		return true
 	})
-	for n := (uint64(from) + d.idBase) >> pageShift; n <= (uint64(to)+d.idBase)>>pageShift; n++ {
-		pages[n] = nil
-	}
+	first, last := pageOf(MessageID(uint64(from)+d.idBase)), pageOf(MessageID(uint64(to)+d.idBase))
 	for n := range pages {
-		if err == nil {
+		if err == nil && (n < first || n > last) {
 			pages[n], err = d.index.read(n, nil)
 		}
 	}
+	err = cmp.Or(err, scan(d.kv, Key(keyPage, first), Key(keyPage, last+1), func(key []byte, in *Decoder) bool {
+		pages[keyUint(key, 0)] = decodePage(in, nil)
+		return true
+	}))
 	maps.DeleteFunc(pages, func(_ uint64, p page) bool { return len(p) == 0 })
 	return pages, changes, err
-}
-
-// copyBlobs appends blobs to the log unchecked, so that damage moves with them
-// and shows when they are read. It returns where each slot's went, and the
-// changes that list their pages.
-func (d *Disk) copyBlobs(extents []extent, slots []*slot, r Reclaim) (moved []Position, lists []change, err error) {
-	moved = make([]Position, len(slots))
-	batch, tags := []byte{MovedBatch}, []int(nil)
-	flush := func() {
-		var end Position
-		if end, err = r.Append(batch); err != nil {
-			return
-		}
-		start := end - Position(len(batch))
-		pages := map[uint64]struct{}{}
-		for _, tag := range tags {
-			moved[tag] += start
-			pages[pageOf(slots[tag].id)] = struct{}{}
-		}
-		lists = append(lists, change{key: Key(keyMoved, uint64(start)), value: AppendUint(nil, slices.Sorted(maps.Keys(pages))...)})
-		batch, tags = batch[:1], tags[:0]
-	}
-	d.readBlobs(extents, func(x extent, blob []byte, readErr error) {
-		if err = cmp.Or(err, readErr); err != nil {
-			return
-		}
-		moved[x.tag], tags = Position(len(batch)), append(tags, x.tag)
-		if batch = append(batch, blob...); len(batch) >= maxMovedBatch {
-			flush()
-		}
-	})
-	if err == nil && len(tags) > 0 {
-		flush()
-	}
-	return moved, lists, err
 }

@@ -18,7 +18,7 @@ const remedy = "run holdfast data verify, then repair or restore a backup"
 // Disk is the message store and the queue index of a node that persists.
 //
 // The goroutine that applies records uses the queues, Drop and Checkpoint. One
-// other at a time calls Write, Reclaim and Tidy. The rest is safe for concurrent use.
+// other at a time calls Write, Reclaim and Tidy, scrubs and mends. The rest is safe for concurrent use.
 type Disk struct {
 	mem   *Memory
 	log   Log
@@ -34,9 +34,16 @@ type Disk struct {
 	requeued atomic.Int64  // entries that have changed queues, and are in no checkpoint
 	failure  atomic.Pointer[error]
 
-	released []refChange // the applying goroutine's
+	hasPeers     bool
+	fingerprints atomic.Bool
+	suspects     suspects
+
+	// The applying goroutine's.
+	released []refChange
+	located  locatedBodies
 
 	// The checkpointing goroutine's.
+	format  uint64
 	usage   map[Position]usage // by segment
 	outlook map[Position]outlook
 	garbage []garbage
@@ -52,14 +59,14 @@ type Disk struct {
 // includes the whole message index. The caller replays log from [Disk.Saved].
 func OpenDisk(mem *Memory, log Log, kv KV, indexInMemory bool) (*Disk, error) {
 	d := &Disk{mem: mem, log: log, kv: kv, index: diskIndex{kv}, usage: map[Position]usage{}, outlook: map[Position]outlook{}}
-	version := uint64(format)
+	d.format = firstFormat
 	err := Scan(kv, keyHead, func(_ []byte, in *Decoder) {
-		version = in.Uint()
+		d.format = in.Uint()
 		d.saved.Store(in.Uint())
 		d.idBase = in.Uint()
 	})
-	if version != format {
-		return nil, fmt.Errorf("the store is in format %d, and this build reads format %d; run the version of Holdfast that wrote it", version, format)
+	if d.format < firstFormat || d.format > format {
+		return nil, fmt.Errorf("the store is in format %d, and this build reads up to format %d; run the version of Holdfast that wrote it", d.format, format)
 	}
 	err = errors.Join(err,
 		ScanNumbered(kv, keySegment, func(base uint64, in *Decoder) {
@@ -117,8 +124,11 @@ func (d *Disk) Err() error {
 func (d *Disk) Fail(err error) { d.failure.CompareAndSwap(nil, &err) }
 
 // Locate gives an entry the id of its body, whose blob is at a position of the log.
-func (d *Disk) Locate(e *Entry, pos Position, blobLen int) {
-	e.ID, e.framing = MessageID(uint64(pos)+d.idBase), byte(blobLen-int(e.Len))
+func (d *Disk) Locate(e *Entry, pos Position, blob []byte) {
+	e.ID, e.framing = MessageID(uint64(pos)+d.idBase), byte(len(blob)-int(e.Len))
+	if d.fingerprints.Load() {
+		d.located = append(d.located, located{e.ID, fingerprint(e.At, blob)})
+	}
 }
 
 func (d *Disk) home(id MessageID) Position { return Position(uint64(id) - d.idBase) }

@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 )
 
@@ -37,18 +36,26 @@ func (d *Disk) Fetch(entries []Entry, failed func(i int, err error)) {
 // Fetch is [Disk.Fetch] for any entry that was queued while the image was open, even if it
 // has left its queue since.
 func (m *Image) Fetch(entries []Entry, failed func(i int, err error)) {
-	m.disk.fetch(diskIndex{m.kv}, m.NextID, entries, failed)
+	m.disk.fetch(diskIndex{m.kv}, m.NextID, entries, func(i int, err error) {
+		if !errors.Is(err, ErrMending) && !errors.Is(err, ErrLost) {
+			failed(i, err)
+			return
+		}
+		// Only the present index knows if it has been mended, or given up.
+		m.disk.Fetch(entries[i:i+1], func(_ int, err error) { failed(i, err) })
+	})
 }
 
 // fetch takes the bodies before indexed from where an index says, and the rest from where
 // they were logged.
 func (d *Disk) fetch(index index, indexed MessageID, entries []Entry, failed func(i int, err error)) {
 	extents := make([]extent, 0, len(entries))
+	slots := make([]slot, len(entries))
 	var p page
 	var pageErr error
 	loaded := ^uint64(0)
 	for i := range entries {
-		e := &entries[i]
+		e, s := &entries[i], &slots[i]
 		if e.Msg != nil {
 			continue
 		}
@@ -56,7 +63,7 @@ func (d *Disk) fetch(index index, indexed MessageID, entries []Entry, failed fun
 			failed(i, ErrGone)
 			continue
 		}
-		x := extent{d.home(e.ID), e.blobLen(), i}
+		s.id = e.ID
 		if e.ID < indexed {
 			if n := pageOf(e.ID); n != loaded {
 				loaded = n
@@ -67,14 +74,14 @@ func (d *Disk) fetch(index index, indexed MessageID, entries []Entry, failed fun
 				failed(i, cmp.Or(pageErr, ErrGone))
 				continue
 			}
-			x.pos = d.position(&p[at])
+			*s = p[at]
 		}
-		extents = append(extents, x)
+		extents = append(extents, extent{d.position(s), e.blobLen(), i})
 	}
 	d.readBlobs(extents, func(x extent, blob []byte, err error) {
 		var body Body
-		if errors.Is(err, ErrMissing) || err == nil && !body.openBlob(blob) {
-			err = fmt.Errorf("%w: the message at %s is missing or fails its checksum: %s", ErrDamaged, d.log.Where(x.pos), remedy)
+		if s := &slots[x.tag]; isDamage(err) || err == nil && !s.holds(blob, &body) {
+			err = d.damaged(s)
 		}
 		if err != nil {
 			failed(x.tag, err)

@@ -2,10 +2,7 @@ package store
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
-	"syscall"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 )
@@ -82,6 +79,7 @@ func (m *Image) Export(to Sink) error {
 	}
 	return m.disk.eachBody(m.kv, func(s *slot, blob []byte) error {
 		if blob == nil {
+			m.disk.suspect(s)
 			return fmt.Errorf("%w: the message at %s is missing or fails its checksum: stop the broker and run holdfast data repair",
 				ErrDamaged, m.disk.log.Where(m.disk.position(s)))
 		}
@@ -103,23 +101,15 @@ func exportPairs(kv Reader, to Sink, skip func(key []byte) bool) (failed error) 
 // borrowed, and nil if it is missing or damaged.
 func (d *Disk) eachBody(kv Reader, visit func(s *slot, blob []byte) error) (failed error) {
 	var p page
-	var extents []extent
 	err := scan(kv, Key(keyPage), Key(keyPage+1), func(_ []byte, in *Decoder) bool {
 		if p = decodePage(in, p[:0]); in.Err() != nil {
 			return false
 		}
-		extents = slices.Grow(extents[:0], len(p))
-		for i := range p {
-			extents = append(extents, extent{d.position(&p[i]), p[i].length, i})
-		}
-		d.readBlobs(extents, func(x extent, blob []byte, err error) {
-			var body Body
-			if errors.Is(err, ErrMissing) || errors.Is(err, syscall.EIO) || err == nil && !body.openBlob(blob) {
-				blob, err = nil, nil
+		failed = d.readSlots(p.slots(), func(s *slot, blob []byte, whole bool) error {
+			if !whole {
+				blob = nil
 			}
-			if failed = cmp.Or(failed, err); failed == nil {
-				failed = visit(&p[x.tag], blob)
-			}
+			return visit(s, blob)
 		})
 		return failed == nil
 	})

@@ -35,7 +35,7 @@ func NewImporter(log Log, kv KV, nextID MessageID) (*Importer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Disk{log: log, kv: kv, index: diskIndex{kv}, usage: map[Position]usage{}, idBase: uint64(nextID)}
+	d := &Disk{log: log, kv: kv, index: diskIndex{kv}, usage: map[Position]usage{}, idBase: uint64(nextID), format: firstFormat}
 	return &Importer{disk: d, batch: []byte{MovedBatch}}, nil
 }
 
@@ -58,7 +58,7 @@ func (m *Importer) Body(b StoredBody) error {
 		return fmt.Errorf("message %d: %w", b.ID, ErrMalformed)
 	}
 	m.next = b.ID + 1
-	m.slots = append(m.slots, slot{b.ID, b.Refs, uint32(len(b.Blob)), Position(len(m.batch)), b.Expires})
+	m.slots = append(m.slots, slot{Fingerprint: Fingerprint{Length: uint32(len(b.Blob))}, id: b.ID, refs: b.Refs, moved: Position(len(m.batch)), expires: b.Expires})
 	m.batch = append(m.batch, b.Blob...)
 	switch {
 	case len(m.slots) >= importBodies:
@@ -120,6 +120,6 @@ func (m *Importer) Finish() error {
 	if err := m.disk.log.Sync(); err != nil {
 		return err
 	}
-	m.changes = append(m.changes, change{key: Key(keyHead), value: AppendUint(nil, format, uint64(m.end), m.disk.idBase)})
+	m.changes = append(m.changes, change{key: Key(keyHead), value: m.disk.head(m.end)})
 	return m.commit()
 }

@@ -19,35 +19,66 @@ func pageOf(id MessageID) uint64 { return uint64(id) >> pageShift }
 
 // slot is the index's entry for one body.
 type slot struct {
-	id      MessageID
-	refs    int64
-	length  uint32
-	moved   Position   // where it is, or zero while that is where it was logged
-	expires clock.Time // when it may be dropped whatever holds it; zero for never
+	Fingerprint // its Length is always known
+	id          MessageID
+	refs        int64
+	moved       Position   // where it is, or zero while that is where it was logged
+	expires     clock.Time // when it may be dropped whatever holds it; zero for never
+	lost        bool       // it is damaged, and no peer had it
 }
 
-// page is slots in order of id.
+// page is slots in order of id. It takes the second form, which needs format 2, only if one
+// of them has a fingerprint or is lost. No id is zero.
 //
-//	| id, less the one before | references | length | moved | expires | …
+//	| (id, less the one before | references | length | moved | expires) … |
+//	| 0 | (id, less the one before | references<<1 + lost | fingerprint | moved | expires) … |
 type page []slot
+
+func (p page) extended() bool {
+	return slices.ContainsFunc(p, func(s slot) bool { return s.known() || s.lost })
+}
 
 func (p page) encode() []byte {
 	if len(p) == 0 {
 		return nil
 	}
-	b, prev := make([]byte, 0, 8+8*len(p)), MessageID(0)
+	b, extended := make([]byte, 0, 8+14*len(p)), p.extended()
+	if extended {
+		b = append(b, 0)
+	}
+	var prev slot
 	for _, s := range p {
-		b, prev = AppendUint(b, uint64(s.id-prev), uint64(s.refs), uint64(s.length), uint64(s.moved), uint64(s.expires)), s.id
+		b = AppendUint(b, uint64(s.id-prev.id))
+		if extended {
+			b = s.Append(AppendUint(b, uint64(s.refs)<<1|Bit(s.lost)), prev.Fingerprint)
+		} else {
+			b = AppendUint(b, uint64(s.refs), uint64(s.Length))
+		}
+		b, prev = AppendUint(b, uint64(s.moved), uint64(s.expires)), s
 	}
 	return b
 }
 
 func decodePage(d *Decoder, p page) page {
-	for id := MessageID(0); d.More(); {
-		id += MessageID(d.Uint())
-		p = append(p, slot{id, int64(d.Uint()), uint32(d.Uint()), Position(d.Uint()), clock.Time(d.Uint())})
+	extended := d.Take(0)
+	for s := (slot{}); d.More(); p = append(p, s) {
+		s.id += MessageID(d.Uint())
+		if refs := d.Uint(); extended {
+			s.refs, s.lost, s.Fingerprint = int64(refs>>1), refs&1 != 0, DecodeFingerprint(d, s.Fingerprint)
+		} else {
+			s.refs, s.Length = int64(refs), uint32(d.Uint())
+		}
+		s.moved, s.expires = Position(d.Uint()), clock.Time(d.Uint())
 	}
 	return p
+}
+
+func (p page) slots() []*slot {
+	slots := make([]*slot, len(p))
+	for i := range p {
+		slots[i] = &p[i]
+	}
+	return slots
 }
 
 func (p page) find(id MessageID) (int, bool) {
@@ -76,7 +107,7 @@ func (x diskIndex) read(n uint64, p page) (page, error) {
 
 func (diskIndex) wrote(map[uint64][]byte) {}
 
-// memoryIndex keeps a copy of every page: about 10 bytes for each message.
+// memoryIndex keeps a copy of every page: about 10 bytes for each message, or 15 with fingerprints.
 type memoryIndex struct {
 	mu    sync.RWMutex
 	pages map[uint64][]byte

@@ -20,8 +20,12 @@ const (
 	keyPage    = 'i'
 	keySegment = 'l'
 	keyMoved   = 'f'
+)
 
-	format = 1
+// A store is in the first format until its index has a page that needs the second.
+const (
+	firstFormat = 1
+	format      = 2
 )
 
 // Key returns the key of a numbered thing of the given kind.

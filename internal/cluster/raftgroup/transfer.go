@@ -150,7 +150,12 @@ func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
 	}
 	if n == o.next && !o.last {
 		var err error
-		if o.chunk, o.last, err = o.image.Next(); err != nil {
+		o.chunk, o.last, err = o.image.Next()
+		if errors.Is(err, store.ErrMending) {
+			o.chunk, o.asked = nil, now
+			return // it is asked for again
+		}
+		if err != nil {
 			d.log.Warn("copying a shard to a peer failed, and will start again", "group", g.number, "error", err)
 			d.withdraw(key)
 			return
@@ -159,7 +164,7 @@ func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
 			o.image.Close()
 		}
 	}
-	if o.asked = now; n+1 == o.next {
+	if o.asked = now; n+1 == o.next && o.chunk != nil {
 		d.host.Send(peer, func(dst []byte) []byte {
 			dst = store.AppendUint(dst, kindChunk, uint64(g.number), id, o.serial, n, store.Bit(o.last), o.index, o.term)
 			return store.AppendBytes(appendConf(dst, o.conf), o.chunk)

@@ -118,6 +118,9 @@ func (w *world) unhealthy() *violation {
 		if m.process == nil {
 			return violated(stuck, "%s is down", m)
 		}
+		if v := m.unscrubbed(); v != nil {
+			return v
+		}
 		status, _ := m.node.Status()
 		if !status.Healthy {
 			return violated(stuck, "%s is not healthy: %s", m, strings.Join(status.Problems, "; "))

@@ -43,6 +43,9 @@ type machine struct {
 
 	doubt
 
+	rot        *rot
+	everRotten bool
+
 	*process // nil while it is down
 	// failing, unless nil, is how it goes down at one of its next syncs.
 	failing func()
@@ -108,6 +111,7 @@ func (m *machine) start() {
 	} else if err != nil {
 		panic(violated(broken, "%s does not start: %v", m, err))
 	}
+	m.startMender(p)
 	var idle func()
 	idle = func() {
 		p.node.Step()
@@ -122,6 +126,7 @@ func (m *machine) settings() config.Config {
 	w, cfg := m.w, config.Default()
 	cfg.Persistence.Enabled = !w.memoryOnly
 	cfg.Persistence.MinFree = 0
+	cfg.Persistence.ScrubRate = w.scrubRate()
 	if w.indexInMemory {
 		cfg.Persistence.Index = config.IndexMemory
 	}

@@ -21,6 +21,7 @@ func newNemesis(w *world) {
 	all := []func(){n.split, n.split, n.stifle, n.badWeather, n.pauseOne, n.restartOne, n.restartOne, n.wipeSome, n.blackout, n.fillDisk, n.trimLogs, n.muteBroadcast}
 	changes := []func(){n.grow, n.grow, n.shrink, n.shrink, n.drain, n.wipeSome, n.replace, n.loseMajority}
 	all = append(all, n.damageStore, n.rollBackOne)
+	all = append(all, n.flipSome, n.flipSome, n.loseSomeSegments)
 	var faults []func()
 	for range pick(w, 0, 2, 4) {
 		faults = append(faults, pick(w, changes...))

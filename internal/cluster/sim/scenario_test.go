@@ -35,6 +35,10 @@ var scenarios = []struct {
 	{"a node starts on an old copy", guard.Lineage, lost, startOnAnOldCopy},
 	{"an old copy votes before its witness is heard", guard.RollCall, stuck, outrunTheWitness},
 	{"two stores are damaged at once", guard.Spare, stuck, damageTwoAtOnce},
+	{"a bit flips on the leader", guard.Mend, lost, flipABitOnTheLeader},
+	{"nodes are refilled from one with damage", guard.CopyWhole, lost, refillFromDamage},
+	{"the last good copy is on a node that is down", guard.AskAll, lost, damageTwoWithTheThirdAway},
+	{"the last good copy is on a replica that needs an image", guard.KeepFormer, lost, damageTwoWithTheThirdBehind},
 }
 
 // unguardedSeeds is how many tries a scenario has to fail, since some need an election to

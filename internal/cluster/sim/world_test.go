@@ -49,9 +49,10 @@ type world struct {
 	ledger
 
 	noBroadcast, noAntiEntropy, shortLog bool
-	healed                               bool   // no fault is left, or will come
-	interleaving                         bool   // events are being run inside a checkpoint
-	ambush                               func() // a fault that waits for a client or a node to do something
+	scrubEvery                           time.Duration // unless it is the usual; set before the cluster is built
+	healed                               bool          // no fault is left, or will come
+	interleaving                         bool          // events are being run inside a checkpoint
+	ambush                               func()        // a fault that waits for a client or a node to do something
 
 	digest uint32    // of every frame, and every byte to or from a client
 	out    io.Writer // for the trace, or nil

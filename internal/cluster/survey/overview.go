@@ -54,7 +54,7 @@ func (b *Broker) Overview() inspect.Overview {
 func add(sum *inspect.Overview, o inspect.Overview, node, prefix string) {
 	sum.Nodes = append(sum.Nodes, inspect.Node{
 		Name: node, Version: o.Version, UptimeSeconds: o.UptimeSeconds, AcceptingWrites: o.AcceptingWrites,
-		Connections: o.Connections, Sessions: o.Sessions, Queued: o.Queued, Memory: o.Memory, Store: o.Store,
+		Connections: o.Connections, Sessions: o.Sessions, Queued: o.Queued, Memory: o.Memory, Store: o.Store, Scrub: o.Scrub,
 	})
 	sum.Connections += o.Connections
 	sum.Sessions += o.Sessions

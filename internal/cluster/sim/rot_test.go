@@ -1,0 +1,327 @@
+package sim
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/mend"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// rot is damage to a machine's messages, which its node has yet to look for.
+type rot struct {
+	process *process // that was running then
+	passes  int64    // of its scrub
+}
+
+// startMender has the process scrub and mend, as the goroutine of a real one does.
+func (m *machine) startMender(p *process) {
+	woken := false
+	var step func()
+	wake := func() {
+		if !woken {
+			woken = true
+			m.later(p, m.w.upTo(2*time.Millisecond), step)
+		}
+	}
+	mender := p.core.StartMender(p.clock, wake)
+	if mender == nil {
+		return
+	}
+	step = func() {
+		woken = false
+		if p.keepingUp || mender.Step() { // it would wait for that checkpoint's lock
+			wake()
+		}
+	}
+	var idle func()
+	idle = func() {
+		wake()
+		m.later(p, max(mend.StepEvery, m.w.tick()), idle)
+	}
+	idle()
+}
+
+// scrubRate has a pass begin every other lease, unless a script wants no help from the scrub.
+func (w *world) scrubRate() config.Size {
+	return config.Size(float64(64<<20) / cmp.Or(w.scrubEvery, 2*w.lease).Seconds())
+}
+
+func (m *machine) excusesRot(message string) bool {
+	return m.everRotten && (strings.Contains(message, "is damaged") || strings.Contains(message, "is lost"))
+}
+
+// unscrubbed objects until the node has read all that it stores, since it was last damaged.
+func (m *machine) unscrubbed() *violation {
+	if mender := m.core.Mender; mender != nil && mender.Report().Lost > 0 {
+		return violated(lost, "%s has given up %v", m, mender.Report().Losses)
+	}
+	if m.rot == nil {
+		return nil
+	}
+	need := int64(1)
+	if m.rot.process == m.process {
+		need = m.rot.passes + 2 // one may have been under way
+	}
+	if m.core.Mender.Report().Passes < need {
+		return violated(stuck, "%s has not scrubbed its store", m)
+	}
+	if len(m.core.Mender.Report().Faults) > 0 {
+		return violated(stuck, "%s is not mended: %v", m, m.core.Mender.Report().Faults)
+	}
+	m.rot = nil
+	return nil
+}
+
+// rotting writes a checkpoint, and returns its position. What is damaged before that does not
+// keep the node from starting.
+func (m *machine) rotting() (saved store.Position) {
+	if m.keepUp(); m.process == nil {
+		return 0
+	}
+	m.rot, m.everRotten = &rot{process: m.process, passes: m.core.Mender.Report().Passes}, true
+	return m.core.Disk.Saved()
+}
+
+func segmentBase(name string) store.Position {
+	base, err := strconv.ParseUint(strings.TrimSuffix(name[strings.LastIndexByte(name, '/')+1:], ".log"), 16, 64)
+	if err != nil {
+		panic(err)
+	}
+	return store.Position(base)
+}
+
+// flipBits damages every copy that a machine has of some messages, somewhere in or just
+// before the start of each payload.
+func (m *machine) flipBits(messages ...*message) {
+	saved := m.rotting()
+	for _, name := range m.disk.logFiles() {
+		for _, msg := range messages {
+			text := []byte(msg.String() + " ")
+			for from := 0; ; from += len(text) {
+				at := bytes.Index(m.disk.read(name)[from:], text)
+				if from += at; at < 0 || segmentBase(name)+store.Position(from) >= saved {
+					break
+				}
+				m.w.trace(m.name, "FLIPS A BIT of %v", msg)
+				m.w.seen["flipped bit"]++
+				m.disk.flip(name, from+m.w.rand.IntN(12)-9, m.w.rand.IntN(8))
+			}
+		}
+	}
+}
+
+// loseSegments deletes some of a machine's old segments, or cuts them short.
+func (m *machine) loseSegments(oneIn int) {
+	saved, names := m.rotting(), m.disk.logFiles()
+	for i, name := range names {
+		if i+1 == len(names) || segmentBase(names[i+1]) >= saved || !m.w.oneIn(oneIn) {
+			continue
+		}
+		m.w.trace(m.name, "LOSES %s", name)
+		m.w.seen["lost segment"]++
+		if size := len(m.disk.read(name)); m.w.oneIn(3) && size > 0 {
+			m.disk.truncate(name, m.w.rand.IntN(size))
+		} else {
+			m.disk.deleteFile(name)
+		}
+	}
+}
+
+// mayRot reports whether each message has a copy to spare, and if so, counts that as spent.
+func (n *nemesis) mayRot() bool {
+	current := func(m *machine) bool {
+		if m.process == nil {
+			return false
+		}
+		status, _ := m.node.Status()
+		return status.Version >= 2
+	}
+	if n.memoryOnly || n.spare() < 1 || !slices.ContainsFunc(n.machines, current) {
+		return false
+	}
+	n.whole = 0
+	return true
+}
+
+// flipSome damages most messages, each on one machine.
+func (n *nemesis) flipSome() {
+	if !n.mayRot() {
+		return
+	}
+	machines := n.shuffled()[:1+n.rand.IntN(len(n.machines))]
+	shares := make([][]*message, len(machines)+1)
+	for _, msg := range n.messages {
+		i := n.rand.IntN(len(shares))
+		shares[i] = append(shares[i], msg)
+	}
+	for i, m := range machines {
+		if m.process != nil {
+			m.flipBits(shares[i]...)
+		}
+	}
+}
+
+func (n *nemesis) loseSomeSegments() {
+	if m := pick(n.world, n.machines...); m.process != nil && n.mayRot() {
+		m.loseSegments(pick(n.world, 1, 2, 8))
+	}
+}
+
+// backlog has a session, which a machine serves, wait for some messages that every replica has.
+func (w *world) backlog(server *machine, count, size int) (*client, []*message) {
+	c := w.join(w.nameAt("subscriber", server), persistent, nil).subscribed("news/0")
+	c.goOffline()
+	publisher := w.join("publisher", clean, nil)
+	var messages []*message
+	for range count {
+		messages = append(messages, publisher.publish("news/0", 1, false, size))
+		publisher.awaitIdle()
+	}
+	w.run(w.lease / 2)
+	return c, messages
+}
+
+func (c *client) wake() {
+	c.asleep = false
+	c.connect()
+}
+
+func flipABitOnTheLeader(w *world) {
+	w.found(three)
+	c, messages := w.backlog(w.machines[0], 3, 20)
+	w.machines[0].flipBits(messages[1])
+	c.wake()
+	w.run(w.lease)
+}
+
+// refillFromDamage replaces both followers, and then the leader that they were copied from.
+func refillFromDamage(w *world) {
+	w.scrubEvery = time.Hour
+	w.found(three)
+	_, messages := w.backlog(w.machines[0], 3, 20)
+	w.machines[0].flipBits(messages[1])
+	w.machines[0].rot = nil
+	for _, i := range []int{1, 2, 0} {
+		w.machines[i].wipe()
+		w.machines[i].start()
+		w.run(w.lease)
+		w.awaitCalm()
+	}
+}
+
+func damageTwoWithTheThirdAway(w *world) {
+	w.found(three)
+	c, messages := w.backlog(w.machines[0], 3, 20)
+	w.machines[2].crash()
+	w.machines[0].flipBits(messages[1])
+	w.machines[1].flipBits(messages[1])
+	c.wake()
+	w.run((longestSearch + 4) * w.lease)
+}
+
+// longestSearch is the most leases that pass before a node gives a body up.
+const longestSearch = 12
+
+// damageTwoWithTheThirdBehind has the only good copy be on a replica that needs an image.
+func damageTwoWithTheThirdBehind(w *world) {
+	w.scrubEvery = time.Hour
+	w.found(three)
+	_, messages := w.backlog(w.machines[0], 24, 40<<10)
+	behind := w.machines[2]
+	behind.keepUp()
+	w.shortLog = true
+	w.isolate(behind)
+	w.run(2 * w.lease)
+	w.join("late", clean, w.machines[0]).publish("news/0", 1, false, 0)
+	w.run(w.lease)
+	for _, m := range w.except(behind) {
+		m.flipBits(messages[len(messages)-1])
+		m.rot = nil
+	}
+	w.network = calm()
+	w.repeat(time.Millisecond, behind.keepUp)
+	w.run((longestSearch + 4) * w.lease)
+}
+
+// runScript checks a script's own expectations, and then the promise.
+func runScript(t *testing.T, script func(*world)) {
+	t.Helper()
+	for seed := range seedsUpTo(scenarioSeeds) {
+		if _, v := simulate(t, seed, traceOut(), func(w *world) { script(w); w.finish() }); v != nil {
+			t.Errorf("with -seed %d: %v", seed, v)
+		}
+	}
+}
+
+func TestOneGoodCopyOfEachMessageIsEnough(t *testing.T) {
+	runScript(t, func(w *world) {
+		w.found(three)
+		_, messages := w.backlog(w.machines[0], 30, 200)
+		for i, m := range w.machines {
+			m.flipBits(slices.DeleteFunc(slices.Clone(messages), func(msg *message) bool { return msg.number%3 == i })...)
+		}
+		w.await("all are mended", w.healthy)
+		w.run(w.lease) // for the status
+		for _, m := range w.machines {
+			if _, stats := m.node.Status(); stats.ReplicaRepairs != 20 {
+				panic(violated(broken, "%s has mended %d messages, of 20", m, stats.ReplicaRepairs))
+			}
+		}
+		w.machines[1].wipe() // the first alone must do
+		w.machines[1].start()
+	})
+}
+
+func TestEverySegmentOfANodeIsMended(t *testing.T) {
+	runScript(t, func(w *world) {
+		w.found(three)
+		w.backlog(w.machines[0], 60, 500)
+		m := w.machines[0]
+		m.loseSegments(1)
+		if w.oneIn(2) {
+			m.crash()
+			m.start()
+		}
+		w.await("it is mended", w.healthy)
+		w.run(w.lease) // for the status
+		if _, stats := m.node.Status(); stats.ReplicaRepairs < 40 {
+			panic(violated(broken, "%s has mended only %d messages", m, stats.ReplicaRepairs))
+		}
+	})
+}
+
+func TestAMessageWithNoCopyLeftIsNamed(t *testing.T) {
+	runScript(t, func(w *world) {
+		w.found(three)
+		c, messages := w.backlog(w.machines[0], 3, 20)
+		gone := messages[1]
+		for _, m := range w.machines {
+			m.flipBits(gone)
+		}
+		gone.acked = 0 // so that it is not owed
+		w.await("every node names it", func() bool {
+			return !slices.ContainsFunc(w.machines, func(m *machine) bool {
+				r := m.core.Mender.Report()
+				return r.Lost != 1 || r.Losses[0].Queue != c.id || len(r.Faults) != 1 || r.Faults[0].Kind != inspect.FaultLost
+			})
+		})
+		w.machines[1].wipe() // a copy must not wait for it
+		w.machines[1].start()
+		c.wake()
+		w.await("the rest arrive", func() bool { return c.session.got[messages[2]].live })
+		if w.healthy() {
+			panic(violated(broken, "the cluster is healthy, with a message lost"))
+		}
+		c.disconnect()
+		c.fresh = true
+		c.connect()
+	})
+}
