@@ -10,6 +10,7 @@ package raftgroup
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -242,9 +243,9 @@ func (d *Driver) Confirm(number int, token []byte) {
 // that has just been deposed would pass a request on to its successor.
 func (g *group) leads() bool { return g.node.BasicStatus().RaftState == raft.StateLeader }
 
-// Campaign starts an election now, unless the group has a leader.
+// Campaign starts an election now, unless the group has a leader or this replica has no vote.
 func (d *Driver) Campaign(number int) {
-	if g := d.groups[number]; g != nil && !g.hollow && g.leader == 0 {
+	if g := d.groups[number]; g != nil && !g.hollow && g.leader == 0 && slices.Contains(g.conf.Voters, d.id) {
 		g.dirty = true
 		_ = g.node.Campaign() // it fails only for a message of the wrong kind
 	}

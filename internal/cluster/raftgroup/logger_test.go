@@ -12,8 +12,12 @@ func TestRaftsWarningsAreLoggedAndThrottled(t *testing.T) {
 	d := New(4, nil, slog.New(slog.NewTextHandler(&out, nil)))
 	d.Found(3, 1, []uint64{2})
 	d.Start(1, nil)
+	d.Campaign(3)
+	if out.Len() > 0 {
+		t.Errorf("the driver itself causes a warning: %s", &out)
+	}
 	for range 100 {
-		d.Campaign(3)
+		_ = d.groups[3].node.Campaign()
 	}
 	lines := strings.Split(strings.TrimSpace(out.String()), "\n")
 	if len(lines) != 10 || !strings.Contains(lines[0], `level=WARN msg="warning from Raft" group=3 detail="1 is unpromotable`) {
