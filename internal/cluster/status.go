@@ -77,6 +77,9 @@ func (n *Node) whyNotServing() string {
 		return n.atOdds(c) && (n.genesis.cluster == 0 && slices.Contains(n.opts.Peers, c.address) || strings.HasPrefix(c.refusal, refusesUs))
 	})
 	switch {
+	case Untrusted(n.failure):
+		f := n.distrustFaults()[0]
+		return f.Cause + "; " + f.Remedy
 	case n.failure != nil:
 		return "its storage has failed: " + n.failure.Error()
 	case n.fenced != "":
@@ -92,6 +95,10 @@ func (n *Node) whyNotServing() string {
 		return "the cluster is being founded"
 	case n.serving && n.now < n.leasedUntil:
 		return ""
+	case n.whyDiverged() != "":
+		return n.whyDiverged() + "; " + forkRemedy
+	case n.witness.rollCall != 0:
+		return "it waits a moment to hear from every member"
 	case n.retired(), n.self() == nil && !n.raft.Status(controlGroup).Hollow:
 		return "it is being removed"
 	case n.self() == nil:
@@ -167,6 +174,7 @@ func (n *Node) describeMembers(r *report) {
 			r.MembersUp++
 		case m.name == n.name || !n.silent(n.byAddress[m.address]):
 			shown.State = inspect.MemberJoining
+		case len(n.outsidersFaults(m)) > 0: // which say why it is out
 		case m.absent:
 			r.Problems = append(r.Problems, m.name+" has been down for longer than cluster.rebuild_after; start it, or run holdfast cluster remove "+m.name)
 		default:

@@ -133,6 +133,9 @@ const mendingRetry = 50 * time.Millisecond
 // may have. What is lost would block its queue for ever, so it is set aside. An error of the
 // disk may pass.
 func (c *Conn) unreadable(t *Turn, d *shard.Delivery, again bool, err error) sendResult {
+	if errors.Is(err, store.ErrGone) {
+		err = c.hub.Disk.Lacks(&d.Entry)
+	}
 	switch gone := errors.Is(err, store.ErrGone); {
 	case errors.Is(err, store.ErrMending) && guard.Mend.On():
 		if c.out.unacked[1].Len() == 0 {

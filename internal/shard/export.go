@@ -151,7 +151,12 @@ func (q *Queue) popCaptured(f *fifo) store.Entry {
 	position, _ := f.Span()
 	e := f.Pop()
 	for _, x := range slices.Clone(q.home.exports) {
-		if u := x.byFIFO[f]; u != nil && u.cursor.Pass(position) {
+		u := x.byFIFO[f]
+		if u == nil {
+			continue
+		}
+		u.popped = true
+		if u.cursor.Pass(position) {
 			x.unread.flush(u)
 			u.depth.Remove(&e)
 			p := u.place(Delivery{Entry: e})
@@ -182,7 +187,11 @@ func (q *Queue) gapped(f *fifo) {
 func (q *Queue) clearing(f *fifo) {
 	for _, x := range slices.Clone(q.home.exports) {
 		u := x.byFIFO[f]
-		if u == nil || u.depth.Messages == 0 {
+		if u == nil {
+			continue
+		}
+		u.popped = true
+		if u.depth.Messages == 0 {
 			continue
 		}
 		if u.gapped { // that entry lives on, and its body is needed
@@ -291,7 +300,7 @@ func (x *Export) appendPlaces(chunk []byte) []byte {
 
 func (x *Export) appendBodies(chunk []byte, b batchOfBodies) []byte {
 	x.stalled = nil
-	if mending := x.fetch(b.bodies); mending && x.err == nil {
+	if mending := x.fetch(b); mending && x.err == nil {
 		x.stalled = &b
 		return chunk
 	}
@@ -345,8 +354,12 @@ func appendEach(chunk []byte, places []place) []byte {
 }
 
 // fetch reports whether a body is being mended. One that has gone, or that no node has, is left out.
-func (x *Export) fetch(bodies []store.Entry) (mending bool) {
-	failed := func(_ int, err error) {
+func (x *Export) fetch(b batchOfBodies) (mending bool) {
+	bodies := b.bodies
+	failed := func(i int, err error) {
+		if errors.Is(err, store.ErrGone) && slices.ContainsFunc(b.places[i], stillQueued) {
+			err = x.state.disk.Lacks(&bodies[i])
+		}
 		switch {
 		case errors.Is(err, store.ErrMending):
 			mending = guard.CopyWhole.On()
@@ -362,6 +375,8 @@ func (x *Export) fetch(bodies []store.Entry) (mending bool) {
 	return mending
 }
 
+func stillQueued(p place) bool { return p.from.fifo != nil && !p.from.popped && !p.from.gapped }
+
 func (x *Export) weigh(chunk []byte) int { return len(chunk) + x.effort }
 
 func (x *Export) appendAbsent(dst []byte, p *place, count int64) []byte {
@@ -373,6 +388,9 @@ func (x *Export) appendAbsent(dst []byte, p *place, count int64) []byte {
 }
 
 func (x *Export) fail(err error) {
+	if x.state.disk != nil {
+		_ = x.state.disk.Doubt(err) // this copy has failed, whatever becomes of the node
+	}
 	x.err = err
 	x.Close()
 }

@@ -25,6 +25,7 @@ type unread struct {
 	fifo   *fifo // nil for a window, which is all read ahead
 	id     ID    // of the queue, with the reason
 	gapped bool  // an entry has been taken from its middle since the export began
+	popped bool  // or from its front, so the body of one that was read may have been freed
 	cursor store.Cursor
 	depth  store.Depth // of what is not read
 	ahead  []Delivery  // read, and waiting for other sequences to reach the same bodies

@@ -32,6 +32,7 @@ var ErrPostponed = errors.New("compaction postponed")
 // dead by copying what lives in it to the end of the log. It reports whether it
 // has more to do.
 func (d *Disk) Reclaim(r Reclaim) (more bool, err error) {
+	d.reclaimed.Store(int64(r.Now))
 	if d.pins.Load() > 0 {
 		return false, nil
 	}

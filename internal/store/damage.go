@@ -7,6 +7,9 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 )
 
 // The errors for a body that is damaged.
@@ -50,6 +53,30 @@ func (d *Disk) TakeSuspects() []MessageID {
 // AwaitMending says that the node has peers, so that a damaged body is not lost until
 // [Disk.GiveUp] says so. It comes before any read.
 func (d *Disk) AwaitMending() { d.hasPeers = true }
+
+// Doubt takes the error of a read that had a right to succeed. If that shows damage to the KV,
+// a node that has peers stops, to be refilled. The error is then [ErrMending], so that the
+// reader waits, and gives up nothing that the peers still have.
+func (d *Disk) Doubt(err error) error {
+	if !d.hasPeers || errors.Is(err, ErrLost) || !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrMalformed) {
+		return err
+	}
+	d.Fail(err)
+	return ErrMending
+}
+
+// setBack is more than a crash can set broker time back by.
+const setBack = 10 * time.Minute
+
+// Lacks takes the [ErrGone] of an entry that is known to be queued still, and returns what that
+// amounts to. Unless the body may have expired, a node with peers has lost part of its index.
+func (d *Disk) Lacks(e *Entry) error {
+	reclaimed := clock.Time(d.reclaimed.Load())
+	if !d.hasPeers || e.ID == 0 || e.Expires != 0 && (reclaimed == 0 || e.Expires <= reclaimed.Add(setBack)) {
+		return ErrGone
+	}
+	return d.Doubt(fmt.Errorf("%w: the index lacks the queued message %d", ErrDamaged, e.ID))
+}
 
 // Indexed reports whether a checkpoint has passed a body.
 func (d *Disk) Indexed(id MessageID) bool { return id < d.indexed() }

@@ -29,10 +29,11 @@ type Disk struct {
 	// raises that, as it keeps the ids and starts a new log.
 	idBase uint64
 
-	saved    atomic.Uint64 // the position of the last checkpoint written
-	resident atomic.Int64  // entries of queues that are in memory
-	requeued atomic.Int64  // entries that have changed queues, and are in no checkpoint
-	failure  atomic.Pointer[error]
+	saved     atomic.Uint64 // the position of the last checkpoint written
+	resident  atomic.Int64  // entries of queues that are in memory
+	requeued  atomic.Int64  // entries that have changed queues, and are in no checkpoint
+	failure   atomic.Pointer[error]
+	reclaimed atomic.Int64 // the time by which expired bodies were last dropped
 
 	hasPeers     bool
 	fingerprints atomic.Bool

@@ -71,7 +71,7 @@ func (d *Disk) fetch(index index, indexed MessageID, entries []Entry, failed fun
 			}
 			at, ok := p.find(e.ID)
 			if pageErr != nil || !ok {
-				failed(i, cmp.Or(pageErr, ErrGone))
+				failed(i, cmp.Or(d.Doubt(pageErr), ErrGone))
 				continue
 			}
 			*s = p[at]

@@ -2,12 +2,15 @@ package sim
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 func TestStoresInDoubt(t *testing.T) {
@@ -27,6 +30,12 @@ func TestStoresInDoubt(t *testing.T) {
 		"a copy from before a refill is refilled":                    rollBackPastARefill,
 		"a copy from before a recovery is refilled":                  rollBackPastARecovery,
 		"an old copy is refilled in a cluster that is half upgraded": rollBackAtVersionOne,
+		"a page of the index is missing on a read":                   func(w *world) { spoilKeys(w, 'i', nil, false) },
+		"a page of the index is malformed on a read":                 func(w *world) { spoilKeys(w, 'i', []byte{0x80}, false) },
+		"a chunk is missing on a read":                               func(w *world) { spoilKeys(w, 'q', nil, false) },
+		"a page of the index is missing in a copy":                   func(w *world) { spoilKeys(w, 'i', nil, true) },
+		"a page of the index is malformed in a copy":                 func(w *world) { spoilKeys(w, 'i', []byte{0x80}, true) },
+		"a chunk is missing in a copy":                               func(w *world) { spoilKeys(w, 'q', nil, true) },
 		"a fork is reported, and the witness kept":                   forkWhileTheWitnessIsDown,
 		"the only copy of a shard is kept":                           func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
 		"the store of a cluster of one is kept":                      func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
@@ -170,12 +179,51 @@ func damageTheOnlyCopy(w *world, s setup) {
 				panic(violated(broken, "%s reports %v", observer, f))
 			}
 		}
+		if why := m.node.Problem(); !strings.Contains(why, "keeps its files") {
+			panic(violated(broken, "its probe says %q", why))
+		}
 		m.crash()
 		m.start()
 	}
 	m.crash()
 	m.disk.kvErr = nil
 	w.finish()
+}
+
+// spoilKeys overwrites or deletes the keys of one kind, on the node that serves a queue. That is
+// then delivered, or else copied to a fourth node, which gets it from another in the end.
+func spoilKeys(w *world, kind byte, value []byte, copied bool) {
+	w.found(setup{nodes: 4, replicas: 2})
+	id := w.nameAt("subscriber", w.machines[0])
+	replicas := w.replicasOf(shard.Of(id))
+	m := replicas[0]
+	w.join(id, persistent, m).subscribed("news/0").goOffline()
+	outwrite(w, m)
+	m.keepUp()
+	var keys [][]byte
+	err := errors.Join(
+		m.disk.kv.Scan([]byte{kind}, []byte{kind + 1}, func(key, _ []byte) bool {
+			keys = append(keys, bytes.Clone(key))
+			return true
+		}),
+		m.disk.kv.Update(func(kv store.Writer) {
+			for _, key := range keys {
+				if value == nil {
+					kv.Delete(key)
+				} else {
+					kv.Set(key, value)
+				}
+			}
+		}))
+	if err != nil || len(keys) == 0 {
+		panic(violated(broken, "%d keys are spoiled: %v", len(keys), err))
+	}
+	m.suspect, m.disk.harmed = true, true
+	if copied {
+		w.assign(replicas[1], inspect.DutyDrained)
+		w.await("the copy finds the damage", func() bool { return w.seen["refill"] > 0 })
+	}
+	w.finishRefilled()
 }
 
 // A process cannot be copied, but a seed repeats. So the snapshot is a second world that stands
