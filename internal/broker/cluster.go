@@ -43,6 +43,7 @@ func newMember(settings config.Cluster) (*member, error) {
 func (m *member) links() cluster.Options {
 	return cluster.Options{
 		Send:        func(address string, frame []byte) { m.mesh.Send(address, frame) },
+		SendBulk:    func(address string, frame []byte) { m.mesh.SendBulk(address, frame) },
 		LinkProblem: func(address string) error { return m.mesh.Problem(address) },
 		Wake:        m.signal,
 		Random:      rand.Uint64,

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -39,13 +40,14 @@ const (
 )
 
 // add queues a message, for a proposal or for none. The node is locked.
-func (c *channel) add(head, rest []byte, p *proposal) {
-	if n := len(c.segments); n == 0 || c.segments[n-1].sealed || len(c.segments[n-1].bytes) >= maxSegment {
+func (c *channel) add(message session.Contents, p *proposal) {
+	if n := len(c.segments); n == 0 || c.segments[n-1].sealed || c.segments[n-1].size() >= maxSegment {
 		c.last++
 		c.segments = append(c.segments, &parcel{number: c.last, bytes: c.takeSpare()})
 	}
 	s := c.segments[len(c.segments)-1]
-	s.bytes = append(append(store.AppendUint(s.bytes, uint64(len(head)+len(rest))), head...), rest...)
+	s.bytes = store.AppendUint(s.bytes, uint64(message.Len()))
+	s.add(message)
 	s.await(p)
 }
 
@@ -63,7 +65,7 @@ func (n *Node) Send(from, to uint64, head, rest []byte) {
 	first := false
 	if c != nil && from == n.proposing {
 		first = len(c.segments) == 0 || c.segments[len(c.segments)-1].sealed
-		c.add(head, rest, nil)
+		c.add(session.Contents{Head: head, Tail: rest}, nil)
 	}
 	n.mu.Unlock()
 	if first {
@@ -103,7 +105,7 @@ func (n *Node) sendChannels() {
 	all := room[:0]
 	n.mu.Lock()
 	for _, c := range n.ordered {
-		if c.sent > 0 && n.now-c.sentAt > 4*n.tick() {
+		if c.sent > 0 && n.elapsed(c.to, c.sentAt) > 4*n.tick() {
 			c.sent, c.sentBytes = 0, 0
 		}
 		for ; c.sent < len(c.segments) && c.sentBytes < maxInFlight; c.sent++ {
@@ -111,14 +113,18 @@ func (n *Node) sendChannels() {
 			if c.sent == 0 {
 				c.sentAt = n.now
 			}
-			s.sealed, c.sentBytes = true, c.sentBytes+len(s.bytes)
+			s.sealed, c.sentBytes = true, c.sentBytes+s.size()
 			all = append(all, due{c, s})
 		}
 	}
 	n.mu.Unlock()
+	from := n.incarnation
 	for _, d := range all {
-		n.send(d.to, itemSegment, func(dst []byte) []byte {
-			return append(store.AppendUint(dst, n.incarnation, d.incarnation, d.number, store.Bit(len(d.waiters) > 0)), d.bytes...)
+		n.sendBulk(d.to, itemSegment, func(dst []byte) []byte {
+			if d.arrived {
+				return nil
+			}
+			return d.appendTo(store.AppendUint(dst, from, d.incarnation, d.number, store.Bit(len(d.waiters) > 0)))
 		})
 	}
 	for _, c := range n.ordered {
@@ -170,7 +176,7 @@ func (n *Node) onAck(from, to, number uint64) {
 	}
 	for ; done < len(c.segments) && c.segments[done].number <= number; done++ {
 		if n.delivered(c.segments[done], need{}); done < c.sent {
-			c.sentBytes -= len(c.segments[done].bytes)
+			c.sentBytes -= c.segments[done].size()
 		}
 		if b := c.segments[done].bytes; len(c.spare) < maxSpare && cap(b) <= maxSegment/4 {
 			c.spare = append(c.spare, b[:0])

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/meta"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -27,7 +28,11 @@ func (n *Node) learned(w meta.Writer, f *shard.Fact) {
 }
 
 func (n *Node) sendMeta(address string, message []byte) {
-	n.send(n.byAddress[address], itemMeta, func(dst []byte) []byte { return append(dst, message...) })
+	n.sendBulk(n.byAddress[address], itemMeta, func(dst []byte) []byte { return append(dst, message...) })
+}
+
+func (n *Node) elapsedAt(address string, since time.Duration) time.Duration {
+	return n.elapsed(n.byAddress[address], since)
 }
 
 // installed takes a replica's facts, after a load or an image.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/invariant"
@@ -98,14 +99,38 @@ func (h host) Installed(group int) {
 	}
 }
 
-// Send names whom a message is for. A node that has come back empty has the address of
+// addressed names whom a message is for. A node that has come back empty has the address of
 // the voter that it was, and must not answer for that.
 //
 //	| Raft id | message |
+func addressed(to uint64, build func([]byte) []byte) func([]byte) []byte {
+	return func(dst []byte) []byte { return build(store.AppendUint(dst, to)) }
+}
+
 func (h host) Send(to uint64, build func([]byte) []byte) {
 	if c := h.byID[to]; c != nil {
-		h.send(c, itemRaft, func(dst []byte) []byte { return build(store.AppendUint(dst, to)) })
+		h.send(c, itemRaft, addressed(to, build))
 	}
+}
+
+func (h host) SendUrgent(to uint64, build func([]byte) []byte) {
+	if c := h.byID[to]; c != nil {
+		h.sendUrgent(c, itemRaft, addressed(to, build))
+	}
+}
+
+func (h host) SendBulk(to uint64, build func([]byte) []byte) {
+	if c := h.byID[to]; c != nil {
+		h.sendBulk(c, itemRaft, addressed(to, build))
+	}
+}
+
+func (h host) Congested(to uint64) bool { return h.byID[to] != nil && h.congested(h.byID[to]) }
+
+func (h host) Now() time.Duration { return h.now }
+
+func (h host) Elapsed(peer uint64, since time.Duration) time.Duration {
+	return h.elapsed(h.byID[peer], since)
 }
 
 func (h host) Flush() { h.flush() }

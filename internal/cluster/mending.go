@@ -68,8 +68,12 @@ func (n *Node) sendMending() {
 		return
 	}
 	n.mending.peers.Flush(func(to uint64, message []byte) {
-		if c := n.byID[to]; c != nil {
+		switch c := n.byID[to]; {
+		case c == nil:
+		case len(message) <= n.opts.Bounds.Small:
 			n.send(c, itemMend, func(dst []byte) []byte { return append(dst, message...) })
+		default:
+			n.sendLatest(c, itemMend, message)
 		}
 	})
 }

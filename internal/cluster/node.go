@@ -53,6 +53,8 @@ type Options struct {
 	// Send gives a frame to the Receive of the node at an address, or loses it. It
 	// takes the frame over, and must not block.
 	Send func(address string, frame []byte)
+	// SendBulk, unless nil, is Send for data, on a link that no other frames wait for.
+	SendBulk func(address string, frame []byte)
 	// LinkProblem, unless nil, says why an address cannot be reached.
 	LinkProblem func(address string) error
 	// Wake asks for a Step soon. It must not block.
@@ -72,6 +74,8 @@ type Options struct {
 	ShortLog func() bool
 	// Tombstones is [meta.Options.Tombstones].
 	Tombstones int
+	// Bounds, unless zero, replace the usual ones.
+	Bounds Bounds
 }
 
 // Clock is broker time, which the node keeps in line with its cluster's.
@@ -94,9 +98,6 @@ const (
 
 	// A lease lasts this many ticks, and a pulse is due every other.
 	leaseTicks = 20
-
-	// maxInbox is the bytes of frames that wait for a step. More are dropped.
-	maxInbox = 64 << 20
 )
 
 // Node is one member of a cluster.
@@ -118,25 +119,28 @@ type Node struct {
 	status            atomic.Pointer[report]
 	leaving, stopping atomic.Bool
 
-	mu         sync.Mutex // guards what is shared of streams and channels, too
-	inbox      []frame
-	inboxBytes int
-	jobs       []func() // for the next step
-	newOrders  []*order
+	mu        sync.Mutex // guards what is shared of streams and channels, too
+	inbox     inbox
+	jobs      []func() // for the next step
+	newOrders []*order
 	outgoing
 
 	// The rest is Step's.
 	turn                          *session.Turn
 	now                           time.Duration
 	nextTick, nextHub, nextNotice time.Duration
-	ticks                         uint64
+	ticks, marked                 uint64        // the second, when marks were last due
+	stepped                       time.Duration // when the last step that has ended began
+	run                           uint64        // tells this process from the others at its address
 	failure                       error
 	identity
 	control control
+	pace    pace
 	contacts
 	membership
-	shards [shard.Count]shardView
-	leads  [shard.Count + 1]lead
+	shards     [shard.Count]shardView
+	leads      [shard.Count + 1]lead
+	shortfalls [shard.Count]shortfall
 	facts
 	governor
 	replication
@@ -150,15 +154,14 @@ type Node struct {
 	saved   clock.Reading // the last that was stored
 }
 
-type frame struct {
-	from  string
-	bytes []byte
-}
-
 // New returns a node that has no state yet. With persistence, it must be loaded and
 // have the log replayed to it; then it is started.
 func New(opts Options) *Node {
 	opts.Version = cmp.Or(opts.Version, shard.Version)
+	opts.Bounds = cmp.Or(opts.Bounds, defaultBounds)
+	if opts.SendBulk == nil {
+		opts.SendBulk = opts.Send
+	}
 	for _, off := range []*func() bool{&opts.NoBroadcast, &opts.NoAntiEntropy, &opts.ShortLog} {
 		if *off == nil {
 			*off = func() bool { return false }
@@ -172,7 +175,7 @@ func New(opts Options) *Node {
 	}
 	n.raft = raftgroup.New(shard.Count+1, host{n}, n.log)
 	n.raft.Throttle(opts.CopyRate)
-	n.meta = meta.NewStore(meta.Options{Changed: n.learned, Send: n.sendMeta, Logger: n.log, Tombstones: opts.Tombstones})
+	n.meta = meta.NewStore(meta.Options{Changed: n.learned, Send: n.sendMeta, Elapsed: n.elapsedAt, Logger: n.log, Tombstones: opts.Tombstones})
 	n.state.Known = func(part int, topic string) *shard.Fact {
 		return n.meta.Fact(meta.Writer(part), shard.Key{Name: topic})
 	}
@@ -204,6 +207,7 @@ func (n *Node) Start(hub *session.Hub, clock Clock, journal Journal, storage ses
 		n.logFence()
 	}
 	n.nonce, n.eager = n.opts.Random(), true
+	n.run = n.nonce
 	n.witness.process = n.opts.Random()>>16 + 1
 	n.controlChanged()
 	if restarted {
@@ -217,9 +221,7 @@ func (n *Node) Start(hub *session.Hub, clock Clock, journal Journal, storage ses
 // Receive takes a frame from the node at an address, and keeps it.
 func (n *Node) Receive(from string, bytes []byte) {
 	n.mu.Lock()
-	if n.inboxBytes < maxInbox {
-		n.inbox, n.inboxBytes = append(n.inbox, frame{from, bytes}), n.inboxBytes+len(bytes)
-	}
+	n.inbox.add(frame{from: from, bytes: bytes})
 	n.mu.Unlock()
 	n.opts.Wake()
 }
@@ -237,9 +239,11 @@ func (n *Node) Step() {
 	}
 	n.turn.Begin()
 	n.mu.Lock()
-	inbox, jobs := n.inbox, n.jobs
-	n.inbox, n.inboxBytes, n.jobs = nil, 0, nil
+	jobs := n.jobs
+	n.jobs = nil
 	n.mu.Unlock()
+	inbox := n.takeInbox()
+	defer n.endPace()
 	for _, job := range jobs {
 		job()
 	}
@@ -261,6 +265,7 @@ func (n *Node) Step() {
 		if !n.callingRoll() {
 			n.sendChannels()
 			n.sendPulse()
+			n.sendMarks()
 			n.sendMending()
 		}
 		n.flush()

@@ -17,6 +17,7 @@ type outgoing struct {
 	unsettled [shard.Count]int // proposals of each shard's tenures, past and present
 
 	streams  [shard.Count]stream
+	first    int                 // the stream that is first in line for room
 	channels map[uint64]*channel // by incarnation
 	ordered  []*channel
 
@@ -60,15 +61,10 @@ func (n *Node) Propose(in *session.Proposal, who commit.Proposer) {
 		n.unsettled[tenure.Shard]++
 	}
 	for to, contents := range in.Destinations() {
-		records := contents.Head
-		if contents.Shared != nil {
-			records = slices.Concat(records, contents.Shared, contents.Tail)
-		}
 		if to < shard.Count {
-			b := n.streams[to].gather(n.origin, p)
-			b.bytes = append(b.bytes, records...)
+			n.streams[to].gather(n.origin, p).add(contents)
 		} else if c := n.channels[to]; c != nil { // or its sessions have gone with it
-			c.add(nil, records, p)
+			c.add(contents, p)
 		}
 	}
 	if len(in.Records) > 0 {
@@ -89,27 +85,9 @@ func (n *Node) Flush() { n.opts.Wake() }
 // Pending implements [session.Cluster].
 func (n *Node) Pending() int64 { return n.pending.Load() }
 
-// parcel is some bytes on their way, and the proposals that wait for them.
-type parcel struct {
-	number  uint64
-	bytes   []byte
-	waiters []*proposal
-	sealed  bool // it has been sent, and takes no more
-}
-
-func (b *parcel) awaitedBy(p *proposal) bool {
-	return len(b.waiters) > 0 && b.waiters[len(b.waiters)-1] == p
-}
-
-func (b *parcel) await(p *proposal) {
-	if p != nil && !b.awaitedBy(p) {
-		b.waiters = append(b.waiters, p)
-		p.parts++
-	}
-}
-
 // delivered counts a parcel off for each that waits. The node is locked.
 func (n *Node) delivered(b *parcel, facts need) {
+	b.arrived = true
 	for _, p := range b.waiters {
 		if p.confirm && facts.seq != 0 {
 			p.needs = append(p.needs, facts)

@@ -38,6 +38,9 @@ const (
 	itemPlea
 	itemVerdict
 	itemMend
+	itemMark
+	itemAsk
+	itemMissing
 )
 
 // maxContacts bounds the addresses that a node keeps track of. Frames from more are
@@ -48,7 +51,8 @@ const maxContacts = 256
 type contact struct {
 	address string
 	id      uint64
-	out     []byte // the frame that is being gathered
+	out     []byte // the urgent frame that is being gathered
+	lane    lane
 
 	hello     hello
 	memberAt  time.Duration // when it last sent a frame as the member of some cluster
@@ -81,26 +85,48 @@ func (cs *contacts) contact(address string) *contact {
 
 func (n *Node) answersAs(c *contact, id uint64) bool { return !n.silent(c) && c.id == id }
 
-// send adds the item that build appends to the next frame for a contact.
+// send adds the item that build appends to the next frame for a contact. One that may be large
+// is for [Node.sendBulk].
 func (n *Node) send(to *contact, kind byte, build func([]byte) []byte) {
+	if takesLane(kind) && n.hasLanes() {
+		n.sendInLane(to, kind, build)
+	} else {
+		n.sendUrgent(to, kind, build)
+	}
+}
+
+func (n *Node) sendUrgent(to *contact, kind byte, build func([]byte) []byte) {
 	n.begin(to)
 	n.add(to, kind, build)
 	if len(to.out) >= maxFrame {
-		n.flushTo(to)
+		n.post(to, &to.out, n.opts.Send)
 	}
 }
 
 // begin sees to it that a contact is sent a frame, if only an empty one.
 func (n *Node) begin(to *contact) {
 	if len(to.out) == 0 {
-		to.out = store.AppendUint(to.out, format, n.genesis.cluster, n.id)
+		to.out = n.appendFrameHeader(to.out)
 	}
 }
 
 func (*Node) add(to *contact, kind byte, build func([]byte) []byte) {
-	start := len(to.out) + 5
-	to.out = build(append(to.out, kind, 0, 0, 0, 0))
-	binary.LittleEndian.PutUint32(to.out[start-4:], uint32(len(to.out)-start))
+	to.out = appendItem(to.out, kind, build)
+}
+
+func (n *Node) appendFrameHeader(dst []byte) []byte {
+	return store.AppendUint(dst, format, n.genesis.cluster, n.id)
+}
+
+// appendItem appends nothing if build returns nil.
+func appendItem(dst []byte, kind byte, build func([]byte) []byte) []byte {
+	start := len(dst) + 5
+	built := build(append(dst, kind, 0, 0, 0, 0))
+	if built == nil {
+		return dst
+	}
+	binary.LittleEndian.PutUint32(built[start-4:], uint32(len(built)-start))
+	return built
 }
 
 // maxFrame is the size at which a frame leaves. One item may take it past that.
@@ -112,19 +138,27 @@ func (n *Node) sendNumbers(to *contact, kind byte, numbers ...uint64) {
 
 func (n *Node) flush() {
 	for _, c := range n.all {
-		if len(c.out) > 0 {
-			n.flushTo(c)
-		}
+		n.flushTo(c)
 	}
 }
 
 func (n *Node) flushTo(c *contact) {
-	n.testify(c)
-	out := detach(&c.out)
+	if len(c.out) > 0 {
+		n.post(c, &c.out, n.opts.Send)
+	}
+	if len(c.lane.out) > 0 {
+		n.flushLane(c)
+	}
+}
+
+// post ends the frame that a buffer holds, and sends it.
+func (n *Node) post(c *contact, buffer *[]byte, send func(address string, frame []byte)) {
+	*buffer = n.testify(c, *buffer)
+	frame := detach(buffer)
 	if c.address == n.opts.Address {
-		n.Receive(c.address, out)
+		n.Receive(c.address, frame)
 	} else {
-		n.opts.Send(c.address, out)
+		send(c.address, frame)
 	}
 }
 
@@ -256,6 +290,12 @@ func (n *Node) readItem(c *contact, kind byte, item []byte) error {
 			return n.onBatch(c, int(group), d.Rest())
 		}
 		d.Fail()
+	case itemMark:
+		return n.onMark(&c.lane, item)
+	case itemAsk:
+		return n.onAsk(c, &d)
+	case itemMissing:
+		n.onMissing(d.Uint(), d.Uint(), d.Uint())
 	case itemApplied:
 		n.onApplied(d.Uint(), d.Uint(), d.Uint(), d.Uint())
 	case itemSegment:

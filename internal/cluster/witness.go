@@ -143,12 +143,12 @@ func (n *Node) tickWitness() error {
 }
 
 // testify ends a frame.
-func (n *Node) testify(to *contact) {
+func (n *Node) testify(to *contact, frame []byte) []byte {
 	w := &n.witness
 	if w.book.Empty() || !n.takesPart() || to.address == n.opts.Address {
-		return
+		return frame
 	}
-	n.add(to, itemWitness, func(dst []byte) []byte {
+	return appendItem(frame, itemWitness, func(dst []byte) []byte {
 		return w.book.Append(store.AppendUint(dst, w.process, uint64(n.now)), to.testimony.known)
 	})
 }

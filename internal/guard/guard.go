@@ -52,6 +52,16 @@ const (
 	AskAll
 	// KeepFormer: a replica that is being copied afresh still lends the bodies that it had.
 	KeepFormer
+	// Lanes: what keeps leases and leaders never waits behind data.
+	Lanes
+	// Room: a node sends data to another only as fast as that one reads it.
+	Room
+	// LaneClock: nothing is sent again, or given up, while it or its answer is on its way.
+	LaneClock
+	// Unapplied: a node's large batches go to their shards a few at a time.
+	Unapplied
+	// Fit: a replica is wiped for an image only if the node has room for that.
+	Fit
 
 	// All is every guard at once.
 	All Guard = 1<<iota - 1

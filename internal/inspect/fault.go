@@ -17,5 +17,6 @@ const (
 	FaultRefilling = "refilling" // it has set that store aside, and is not whole yet
 	FaultDiverged  = "diverged"  // its data and the cluster's have gone separate ways
 	FaultDamaged   = "damaged"   // it holds messages that it cannot read
+	FaultNoRoom    = "no_room"   // it has too little to copy a shard
 	FaultLost      = "lost"      // and no other node has a whole copy
 )

@@ -158,11 +158,7 @@ func (l *raftLog) Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error) {
 		}
 		e := s.entry
 		if e == nil {
-			e = newEntry(s.term, index, s.kind, make([]byte, s.size))
-			if s.size > 0 && (l.journal.ReadAt(e.Data, s.end-store.Position(s.size)) != nil || crc32.Checksum(e.Data, castagnoli) != s.crc) {
-				l.compact(index) // its segment has gone, so the peer needs an image
-				return nil, raft.ErrCompacted
-			}
+			e = standIn(s.term, index, s.kind, int(s.size))
 		}
 		entries = append(entries, e)
 	}

@@ -24,6 +24,9 @@ type placement struct {
 
 	toldToPull  []uint64      // the peers that a Ready has sent to fetch an image
 	behindUntil time.Duration // this replica has been told so, and believes it until then
+	pullAfter   time.Duration // as there was no room for the last image
+
+	appended map[uint64]appended // by peer
 }
 
 // Place says which nodes should be a group's voters, and how many nodes must hold an

@@ -81,9 +81,7 @@ func (d *Driver) persist() error {
 			r.put(e, at)
 		}
 	}
-	if cap(d.batch) > 4*maxMessageBytes {
-		d.batch = nil
-	}
+	d.trimBatch()
 	return nil
 }
 

@@ -34,6 +34,7 @@ const (
 	format         = 1
 	batchHeaderLen = 2
 	keyGroup       = 'G'
+	slack          = 1 << 10
 )
 
 const (
@@ -109,6 +110,7 @@ func (d *Driver) encodeReadies() (ends []int) {
 			continue
 		}
 		for _, e := range r.Entries {
+			d.batch = slices.Grow(d.batch, len(e.Data)+slack) // or what follows a large one would copy it again
 			d.batch = appendEntry(store.AppendUint(d.batch, itemEntry, uint64(r.number), e.GetIndex()), e)
 			ends = append(ends, len(d.batch))
 		}

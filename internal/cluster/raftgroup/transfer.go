@@ -28,9 +28,10 @@ const (
 )
 
 type transfers struct {
-	pulls  []*pull
-	offers map[offerKey]*offer
-	lastID uint64
+	pulls     []*pull
+	offers    map[offerKey]*offer
+	lastID    uint64
+	oversized int // for how many batches the driver's buffer has been far too large
 
 	rate    int64         // in bytes a second, or zero for any
 	nextAsk time.Duration // what has come so far is paid for then
@@ -50,7 +51,8 @@ type pull struct {
 	offer    uint64 // the serial of the one that the first chunk came from
 	next     uint64 // chunk
 	bytes    int
-	paused   bool // by the throttle
+	size     int64 // of the image, roughly
+	paused   bool  // by the throttle
 
 	began, asked, heard time.Duration
 }
@@ -68,7 +70,7 @@ type offer struct {
 	conf        *pb.ConfState
 	chunk       []byte // the one before next, in case it is lost
 	last        bool
-	sent        int64 // bytes
+	sent, size  int64 // bytes; the second is an estimate of all
 	asked       time.Duration
 }
 
@@ -89,13 +91,13 @@ func (d *Driver) stopTransfers(g *group) {
 
 func (d *Driver) tickTransfers(now time.Duration) {
 	for _, key := range d.offered() {
-		if now-d.offers[key].asked > giveUp {
+		if d.links().Elapsed(key.peer, d.offers[key].asked) > giveUp {
 			d.withdraw(key)
 		}
 	}
-	d.pulls = slices.DeleteFunc(d.pulls, func(p *pull) bool { return now-p.heard > giveUp })
+	d.pulls = slices.DeleteFunc(d.pulls, func(p *pull) bool { return d.links().Elapsed(p.from, p.heard) > giveUp })
 	for _, p := range d.pulls {
-		if p.paused && now >= d.nextAsk || !p.paused && now-p.asked > askAgain {
+		if p.paused && now >= d.nextAsk || !p.paused && d.links().Elapsed(p.from, p.asked) > askAgain {
 			d.ask(now, p)
 		}
 	}
@@ -105,7 +107,7 @@ func (d *Driver) tickTransfers(now time.Duration) {
 // startPulls begins with the last group, which says where the others belong.
 func (d *Driver) startPulls(now time.Duration) {
 	for _, g := range slices.Backward(d.groups) {
-		if g == nil || len(d.pulls) >= maxPulls || g.leader == 0 || g.leader == d.id || now >= g.behindUntil || d.Pulling(g.number) {
+		if g == nil || len(d.pulls) >= maxPulls || g.leader == 0 || g.leader == d.id || now >= g.behindUntil || now < g.pullAfter || d.Pulling(g.number) {
 			continue
 		}
 		d.pulls = append(d.pulls, &pull{group: g, id: d.newID(now), from: g.leader, began: now, heard: now})
@@ -125,7 +127,7 @@ func (d *Driver) endPull(g *group) {
 
 func (d *Driver) ask(now time.Duration, p *pull) {
 	p.asked, p.paused = now, false
-	d.host.Send(p.from, func(dst []byte) []byte { return store.AppendUint(dst, kindRequest, uint64(p.number), p.id, p.next) })
+	d.links().SendUrgent(p.from, func(dst []byte) []byte { return store.AppendUint(dst, kindRequest, uint64(p.number), p.id, p.next) })
 }
 
 func (d *Driver) withdraw(key offerKey) {
@@ -143,6 +145,7 @@ func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
 		d.withdraw(key)
 		o = &offer{image: d.host.Export(g.number), id: id, serial: d.newID(now), index: g.applied, conf: g.conf}
 		o.term, _ = g.Term(g.applied)
+		o.size = d.host.ImageSize(g.number)
 		d.offers[key] = o
 	}
 	if o == nil || o.id != id {
@@ -165,9 +168,13 @@ func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
 		}
 	}
 	if o.asked = now; n+1 == o.next && o.chunk != nil {
-		d.host.Send(peer, func(dst []byte) []byte {
+		d.sendData(g, peer, func(dst []byte) []byte {
+			if n+1 != o.next { // it has had another copy
+				return nil
+			}
 			dst = store.AppendUint(dst, kindChunk, uint64(g.number), id, o.serial, n, store.Bit(o.last), o.index, o.term)
-			return store.AppendBytes(appendConf(dst, o.conf), o.chunk)
+			dst = slices.Grow(appendConf(dst, o.conf), len(o.chunk)+slack)
+			return store.AppendUint(store.AppendBytes(dst, o.chunk), uint64(o.size))
 		})
 	}
 }
@@ -181,6 +188,14 @@ func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decode
 	p := d.pulls[at]
 	if n == 0 && index < g.applied {
 		d.endPull(g)
+		return nil
+	}
+	if n == 0 && in.More() {
+		p.size = int64(in.Uint())
+	}
+	if n == 0 && !d.fits(p, last) {
+		d.endPull(g)
+		g.pullAfter = now + giveUp
 		return nil
 	}
 	end, err := d.logChunk(g, n == 0, chunk, last, index, term, conf)
@@ -212,6 +227,18 @@ func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decode
 	d.log.Info("replica copied", "group", g.number, "bytes", p.bytes, "duration_ms", (now - p.began).Milliseconds())
 	d.startPulls(now)
 	return nil
+}
+
+// fits asks for room for an image, and for the rest of those that are on their way. One that is
+// no more than a chunk is not worth going without.
+func (d *Driver) fits(p *pull, whole bool) bool {
+	var size int64
+	if !whole && p.size > 0 {
+		for _, each := range d.pulls {
+			size += max(each.size-int64(each.bytes), 0)
+		}
+	}
+	return d.links().Fits(p.number, size)
 }
 
 // logChunk returns the position at which the chunk ends.

@@ -15,7 +15,7 @@ import (
 //
 //	| 1 | group | type | term | log term | index | commit | reject | hint | context | n | entry … | members, for a snapshot |
 //	| 2 | group | transfer | chunk number |
-//	| 3 | group | transfer | offer | chunk number | last | index | term | members | chunk |
+//	| 3 | group | transfer | offer | chunk number | last | index | term | members | chunk | size of the image, unless the build is the first |
 const (
 	kindRaft = iota + 1
 	kindRequest
@@ -36,10 +36,6 @@ func (d *Driver) send(g *group, messages []*pb.Message) {
 		}
 		d.post(g, m)
 	}
-}
-
-func (d *Driver) post(g *group, m *pb.Message) {
-	d.host.Send(m.GetTo(), func(dst []byte) []byte { return appendMessage(dst, g.number, m) })
 }
 
 // Notify tells a group's followers what is committed. Otherwise they learn it with the

@@ -142,11 +142,20 @@ func (r *replica) ApplyImage(group int, chunk []byte, end store.Position) error 
 }
 
 func (r *replica) Send(to uint64, build func([]byte) []byte) {
-	r.w.wire = append(r.w.wire, message{r.id, to, build(nil)})
+	if b := build(nil); b != nil {
+		r.w.wire = append(r.w.wire, message{r.id, to, b})
+	}
 }
+
+func (r *replica) SendUrgent(to uint64, build func([]byte) []byte)     { r.Send(to, build) }
+func (r *replica) SendBulk(to uint64, build func([]byte) []byte)       { r.Send(to, build) }
+func (r *replica) Congested(uint64) bool                               { return false }
+func (r *replica) Now() time.Duration                                  { return r.w.now }
+func (r *replica) Elapsed(_ uint64, since time.Duration) time.Duration { return r.w.now - since }
 
 func (r *replica) ImageSize(group int) int64 { return int64(len(r.state[group])) }
 
+func (*replica) Fits(int, int64) bool          { return true }
 func (*replica) Hears(uint64) bool             { return true }
 func (*replica) Lost(uint64) bool              { return false }
 func (*replica) Changed(int)                   {}

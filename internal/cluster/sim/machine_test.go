@@ -61,6 +61,7 @@ type process struct {
 	local   *commit.Local // nil without persistence
 	clock   *nodeClock
 	sockets []*socket
+	pipes   [maxMachines][2]pipe
 
 	woken, paused, keepingUp bool
 	backlog                  []func() // of what came while it was paused
@@ -166,7 +167,7 @@ func (m *machine) assemble(p *process) (err error) {
 		MemoryCap: config.AmpleMemory, Gate: gate, Logger: log, Throttled: log,
 		Go: func(job func()) { m.later(p, w.upTo(2*time.Millisecond), job) },
 		Node: cluster.Options{
-			Send:   func(address string, frame []byte) { w.send(m, address, frame) },
+			Send: m.sender(p, urgentPipe), SendBulk: m.sender(p, bulkPipe), Bounds: w.bounds,
 			Wake:   func() { m.wake(p) },
 			Random: w.rand.Uint64, Version: m.version, Tombstones: w.tombstones,
 

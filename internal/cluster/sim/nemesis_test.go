@@ -22,6 +22,7 @@ func newNemesis(w *world) {
 	changes := []func(){n.grow, n.grow, n.shrink, n.shrink, n.drain, n.wipeSome, n.replace, n.loseMajority}
 	all = append(all, n.damageStore, n.rollBackOne)
 	all = append(all, n.flipSome, n.flipSome, n.loseSomeSegments)
+	all = append(all, n.slowLinks)
 	var faults []func()
 	for range pick(w, 0, 2, 4) {
 		faults = append(faults, pick(w, changes...))

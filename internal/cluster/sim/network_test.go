@@ -8,6 +8,7 @@ import (
 // network carries the frames between nodes.
 type network struct {
 	cuts                [maxMachines][maxMachines]int // from, to: how many partitions lie between
+	bandwidth           [maxMachines][maxMachines]int // of each connection, in bytes a second, or zero for any
 	latency, jitter     time.Duration
 	loss, repeats, late float64 // the share of frames
 	// drop, unless nil, picks more frames to lose.

@@ -39,6 +39,11 @@ var scenarios = []struct {
 	{"nodes are refilled from one with damage", guard.CopyWhole, lost, refillFromDamage},
 	{"the last good copy is on a node that is down", guard.AskAll, lost, damageTwoWithTheThirdAway},
 	{"the last good copy is on a replica that needs an image", guard.KeepFormer, lost, damageTwoWithTheThirdBehind},
+	{"a heartbeat waits behind a large message", guard.Lanes, stuck, publishOverSlowLinks},
+	{"data piles up for a slow follower", guard.Room, leaked, outrunAFollower},
+	{"a chunk takes longer than a pull waits", guard.LaneClock, stuck, refillOverASlowLink},
+	{"a large message goes to every shard at once", guard.Unapplied, leaked, fanOutAtOnce},
+	{"an image is larger than the room for it", guard.Fit, leaked, refillWithoutRoom},
 }
 
 // unguardedSeeds is how many tries a scenario has to fail, since some need an election to

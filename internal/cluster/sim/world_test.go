@@ -11,6 +11,7 @@ import (
 	"testing/cryptotest"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 )
@@ -26,6 +27,7 @@ type setup struct {
 	indexInMemory   bool
 	rebuildAfter    time.Duration
 	copyRate        int64
+	bounds          cluster.Bounds
 	version         uint64 // of the machines' first build, if not this one's
 }
 
