@@ -119,14 +119,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has a fault: {{ $labels.kind }}."
-          description: Stop no other node. "holdfast cluster status" gives the cause and the remedy.
+          description: Run "holdfast status", which gives the cause and the remedy. In a cluster, stop no other node.
 
       - alert: HoldfastMessagesLost
         expr: holdfast_faults{kind="lost"} > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} holds messages of which no node has a whole copy."
-          description: Check the disks of all nodes. "holdfast cluster status" says which messages they are.
+          summary: "{{ $labels.instance }} holds messages of which no whole copy is left."
+          description: Check every disk. "holdfast status" names their queues, and when they were published.
 
       # A node that is mended as it starts has counted that before its first scrape.
       - alert: HoldfastReplicaRepaired
@@ -137,6 +137,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} had damaged or outdated data, and was mended from the other nodes."
           description: Its log says what it found. Check its disk before another node's fails too.
+
+      - alert: HoldfastScrubOverdue
+        expr: |
+          time() - holdfast_scrub_last_pass_timestamp_seconds > 7 * 24 * 60 * 60
+          and on (job, instance) time() - process_start_time_seconds > 7 * 24 * 60 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not checked all that it stores for a week."
+          description: Damage could go unseen until a second copy has it too. Raise persistence.scrub_rate.
 
       - alert: HoldfastNeverHealthy
         expr: max by (namespace, job) (holdfast_cluster_healthy) == 0

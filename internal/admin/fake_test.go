@@ -60,6 +60,7 @@ func (b *fakeBroker) Status() Status {
 		Stats:   session.Stats{MessagesSent: 7, Dropped: map[string]uint64{"expired": 3}, SetAside: map[string]uint64{"poison": 2}},
 		Redis:   &inspect.Redis{Durability: "everysec"},
 		Cluster: &ClusterStatus{},
+		Scrub:   &inspect.Scrub{},
 	}
 }
 

@@ -92,6 +92,16 @@ var (
 		counter("checkpoints", "Checkpoints written.", func(s *Status) uint64 { return s.Checkpoints }),
 	}
 
+	scrubMetrics = []metric{
+		gauge("scrub_read_bytes", "What the scrub has read in this pass.", func(s *Status) int64 { return s.Scrub.BytesRead }),
+		gauge("scrub_pass_bytes", "About how much this pass has to read in all.", func(s *Status) int64 { return s.Scrub.BytesTotal }),
+		gauge("scrub_last_pass_timestamp_seconds", "When the last pass finished, or 0 if none has since the start.", lastPass),
+		gauge("damaged_bodies", "Stored messages that cannot be read, and are being fetched from other nodes.", func(s *Status) int64 { return s.Scrub.Damaged }),
+		gauge("lost_messages", "Queued messages of which no whole copy is left.", func(s *Status) int64 { return s.Scrub.Lost }),
+
+		counter("scrub_passes", "Passes of the scrub that have finished.", func(s *Status) uint64 { return uint64(s.Scrub.Passes) }),
+	}
+
 	clusterMetrics = []metric{
 		gauge("cluster_healthy", "1 while this node sees every copy whole and accepting writes.", func(s *Status) int { return oneIf(s.Cluster.Healthy) }),
 		gauge("cluster_members", "Members of the cluster.", func(s *Status) int { return s.Cluster.Members }),
@@ -112,6 +122,13 @@ var (
 	}
 )
 
+func lastPass(s *Status) int64 {
+	if s.Scrub.LastPass == nil {
+		return 0
+	}
+	return s.Scrub.LastPass.Unix()
+}
+
 // collector reads the broker's figures when it is scraped, so that the hot path
 // knows nothing of Prometheus.
 type collector struct {
@@ -126,7 +143,7 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 	} {
 		out <- desc
 	}
-	for _, m := range slices.Concat(metrics, clusterMetrics) {
+	for _, m := range slices.Concat(metrics, scrubMetrics, clusterMetrics) {
 		out <- m.desc
 	}
 }
@@ -137,8 +154,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	status, present := c.broker.Status(), metrics
+	if status.Scrub != nil {
+		present = slices.Concat(present, scrubMetrics)
+	}
 	if status.Cluster != nil {
-		present = slices.Concat(metrics, clusterMetrics)
+		present = slices.Concat(present, clusterMetrics)
 		collectCleanup(out, status.Cluster.Cleanup)
 	}
 	collectFaults(out, status.Faults)

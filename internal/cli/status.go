@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +18,7 @@ func newStatusCommand() *cobra.Command {
 	return remoteCommand(&cobra.Command{
 		Use:   "status",
 		Short: "Show how a running broker is doing",
-		Long: `Show a running broker's clients, room, bridges, largest queues, faults and warnings.
+		Long: `Show a running broker's clients, room, scrub, bridges, largest queues, faults and warnings.
 
 The exit status is 0 if the broker answered, whatever it said. That of
 holdfast cluster status says whether a cluster is healthy.`,
@@ -59,6 +60,7 @@ func printOverview(w io.Writer, o inspect.Overview) error {
 	t.row("Memory", describeRoom(&o.Memory))
 	t.row("Store", describeRoom(o.Store))
 	t.row("Disk buffer", describeRoom(o.Buffer))
+	printScrubs(t, o, time.Now())
 	printBridges(t, o.Bridges)
 	if len(o.Largest) > 0 {
 		t.row()
@@ -68,6 +70,7 @@ func printOverview(w io.Writer, o inspect.Overview) error {
 			t.row(cells(q)...)
 		}
 	}
+	printLosses(t, o)
 	printFaults(t, o.Faults)
 	if len(o.Warnings) > 0 {
 		t.row()

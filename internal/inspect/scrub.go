@@ -1,6 +1,11 @@
 package inspect
 
-import "time"
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
 
 // Scrub is how far a node is with checking what it stores, and what that and any other read
 // has found. A pass reads everything once, and the next follows.
@@ -15,7 +20,7 @@ type Scrub struct {
 	Mended  int64 `json:"mended"`  // and has fetched, since the start
 	// Lost counts the queued messages of which no whole copy is left. Losses has the queues
 	// with most, up to [MaxLosses].
-	Lost   int64  `json:"lost"`
+	Lost   int64       `json:"lost"`
 	Losses []QueueLoss `json:"losses"`
 }
 
@@ -28,4 +33,27 @@ type QueueLoss struct {
 	Messages int64     `json:"messages"`
 	First    time.Time `json:"first"` // when they were published
 	Last     time.Time `json:"last"`
+}
+
+// Losses returns the queues that have lost messages on any node, those with most first. Each
+// replica of a queue may name it, so the one that has found most counts.
+func (o *Overview) Losses() []QueueLoss {
+	scrubs := []*Scrub{o.Scrub}
+	for _, n := range o.Nodes {
+		scrubs = append(scrubs, n.Scrub)
+	}
+	byQueue := map[string]QueueLoss{}
+	for _, s := range scrubs {
+		if s == nil {
+			continue
+		}
+		for _, loss := range s.Losses {
+			if loss.Messages > byQueue[loss.Queue].Messages {
+				byQueue[loss.Queue] = loss
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(byQueue), func(a, b QueueLoss) int {
+		return cmp.Or(cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Queue, b.Queue))
+	})
 }

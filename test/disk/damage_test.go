@@ -3,34 +3,12 @@
 package disk
 
 import (
-	"bytes"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
-
-// flip changes a bit in the midst of a payload in the log, and says where.
-func flip(t *testing.T, b *rig.Broker, payload []byte) (segment string, offset int) {
-	t.Helper()
-	segments, err := filepath.Glob(filepath.Join(b.DataDir, "log", "*.log"))
-	rig.Must(t, err)
-	for _, segment := range segments {
-		data, err := os.ReadFile(segment)
-		rig.Must(t, err)
-		if at := bytes.Index(data, payload); at >= 0 {
-			at += len(payload) / 2
-			data[at] ^= 1
-			rig.Must(t, os.WriteFile(segment, data, 0o600))
-			return segment, at
-		}
-	}
-	t.Fatalf("%.20q is not in %q", payload, segments)
-	return "", 0
-}
 
 func TestFlippedByteInQueuedBody(t *testing.T) {
 	t.Parallel()
@@ -42,7 +20,7 @@ func TestFlippedByteInQueuedBody(t *testing.T) {
 			abandon(b)
 			rig.Must(t, b.Connect(rig.Clean("feed")).Publish(n, messages))
 			b.Stop() // with a checkpoint, so that the body is next read to be delivered
-			segment, flipped := flip(t, b, messages(victim).Payload)
+			segment, flipped := b.Flip(messages(victim).Payload)
 			b.Start()
 
 			sub := b.Connect(rig.Persistent("away"))

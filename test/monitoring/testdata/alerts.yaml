@@ -154,6 +154,21 @@ tests:
           - {labels: '{alertname="HoldfastReplicaRepaired",instance="lately"}', value: 1}
           - {labels: '{alertname="HoldfastReplicaRepaired",instance="at its start"}', value: 1}
 
+  - name: no scrub for a week, but not on a broker that is younger
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_scrub_last_pass_timestamp_seconds{instance="slow"}', values: -700000x10}
+      - {series: 'process_start_time_seconds{instance="slow"}', values: -900000x10}
+      - {series: 'holdfast_scrub_last_pass_timestamp_seconds{instance="young"}', values: -1000000000x10}
+      - {series: 'process_start_time_seconds{instance="young"}', values: -500000x10}
+      - {series: 'holdfast_scrub_last_pass_timestamp_seconds{instance="prompt"}', values: -500000x10}
+      - {series: 'process_start_time_seconds{instance="prompt"}', values: -900000x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="HoldfastScrubOverdue",instance="slow"}', value: 1}
+
   - name: a cluster that no node finds healthy
     interval: 1m
     input_series:

@@ -6,6 +6,7 @@ import { usePoll } from "../lib/poll";
 import { Change } from "../parts/change";
 import { faultLine, Faults, faultTone } from "../parts/faults";
 import { clusterTones } from "../parts/health";
+import { Scrubs } from "../parts/scrub";
 import { Badge, Meter, None, Stat, type Tone } from "../ui/figures";
 import { Card, PageHeader } from "../ui/layout";
 import { Empty, Loaded, Notice, Said } from "../ui/states";
@@ -30,7 +31,10 @@ export function Cluster() {
         about={brief ? `As ${brief.node} sees it.` : "Nodes, and where the data is."}
       />
       {brief ? (
-        <Clustered brief={brief} nodes={status.data?.nodes ?? []} />
+        <>
+          <Clustered brief={brief} nodes={status.data?.nodes ?? []} />
+          {status.data && <Scrubs status={status.data} />}
+        </>
       ) : (
         <Loaded from={status}>
           {() => (

@@ -9,6 +9,7 @@ import { href } from "../lib/route";
 import { Faults } from "../parts/faults";
 import { clusterTones, lossTones } from "../parts/health";
 import { deadLetterCount, DeadLetterReasons, QueueLink } from "../parts/queue";
+import { Losses, Scrubs } from "../parts/scrub";
 import { Chart, type Series } from "../ui/Chart";
 import { Badge, Meter, None, Stat, type Tone } from "../ui/figures";
 import { Card, PageHeader } from "../ui/layout";
@@ -59,6 +60,7 @@ export function Overview() {
           <>
             <Notices status={status} />
             <Figures status={status} latest={samples.at(-1)} />
+            <Losses status={status} />
             {status.dead_letters > 0 && <DeadLetters />}
             <Trends samples={samples} />
             <div class="split">
@@ -66,6 +68,7 @@ export function Overview() {
               <Drops status={status} latest={samples.at(-1)} />
             </div>
             <Rooms status={status} />
+            <Scrubs status={status} />
           </>
         )}
       </Loaded>
@@ -77,7 +80,11 @@ function Notices({ status }: { status: Status }) {
   const { crash_loss, accepting_writes, faults, warnings, dead_letters, cluster } = status;
   // Green would read as "all is well".
   const troubled =
-    dead_letters > 0 || warnings.length > 0 || !accepting_writes || (cluster && cluster.state !== "healthy");
+    dead_letters > 0 ||
+    faults.length > 0 ||
+    warnings.length > 0 ||
+    !accepting_writes ||
+    (cluster && cluster.state !== "healthy");
   const lossTone = troubled && crash_loss.level === "none" ? "neutral" : lossTones[crash_loss.level];
   return (
     <div class="stack tight">

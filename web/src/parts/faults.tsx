@@ -16,7 +16,7 @@ export function Faults({ faults }: { faults: Fault[] }) {
       {faults.map((fault) => (
         <Notice tone={faultTone(fault)}>
           <strong>
-            <Text lines value={`${fault.node}: ${fault.cause}.`} />
+            <Text lines value={`Fault on ${fault.node}: ${fault.cause}.`} />
           </strong>{" "}
           <Said text={fault.remedy} />
         </Notice>
