@@ -46,10 +46,15 @@ type cluster struct {
 type node struct {
 	*rig.Broker
 	name    string
-	address atomic.Pointer[string] // nil while it is down, as the port may be another's
+	address atomic.Pointer[string] // nil while it is down
 	admin   atomic.Pointer[string] // likewise
 	ready   atomic.Bool            // a load balancer would send it clients
 	lives   []*rig.Process
+
+	peers   string // where it listens for them
+	home    string // its DataDir, unless that is on its small disk
+	disk    string // the root of that, if it has had one
+	oldCopy string // of its directory, if one was made
 }
 
 // newCluster returns machines on which nothing has been started.
@@ -59,9 +64,18 @@ func newCluster(t *testing.T, settings ...string) *cluster {
 	for i := range c.nodes {
 		name := fmt.Sprint("n", i+1)
 		c.nodes[i] = &node{name: name, Broker: rig.New(t, append([]string{"admin.token=chaos"}, settings...)...)}
+		c.nodes[i].settle()
 	}
 	t.Cleanup(c.keepLogs)
 	return c
+}
+
+// settle gives a node a loopback address of its own, with ports that stay. One that is refilled
+// listens anew without a restart, and must be found where it was.
+func (n *node) settle() {
+	host := fmt.Sprintf("127.%d.%d.%d", 1+rand.IntN(254), rand.IntN(256), 1+rand.IntN(254))
+	n.Listen, n.AdminListen, n.peers = host+":21883", host+":21884", host+":21885"
+	n.home = n.DataDir
 }
 
 func startCluster(t *testing.T, settings ...string) *cluster {
@@ -89,7 +103,7 @@ func (c *cluster) configure(nodes ...int) {
 		peers = append(peers, c.addresses[i])
 	}
 	for _, i := range nodes {
-		c.nodes[i].Set("cluster.node_name="+c.nodes[i].name, "cluster.address="+c.addresses[i], "cluster.listen=127.0.0.1:0",
+		c.nodes[i].Set("cluster.node_name="+c.nodes[i].name, "cluster.address="+c.addresses[i], "cluster.listen="+c.nodes[i].peers,
 			"cluster.peers="+strings.Join(peers, ","), "cluster.secret=known to these few nodes")
 	}
 }
@@ -218,9 +232,17 @@ func (c *cluster) running() (nodes []*node) {
 
 func (c *cluster) status(n *node) (status inspect.Cluster) {
 	c.t.Helper()
-	_, body := n.Get("/api/v1/cluster")
-	rig.Must(c.t, json.Unmarshal([]byte(body), &status))
+	c.get(n, "/api/v1/cluster", &status)
 	return status
+}
+
+// get leaves the answer as it is while a node starts over, to be refilled.
+func (c *cluster) get(n *node, path string, answer any) {
+	c.t.Helper()
+	_, body, err := n.TryGet(path)
+	if err == nil {
+		rig.Must(c.t, json.Unmarshal([]byte(body), answer))
+	}
 }
 
 // awaitStatus waits until every running node has seen the cluster in some state.

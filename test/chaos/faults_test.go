@@ -4,6 +4,8 @@ package chaos
 
 import (
 	"fmt"
+	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/test/rig"
 	"github.com/holdfast-mqtt/holdfast/test/workload"
 )
 
@@ -26,6 +29,10 @@ type fault struct {
 	calm bool
 	// shrinks is set if it needs a member to spare.
 	shrinks bool
+	// harms is set if it is done to the node's files. Nothing follows until they are whole again.
+	harms bool
+	// prepare, unless nil, comes before the publishers speed up for the strike.
+	prepare func(c *cluster, a int)
 }
 
 // A short run has the first few.
@@ -98,13 +105,15 @@ func (c *cluster) partition(from, to []int) (heal func()) {
 // Each kind comes in turn, in a random order. A fault may end before the cluster has
 // noticed it, or long after; and the next may come before it has recovered.
 func TestFaults(t *testing.T) {
-	c, lease := newCluster(t), config.Default().Cluster.FailureTimeout
+	plan, lease := planFaults(t), config.Default().Cluster.FailureTimeout
+	c := newCluster(t, storageSettings...)
 	c.traced.Store(true)
 	c.found(founders)
 	c.begin(load)
-	var plan []fault
-	for len(plan) < *faults {
-		plan = append(plan, kinds[:min(len(kinds), *faults-len(plan))]...)
+	harmful := slices.ContainsFunc(plan, func(f fault) bool { return f.harms })
+	if harmful {
+		c.expected = foundDamage
+		c.ballast(6)
 	}
 	c.rng.Shuffle(len(plan), func(i, j int) { plan[i], plan[j] = plan[j], plan[i] })
 
@@ -120,9 +129,15 @@ func TestFaults(t *testing.T) {
 		order := c.shuffled()
 		a, b := order[0], order[1]
 		outlast, lasts := c.rng.IntN(2) == 0 && f.survivable && recovered, workload.UpTo(c.rng, 2*lease)
+		if f.harms { // the repair takes longer, and only then is the fault over
+			lasts /= 4
+		}
 		c.note("fault %d: %s, at %s (with %s)", i+1, f.name, c.nodes[a].name, c.nodes[b].name)
 		if i > 0 && i%10 == 0 {
 			t.Logf("%d faults, %d messages acknowledged", i, c.Sums().Acked)
+		}
+		if f.prepare != nil {
+			f.prepare(c, a)
 		}
 		var mend func()
 		c.AtFullTilt(func() { mend = f.strike(c, a, order[1:]) })
@@ -135,6 +150,9 @@ func TestFaults(t *testing.T) {
 		}
 		c.note("mend")
 		mend()
+		if f.harms {
+			c.awaitWhole(a)
+		}
 		pause := workload.UpTo(c.rng, lease/2)
 		if recovered = c.rng.IntN(3) > 0; recovered {
 			c.awaitHealth()
@@ -147,8 +165,29 @@ func TestFaults(t *testing.T) {
 		time.Sleep(pause)
 	}
 	c.awaitHealth()
+	if harmful { // while the hoard is still there to be checked
+		c.Suspend()
+		c.verifyAll()
+		c.start(c.members...)
+		c.awaitHealth()
+		c.Resume(c.dialAny)
+	}
 	c.finish()
 	t.Logf("%d faults, %d of them kept up until the other nodes had taken over: %s", len(plan), outlasted, tally(plan))
+}
+
+// planFaults deals the kinds out in turn.
+func planFaults(t *testing.T) (plan []fault) {
+	wanted, err := regexp.Compile(*only)
+	rig.Must(t, err)
+	chosen := slices.DeleteFunc(slices.Concat(kinds, storageKinds), func(f fault) bool { return !wanted.MatchString(f.name) })
+	if len(chosen) == 0 {
+		t.Fatalf("no kind of fault matches %q", *only)
+	}
+	for i := range *faults {
+		plan = append(plan, chosen[i%len(chosen)])
+	}
+	return plan
 }
 
 // awaitFailover waits until a witness sees every shard served, and none by the victim.
@@ -165,10 +204,10 @@ func tally(plan []fault) string {
 		counts[f.name]++
 	}
 	var parts []string
-	for _, f := range kinds[:len(counts)] {
-		parts = append(parts, fmt.Sprintf("%s (%d)", f.name, counts[f.name]))
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%s (%d)", name, counts[name]))
 	}
-	return strings.Join(parts, ", ")
+	return strings.Join(parts, "; ")
 }
 
 // Clients are kept away until the retained messages have been looked at, so that new

@@ -77,7 +77,8 @@ func (c *cluster) awaitRemovals() {
 		if !c.down(i) {
 			c.end(syscall.SIGTERM, i)
 		}
-		n.Wipe()
+		n.wipe()
+		n.oldCopy = "" // of a node that was removed, which stays out
 	}
 	c.leaving = nil
 }
@@ -87,8 +88,15 @@ func (c *cluster) destroy(nodes ...int) {
 	c.t.Helper()
 	c.kill(nodes...)
 	for _, i := range nodes {
-		c.nodes[i].Wipe()
+		c.nodes[i].wipe()
 	}
+}
+
+// wipe empties a node's directory, and takes it off its small disk.
+func (n *node) wipe() {
+	n.Wipe()
+	n.DataDir = n.home
+	n.Wipe()
 }
 
 // restart stops a node as soon as it says that it may be, and does not wait for it to serve again.

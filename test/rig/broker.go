@@ -34,8 +34,10 @@ type Broker struct {
 	File string
 	// Program is the build for the next start, if not [Binary].
 	Program string
-	// Address is where it takes MQTT clients, and Admin where it serves HTTP. They
-	// change with every start.
+	// Listen and AdminListen are the addresses for the next start, if not free ports.
+	Listen, AdminListen string
+	// Address is where it takes MQTT clients, and Admin where it serves HTTP. Free
+	// ports change with every start.
 	Address, Admin string
 
 	t testing.TB
@@ -85,10 +87,13 @@ func (b *Broker) Set(settings ...string) {
 	}
 }
 
+const anyPort = "127.0.0.1:0"
+
 // Spawn starts the process, and does not wait for it.
 func (b *Broker) Spawn() {
 	b.t.Helper()
-	argv := []string{cmp.Or(b.Program, Binary(b.t)), "serve", "--data-dir", b.DataDir, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}
+	argv := []string{cmp.Or(b.Program, Binary(b.t)), "serve", "--data-dir", b.DataDir}
+	argv = append(argv, "--listen", cmp.Or(b.Listen, anyPort), "--admin-listen", cmp.Or(b.AdminListen, anyPort))
 	for _, setting := range b.Settings {
 		argv = append(argv, "--set", setting)
 	}
@@ -178,17 +183,27 @@ func (b *Broker) token() string {
 // Get asks the HTTP endpoint for a path, with the token if the settings have one.
 func (b *Broker) Get(path string) (status int, body string) {
 	b.t.Helper()
-	request, err := http.NewRequest(http.MethodGet, "http://"+b.Admin+path, nil)
+	status, body, err := b.TryGet(path)
 	Must(b.t, err)
+	return status, body
+}
+
+// TryGet is Get for a broker that may not answer.
+func (b *Broker) TryGet(path string) (status int, body string, err error) {
+	request, err := http.NewRequest(http.MethodGet, "http://"+b.Admin+path, nil)
+	if err != nil {
+		return 0, "", err
+	}
 	if token := b.token(); token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response, err := web.Do(request)
-	Must(b.t, err)
+	if err != nil {
+		return 0, "", err
+	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	Must(b.t, err)
-	return response.StatusCode, string(text)
+	return response.StatusCode, string(text), err
 }
 
 // Metrics reads /metrics with Prometheus's own parser.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -11,6 +13,20 @@ import (
 // dieWithParent ends the child even if the test binary panics or is killed.
 func dieWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+}
+
+// Freeze sends SIGSTOP, and waits until every thread has stopped.
+func (p *Process) Freeze() {
+	p.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	Await(p.t, "the process to stop", func() bool {
+		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.PID()))
+		Must(p.t, err)
+		return !slices.ContainsFunc(threads, func(thread string) bool {
+			status, err := os.ReadFile(thread)
+			return err == nil && !strings.Contains(string(status), "\nState:\tT")
+		})
+	})
 }
 
 // PeakResident returns the most memory that the process has ever had resident,
