@@ -16,6 +16,13 @@ func (c *call) status() error {
 		o.Cluster, o.Faults = new(cluster.Brief()), cluster.Faults
 	}
 	o.Faults = notNull(o.Faults)
+	for i, n := range o.Nodes {
+		if n.Scrub != nil && n.Scrub.Losses == nil { // as an empty list is, once it has come from another node
+			scrub := *n.Scrub
+			scrub.Losses = notNull(scrub.Losses)
+			o.Nodes[i].Scrub = &scrub
+		}
+	}
 	return c.reply(o)
 }
 
