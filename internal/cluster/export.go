@@ -24,7 +24,32 @@ type held struct {
 // Export copies the shards that the node leads, for a backup. They apply nothing for hold,
 // or as much longer as it takes to start their images. No room is given back until it
 // returns. It waits on the caller's goroutine, and needs steps until then.
-func (n *Node) Export(ctx context.Context, hold time.Duration, to shard.Copier) (err error) {
+func (n *Node) Export(ctx context.Context, hold time.Duration, to shard.Copier) error {
+	return n.ExportWith(ctx, blocking{n}, hold, to)
+}
+
+// Waiter is how an export waits for its node, which goes on taking steps meanwhile.
+type Waiter interface {
+	// Do runs a job while the node does nothing else, and returns when that is done.
+	Do(job func())
+	// Sleep returns after some of the node's time, or sooner if ctx ends.
+	Sleep(ctx context.Context, d time.Duration)
+}
+
+// blocking is the Waiter of a caller that has a goroutine of its own.
+type blocking struct{ node *Node }
+
+func (b blocking) Do(job func()) { b.node.do(job) }
+
+func (blocking) Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// ExportWith is [Node.Export] for a caller that keeps the time, as a simulation does.
+func (n *Node) ExportWith(ctx context.Context, wait Waiter, hold time.Duration, to shard.Copier) (err error) {
 	var bodies *store.Image
 	if n.opts.Disk != nil {
 		if bodies, err = n.opts.Disk.Image(); err != nil {
@@ -39,7 +64,7 @@ func (n *Node) Export(ctx context.Context, hold time.Duration, to shard.Copier) 
 			h.resume()
 		}
 	}
-	defer n.do(func() {
+	defer wait.Do(func() {
 		resume()
 		for _, image := range images {
 			image.Close()
@@ -47,23 +72,22 @@ func (n *Node) Export(ctx context.Context, hold time.Duration, to shard.Copier) 
 	})
 
 	var share shard.Share
-	n.do(func() { shards, share = n.holdShards() })
-	enough := time.After(hold)
+	wait.Do(func() { shards, share = n.holdShards() })
+	enough := n.clock.Uptime() + hold
 	to.Held(share)
 	for _, h := range shards { // each in a step of its own
-		n.do(func() { images = append(images, n.state.Backup(h.group, bodies, n.control.version)) })
+		wait.Do(func() { images = append(images, n.state.Backup(h.group, bodies, n.control.version)) })
 	}
-	select {
-	case <-enough:
-		n.do(resume)
-	case <-ctx.Done():
-		return ctx.Err()
+	wait.Sleep(ctx, enough-n.clock.Uptime())
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	if err := n.confirmLead(ctx, shards); err != nil {
+	wait.Do(resume)
+	if err := n.confirmLead(ctx, wait, shards); err != nil {
 		return err
 	}
 	to.Confirmed()
-	return n.copyImages(ctx, slices.Clone(images), to)
+	return n.copyImages(ctx, wait, slices.Clone(images), to)
 }
 
 func (n *Node) holdShards() (shards []held, share shard.Share) {
@@ -79,24 +103,24 @@ func (n *Node) holdShards() (shards []held, share shard.Share) {
 }
 
 // confirmLead fails unless the node has led some shards since it stopped them.
-func (n *Node) confirmLead(ctx context.Context, shards []held) error {
+func (n *Node) confirmLead(ctx context.Context, wait Waiter, shards []held) error {
 	outcomes := make([]func() (committed, lost bool), len(shards))
-	n.do(func() {
+	wait.Do(func() {
 		for i, h := range shards {
 			outcomes[i] = n.raft.Probe(h.group, h.term)
 		}
 	})
-	for i, giveUp := 0, time.Now().Add(n.opts.Lease); i < len(shards); {
+	for i, giveUp := 0, n.clock.Uptime()+n.opts.Lease; i < len(shards); {
 		var committed, lost bool
-		switch n.do(func() { committed, lost = outcomes[i]() }); {
+		switch wait.Do(func() { committed, lost = outcomes[i]() }); {
 		case committed:
 			i++
-		case lost || time.Now().After(giveUp):
+		case lost || n.clock.Uptime() > giveUp:
 			return fmt.Errorf("shard %d is %w: it is changing its leader; try again", shards[i].group, inspect.ErrUnavailable)
 		case ctx.Err() != nil:
 			return ctx.Err()
 		default:
-			time.Sleep(clock.Tick / 4)
+			wait.Sleep(ctx, clock.Tick/4)
 		}
 	}
 	return nil
@@ -107,15 +131,15 @@ const mendingPatience = 15
 
 // copyImages takes a chunk of each in turn, since an image holds on to what leaves its queues
 // until it has read that far.
-func (n *Node) copyImages(ctx context.Context, images []shard.Backup, to shard.Copier) (err error) {
-	moved := time.Now()
+func (n *Node) copyImages(ctx context.Context, wait Waiter, images []shard.Backup, to shard.Copier) (err error) {
+	moved := n.clock.Uptime()
 	for len(images) > 0 && ctx.Err() == nil {
 		var c shard.Chunk
-		n.do(func() { c, err = images[0].Next() })
+		wait.Do(func() { c, err = images[0].Next() })
 		if !errors.Is(err, store.ErrMending) {
-			moved = time.Now()
-		} else if time.Since(moved) < mendingPatience*n.opts.Lease {
-			time.Sleep(clock.Tick)
+			moved = n.clock.Uptime()
+		} else if n.clock.Uptime()-moved < mendingPatience*n.opts.Lease {
+			wait.Sleep(ctx, clock.Tick)
 			continue
 		}
 		if err != nil {

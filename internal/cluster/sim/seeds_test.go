@@ -69,7 +69,7 @@ func TestSeeds(t *testing.T) {
 		"failure before a sync", "replica copied", "metadata exchanged", "member left",
 		"join", "drain", "removal", "removal of the dead", "wipe before health", "recovery", "replica moved away",
 		"flipped bit", "lost segment", "damaged messages have been mended from other copies",
-		"audit", "change of rights", "dead letter: refused", "dead letter: poison", "dead letter: operator",
+		"audit", "backup", "change of rights", "dead letter: refused", "dead letter: poison", "dead letter: operator",
 	} {
 		if t.Logf("%8d %s", seen[what], what); seen[what] == 0 && ran >= 100 {
 			t.Errorf("%d seeds had no %q", ran, what)

@@ -47,6 +47,8 @@ type world struct {
 	tuning []func(*machine, *config.Config)
 	// endings run once the cluster is healthy again, before the last checks.
 	endings []func()
+	// stops end the jobs that were still waiting when the run ended.
+	stops []func()
 	network
 	ledger
 
@@ -92,6 +94,9 @@ func simulate(t *testing.T, seed uint64, trace io.Writer, script func(*world)) (
 	invariant.Witness = witness()
 	w = &world{rand: rand.New(rand.NewPCG(seed, 0)), out: trace, seen: map[string]int{}}
 	defer func() {
+		for _, stop := range w.stops {
+			stop()
+		}
 		switch r := recover().(type) {
 		case nil:
 			return
