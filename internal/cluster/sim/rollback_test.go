@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 )
 
 // Faults that leave a node's store as a whole in doubt, and the refill that mends them.
@@ -25,6 +26,7 @@ func (m *machine) excuses(message string) bool {
 }
 
 func (w *world) allowForks() {
+	invariant.Witness = nil // the two branches will disagree
 	for _, m := range w.machines {
 		m.mayFork = true
 	}
