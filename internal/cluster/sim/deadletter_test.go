@@ -220,3 +220,20 @@ func meddlingOperator(w *world) func() {
 		w.endings = append(w.endings, k.end)
 	}
 }
+
+// purgeAbandoned is the operator's answer, once the world has healed, to a group that is full of
+// what its former members took to their end. The ledger expects none of those.
+func (w *world) purgeAbandoned() {
+	w.after(w.lease, w.purgeAbandoned)
+	if !w.healed {
+		return
+	}
+	for _, group := range groups {
+		w.atServer(group, func(m *machine) {
+			q := m.queue(group)
+			if q != nil && q.DeadLetters().Messages > 0 && q.DeadByReason()[shard.Abandoned] == q.DeadLetters().Messages {
+				_, _ = m.hub.PurgeDead(atOnce, group)
+			}
+		})
+	}
+}

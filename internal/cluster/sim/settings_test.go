@@ -39,6 +39,9 @@ func choosePlots(w *world) (begin func()) {
 		for _, begin := range beginnings {
 			begin()
 		}
+		if w.maxMessages > 0 {
+			w.purgeAbandoned()
+		}
 	}
 }
 
