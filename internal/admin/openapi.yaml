@@ -476,7 +476,7 @@ components:
         store_bytes: *integer
     Cluster:
       type: object
-      required: [cluster_id, node, ready, healthy, cluster_version, replica_count, control_leader, metadata_lag,
+      required: [cluster_id, node, ready, healthy, cluster_version, replica_count, copies, control_leader, metadata_lag,
         replication, cleanup, safe_to_stop, members, shards, faults, problems]
       properties:
         cluster_id: {type: string, description: Empty until the cluster has been founded}
@@ -485,6 +485,7 @@ components:
         healthy: {type: boolean, description: "It is ready, every member is up and has no fault, and every shard has a server and all its replicas"}
         cluster_version: *integer
         replica_count: *integer
+        copies: {type: integer, description: "How many nodes hold a message when it is acknowledged, in the shard where that is least"}
         control_leader: {type: string, description: The member that grants leases; empty while there is none}
         metadata_lag: {type: integer, format: int64, description: The changes to routes and retained messages that the node lacks}
         replication: &replication {$ref: "#/components/schemas/Replication"}
@@ -528,14 +529,15 @@ components:
         shards_served: *integer
     Shard:
       type: object
-      required: [shard, server, term, replicas, in_sync, stalled]
+      required: [shard, server, term, replicas, in_sync, copies, stalled]
       properties:
         shard: *integer
         server: {type: string, description: The member that serves its sessions; empty while none does}
         term: *integer
         replicas: {type: array, items: *string, description: The members that should hold it}
         in_sync: {type: array, items: *string, description: The members that hold it and keep up}
-        stalled: {type: boolean, description: "Too few do, so it acknowledges nothing"}
+        copies: {type: integer, description: How many must hold what it acknowledges}
+        stalled: {type: boolean, description: "Fewer keep up, so it acknowledges nothing"}
     Replication:
       type: object
       description: The copying that the whole cluster has yet to do

@@ -73,7 +73,11 @@ func printCluster(w io.Writer, c inspect.Cluster, shards bool) error {
 	t.row("Seen from", c.Node)
 	if c.ID != "" {
 		t.row("Id", c.ID)
-		t.row("Replica count", strconv.Itoa(c.ReplicaCount))
+		replicas := strconv.Itoa(c.ReplicaCount)
+		if 0 < c.Copies && c.Copies < c.ReplicaCount {
+			replicas += ", but messages are acknowledged on " + counted(int64(c.Copies), "node")
+		}
+		t.row("Replica count", replicas)
 		t.row("Cluster version", strconv.FormatUint(c.Version, 10))
 		t.row("Control leader", cmp.Or(c.ControlLeader, "none"))
 		t.row("Metadata lag", counted(int64(c.MetadataLag), "change"))

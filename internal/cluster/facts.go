@@ -82,7 +82,8 @@ func (n *Node) spreadFacts() {
 func (n *Node) broadcast(w meta.Writer, facts []*shard.Fact, except []uint64) {
 	var messages [][]byte
 	for c := range n.peers {
-		if slices.Contains(except, c.id) || n.now-c.pulseAt > n.opts.Lease || n.opts.NoBroadcast() {
+		applies := slices.Contains(except, c.id) && c.pulse.fitness.applies(int(w))
+		if applies || n.now-c.pulseAt > n.opts.Lease || n.opts.NoBroadcast() {
 			continue
 		}
 		if messages == nil {

@@ -19,7 +19,7 @@ const (
 
 // findFaults returns what is wrong with this node. They need not name it.
 func (n *Node) findFaults() []inspect.Fault {
-	return slices.Concat(n.roomFaults(), n.distrustFaults(), n.forkFaults(), n.refillFaults(), n.mending.faults())
+	return slices.Concat(n.shortageFaults(), n.slowFaults(), n.haltFaults(), n.roomFaults(), n.distrustFaults(), n.forkFaults(), n.refillFaults(), n.mending.faults())
 }
 
 func appendFaults(dst []byte, faults []inspect.Fault) []byte {
@@ -50,7 +50,7 @@ func (n *Node) onFaults(c *contact, d *store.Decoder) {
 // faultsOf returns what another member has lately said is wrong with it.
 func (n *Node) faultsOf(m *member) []inspect.Fault {
 	c := n.byID[m.id]
-	if !n.hears(m) {
+	if !n.hears(m) && !n.isSlowNotDown(c) {
 		return n.outsidersFaults(m)
 	}
 	if c.faultsAt < c.pulseAt {

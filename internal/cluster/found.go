@@ -215,6 +215,7 @@ func (n *Node) controlChanged() {
 			n.raft.Join(group)
 		}
 		n.raft.Place(group, n.control.voters(group), n.control.copies(group))
+		n.raft.Insist(group, n.fewestCopies())
 	}
 	n.keepFingerprints()
 	n.followIncarnations()

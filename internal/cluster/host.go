@@ -26,12 +26,9 @@ func (h host) Apply(group int, term uint64, data []byte, end store.Position) err
 	}
 	o, err := shard.OriginOf(data)
 	if err == nil && o.Version > h.opts.Version {
-		err = fmt.Errorf("the cluster is at version %d, and this build knows version %d; upgrade it", o.Version, h.opts.Version)
+		return fmt.Errorf("the cluster is at version %d, and this build knows version %d; upgrade it", o.Version, h.opts.Version)
 	}
-	if err != nil {
-		return err
-	}
-	last, err := h.state.ApplyEntry(group, term, data, end)
+	last, err := h.applyEntry(group, term, data, end)
 	if err == nil {
 		h.applied(group, o, last)
 	}
@@ -78,13 +75,14 @@ func (h host) Wipe(group int) {
 	if group != controlGroup {
 		h.beforeWipe(group)
 		h.state.Wipe(group)
+		h.noteChange(group, change{kind: changeWipe}, nil)
 		h.swept[group] = false
 	}
 }
 
 func (h host) ApplyImage(group int, chunk []byte, end store.Position) error {
 	if group != controlGroup {
-		return h.state.ApplyImage(group, chunk, end)
+		return h.applyChunk(group, chunk, end)
 	}
 	d := store.NewDecoder(chunk)
 	h.control = decodeControl(&d)
@@ -95,6 +93,7 @@ func (h host) Installed(group int) {
 	if h.Changed(group); group == controlGroup {
 		h.controlChanged()
 	} else {
+		h.mended(group)
 		h.installed(group)
 	}
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -57,18 +58,18 @@ func (n *Node) preference(group int) (slots []int) {
 }
 
 // betterLeader returns the Raft id of a voter that should lead a group in this node's
-// place, or zero. For a shard, that is the first of its placement that is active, serves and
-// keeps up. The control group stays with any member that is active.
+// place, or zero. For a shard, that is the first of its placement that is active, fit, serves and
+// keeps up. The control group stays with any member that is active and fit.
 func (n *Node) betterLeader(group int) uint64 {
 	// It first listens for others that were told to stop with it, which could do nothing with a shard.
 	self, stopping := n.self(), n.stoppingSince != 0 && n.now-n.stoppingSince > n.tick()/2
 	able := !stopping && (group == controlGroup || n.serving || n.now-n.shards[group].ledSince < n.opts.Lease)
-	willing := able && n.control.places(group, self) && self.duty == dutyActive
-	if willing && group == controlGroup || able && n.awaitsVoter(group) {
+	willing := able && n.control.places(group, self) && self.duty == dutyActive && !n.fitness.unfit()
+	if willing && group == controlGroup || able && !n.fitness.unfit() && n.awaitsVoter(group) {
 		return 0 // each change of a shard's leader costs its clients their connections
 	}
 	following := n.raft.Following(group)
-	var fallback uint64
+	var fallback, lastResort uint64
 	for _, slot := range n.preference(group) {
 		m := n.control.inSlot(slot)
 		switch c := n.at(m); {
@@ -77,13 +78,18 @@ func (n *Node) betterLeader(group int) uint64 {
 		case self == nil && slices.Contains(following, m.id): // it has been dismissed, so it is sent no pulses
 			return m.id
 		case m == self || c == nil || !c.pulse.serving || c.pulse.stopping || n.now-c.pulseAt >= 4*n.tick() || !slices.Contains(following, m.id):
+		case !c.pulse.fitness.applies(group):
+		case c.pulse.fitness.unfit():
+			if !able || !n.control.places(group, self) {
+				lastResort = m.id
+			}
 		case m.duty == dutyActive:
 			return m.id
-		case fallback == 0 && (!able || !n.control.places(group, self) || m.duty < self.duty):
+		case fallback == 0 && (!able || !n.control.places(group, self) || m.duty < self.duty || n.fitness.unfit()):
 			fallback = m.id
 		}
 	}
-	return fallback
+	return cmp.Or(fallback, lastResort)
 }
 
 // awaitsVoter reports whether a member that is running is yet to become one of a group's.
@@ -99,7 +105,7 @@ func (n *Node) leadsInVain() bool {
 	for group := range shard.Count + 1 {
 		voters, _ := n.raft.Members(group)
 		for m := range n.others {
-			if c := n.at(m); n.raft.Status(group).Leading && slices.Contains(voters, m.id) && !n.silent(c) && c.pulse.serving && !c.pulse.stopping {
+			if c := n.at(m); n.raft.Status(group).Leading && slices.Contains(voters, m.id) && !n.silent(c) && c.pulse.serving && !c.pulse.stopping && c.pulse.fitness.applies(group) {
 				return true
 			}
 		}

@@ -50,6 +50,12 @@ func (n *Node) excuseAll() { n.since = n.now }
 
 func (n *Node) decide(record []byte) {
 	if n.raft.Status(controlGroup).Settled && !n.raft.Stuck() {
+		// No member could get past one that does not apply.
+		trial := n.control.clone()
+		if err := trial.apply(record); err != nil {
+			n.log.Warn("a change to the cluster is not proposed, since it does not apply", "error", err)
+			return
+		}
 		n.raft.Propose(controlGroup, record)
 		n.opts.Wake()
 	}

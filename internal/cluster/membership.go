@@ -66,7 +66,7 @@ func (n *Node) warm() bool {
 }
 
 func (n *Node) asksToJoin() bool {
-	return n.incarnation == 0 && !n.leaving.Load() && !n.retired() && n.warm()
+	return n.incarnation == 0 && !n.leaving.Load() && !n.retired() && !n.slowness.aside && !n.raft.Stuck() && n.warm()
 }
 
 // followIncarnations starts and ends what goes with each.
@@ -167,7 +167,6 @@ func (n *Node) tickMembership() {
 		return
 	}
 	n.expelSilent()
-	n.measurePeers()
 	if n.retired() {
 		n.leave("")
 	}
@@ -223,12 +222,12 @@ func (n *Node) tryToServe() {
 
 // confirmations returns all that may have been acknowledged without this node, or nil
 // if that is not known yet. A member that serves has all of that, and so has a shard's
-// settled leader.
+// settled leader, or if it can have none, its furthest replica.
 func (n *Node) confirmations() meta.Vector {
 	target := n.meta.Vector()
 	var vouched [shard.Count]bool
 	for group := range vouched {
-		vouched[group] = n.raft.Status(group).Settled
+		vouched[group] = n.raft.Status(group).Settled || n.haltedEverywhere(group)
 	}
 	for m := range n.others {
 		c := n.at(m)

@@ -110,12 +110,13 @@ type Node struct {
 	hub     *session.Hub
 	clock   Clock
 	journal Journal // nil without persistence
+	meter   *meter  // which is that journal
 	storage session.Storage
 
 	// For any goroutine.
 	lease             atomic.Pointer[lease] // nil unless it serves
 	pending           atomic.Int64
-	room              atomic.Pointer[room] // the least that a peer has
+	room              atomic.Pointer[clusterRoom]
 	status            atomic.Pointer[report]
 	leaving, stopping atomic.Bool
 
@@ -145,13 +146,19 @@ type Node struct {
 	governor
 	replication
 	litter
-	witness witness
-	refill  refill
-	faults  []inspect.Fault // its own, as of the last status
-	repairs uint64          // of whole replicas
-	mending mending
-	orders  []*order
-	saved   clock.Reading // the last that was stored
+	fitness  fitness
+	standing standing
+	shortage shortage
+	slowness slowness
+	halts    halts
+	checked  shard.Publish // reused, for its targets
+	witness  witness
+	refill   refill
+	faults   []inspect.Fault // its own, as of the last status
+	repairs  uint64          // of whole replicas
+	mending  mending
+	orders   []*order
+	saved    clock.Reading // the last that was stored
 }
 
 // New returns a node that has no state yet. With persistence, it must be loaded and
@@ -191,6 +198,8 @@ func (n *Node) State() *shard.State { return n.state }
 func (n *Node) Start(hub *session.Hub, clock Clock, journal Journal, storage session.Storage) error {
 	n.hub, n.turn, n.clock, n.journal, n.storage = hub, hub.NewTurn(), clock, journal, storage
 	if journal != nil {
+		n.meter = &meter{Journal: journal, clock: clock}
+		n.journal = n.meter
 		journal.Lock()
 		defer journal.Unlock()
 	}
@@ -319,6 +328,9 @@ func (n *Node) work(inbox []frame) error {
 	if err := n.keepTestimony(); err != nil {
 		return err
 	}
+	if n.roomRanOut() {
+		n.tickFitness()
+	}
 	n.notifyFollowers()
 	n.spreadFacts()
 	n.review()
@@ -350,6 +362,7 @@ func (n *Node) onTick() error {
 	n.raft.Tick(n.now)
 	n.meta.Tick(n.now)
 	n.tickMembership()
+	n.tickFitness()
 	n.tickGroups()
 	n.tickFacts()
 	n.govern()
@@ -360,8 +373,10 @@ func (n *Node) onTick() error {
 	if err := n.tickWitness(); err != nil {
 		return err
 	}
-	if err := n.vacate(); err != nil {
-		return err
+	for _, chore := range []func() error{n.vacate, n.dropOutdated, n.replaceHalted, n.probeDisk} {
+		if err := chore(); err != nil {
+			return err
+		}
 	}
 	n.unreviewed = true
 	if n.ticks%2 == 0 {

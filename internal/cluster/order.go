@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -99,7 +100,7 @@ func (c *control) whyNeeded(m *member, d duty) string {
 	switch {
 	case d == dutyLeaving && !another(func(o *member) bool { return o.duty != dutyLeaving }):
 		return m.name + " is the last member, and its data would have nowhere to go"
-	case d == dutyActive || m.duty != dutyActive:
+	case d == dutyActive || m.duty != dutyActive || !guard.LastActive.On():
 	case !another(func(o *member) bool { return o.duty == dutyActive }):
 		return m.name + " is the last member that is neither drained nor leaving, so no node would be ready for clients; " +
 			"first add a node, or run holdfast cluster drain --cancel on one that is drained"

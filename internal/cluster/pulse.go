@@ -15,7 +15,7 @@ import (
 //
 //	pulse  = | nonce | sent | time | incarnation | gave up | asks to join | joins | settings |
 //	         | last incarnation | layout | replanning | serving | stopping | wants a turn | owed |
-//	         | room | reserve | behind | group × 17 | vector |
+//	         | room | reserve | behind | group × 17 | vector | fitness |
 //	group  = | term | role | cleared | applied | last | its term | voters | learners | strangers | following |
 //	vector = | n | (writer, seq) … |
 type pulse struct {
@@ -36,6 +36,7 @@ type pulse struct {
 	room                         room
 	groups                       [shard.Count + 1]groupPulse
 	vector                       meta.Vector
+	fitness                      fitness
 }
 
 // groupPulse is a replica. One that is hollow has no entries, and no members.
@@ -114,6 +115,8 @@ func (n *Node) ownPulse(self *member) pulse {
 	if n.hasTime() {
 		p.time = n.clock.Now()
 	}
+	p.fitness = n.fitness
+	p.fitness.told = true
 	if n.storage != nil {
 		p.room.free, p.room.reserve = n.storage.Room()
 		p.room.behind = n.storage.Behind()
@@ -128,6 +131,9 @@ func (n *Node) ownPulse(self *member) pulse {
 			g.role, g.following = roleLeading+role(store.Bit(s.Settled)), n.control.slotsOf(n.raft.Following(group))
 		}
 		if group != controlGroup {
+			if s.Leading { // To Raft, one that stores entries keeps up, even if it applies none.
+				g.following &= n.takingPart(group) | 1<<self.slot
+			}
 			if g.cleared = n.shards[group].cleared; n.shards[group].tenure != 0 {
 				g.role = roleServing
 			}
@@ -174,7 +180,7 @@ func (p *pulse) append(dst []byte) []byte {
 		dst = store.AppendUint(dst, g.term, uint64(g.role), g.cleared, g.applied, g.last, g.lastTerm,
 			uint64(g.voters), uint64(g.learners), uint64(g.strangers), uint64(g.following))
 	}
-	return appendVector(dst, p.vector)
+	return p.fitness.append(appendVector(dst, p.vector))
 }
 
 func appendVector(dst []byte, v meta.Vector) []byte {
@@ -206,7 +212,9 @@ func (n *Node) onPulse(c *contact, d *store.Decoder) {
 		}
 	}
 	old := &c.pulse
-	if p.vector = decodeVector(d); d.Err() != nil || p.nonce == old.nonce && p.sent < old.sent || p.joins < old.joins && n.now-c.pulseAt < n.opts.Lease {
+	p.vector = decodeVector(d)
+	p.fitness = decodeFitness(d)
+	if d.Err() != nil || p.nonce == old.nonce && p.sent < old.sent || p.joins < old.joins && n.now-c.pulseAt < n.opts.Lease {
 		return // it was overtaken
 	}
 	if p.nonce == old.nonce {
@@ -237,36 +245,4 @@ func (n *Node) onHave(c *contact, d *store.Decoder) {
 		merge(v, c.pulse.vector)
 		c.pulse.vector = v
 	}
-}
-
-// Room implements [session.Storage]: a queue has the room of the node that has least.
-func (n *Node) Room() (free, reserve int64) {
-	free, reserve = n.storage.Room()
-	if r := n.room.Load(); r != nil && r.free-r.reserve < free-reserve {
-		return r.free, r.reserve
-	}
-	return free, reserve
-}
-
-// Behind implements [session.Storage].
-func (n *Node) Behind() bool {
-	r := n.room.Load()
-	return n.storage.Behind() || r != nil && r.behind
-}
-
-func (n *Node) measurePeers() {
-	var least *room
-	behind := false
-	for m := range n.others {
-		if c := n.at(m); c != nil {
-			if r := c.pulse.room; least == nil || r.free-r.reserve < least.free-least.reserve {
-				least = &r
-			}
-			behind = behind || c.pulse.room.behind
-		}
-	}
-	if least != nil {
-		least.behind = behind
-	}
-	n.room.Store(least)
 }

@@ -181,6 +181,7 @@ func (n *Node) forgetAncestor() {
 	n.facts, n.grantor, n.governor, n.litter = facts{}, grantor{}, governor{}, litter{}
 	n.live, n.warmUp, n.catchUp, n.gaveUp = nil, nil, nil, 0
 	n.nonce, n.eager, n.enteredAt = n.opts.Random(), true, 0
+	n.standing = standing{}
 	clear(n.byID)
 	for _, c := range n.all {
 		*c = contact{address: c.address}

@@ -62,7 +62,7 @@ func (n *Node) progressOf(group int) progress {
 	p := inPlace
 	for i := range n.control.members {
 		switch m := &n.control.members[i]; {
-		case !wanted.has(m) || !n.hears(m):
+		case !wanted.has(m) || !n.hears(m) || n.byID[m.id].pulse.fitness.resting.has(group):
 		case !n.byID[m.id].pulse.groups[group].consistsOf(wanted): // so one that has gone still counts against a majority
 			return moving
 		case !g.following.has(m):

@@ -86,6 +86,8 @@ func (n *Node) whyNotServing() string {
 		return "it is no longer a member: " + n.fenced
 	case n.raft.Stuck():
 		return "its disk is full"
+	case n.slowness.aside:
+		return "it leaves them to the others, since " + n.slowness.cause
 	case n.incarnation == 0 && refuser >= 0:
 		return "it cannot be in a cluster with " + n.all[refuser].address + "; see holdfast cluster status"
 	case n.genesis.cluster == 0:
@@ -145,7 +147,8 @@ func (n *Node) publishStatus() {
 	r.RepairedKeys, r.RepairedBytes = n.meta.Repaired()
 	r.ReplicaRepairs = n.repairs + n.mending.mended()
 	r.handedOver = n.stopping.Load() && !n.leadsInVain()
-	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0 && len(r.Faults) == 0 && !r.AllDrained()
+	r.Healthy = n.serving && n.settledDown() && r.MembersUp == len(r.Members) && r.ShardsUnserved+r.ShardsUnderReplicated == 0 && len(r.Faults) == 0 &&
+		!slices.ContainsFunc(r.Shards, func(s inspect.Shard) bool { return s.Stalled }) && !r.AllDrained()
 	n.complain(r.why)
 	n.status.Store(r)
 }
@@ -234,7 +237,9 @@ func (n *Node) describeShards(r *report) {
 		case n.name:
 			r.ShardsServed++
 		}
-		if s.Server != "" && len(s.InSync) < min(n.control.copies(group), led.voters.count()+led.strangers) {
+		s.Copies = n.control.holders(group, cmp.Or(led.voters.count()+led.strangers, len(s.Replicas)), n.fewestCopies())
+		r.Copies = min(cmp.Or(r.Copies, s.Copies), s.Copies)
+		if s.Server != "" && len(s.InSync) < s.Copies {
 			s.Stalled = true
 			stalled++
 		}
@@ -248,6 +253,9 @@ func (n *Node) describeShards(r *report) {
 	}
 	if r.ShardsUnserved > 0 {
 		r.Problems = append(r.Problems, fmt.Sprintf("%d of %d shards have no server", r.ShardsUnserved, shard.Count))
+	}
+	if r.Copies < min(r.ReplicaCount, len(r.Members)) {
+		r.Problems = append(r.Problems, fmt.Sprintf("until its shards are copied, the cluster acknowledges what is on %d of its nodes, not on cluster.replica_count", r.Copies))
 	}
 	if stalled > 0 {
 		r.Problems = append(r.Problems, fmt.Sprintf("%d of %d shards have fewer than cluster.replica_count replicas in sync, so they acknowledge nothing", stalled, shard.Count))

@@ -44,6 +44,7 @@ func decodeIdentity(d *store.Decoder) (identity, error) {
 
 // Load reads the last checkpoint. It comes before Start, as does Apply.
 func (n *Node) Load(kv store.Reader) error {
+	n.halts.kv = kv
 	var refusal error
 	err := store.Scan(kv, shard.ReplicatedKey, func(_ []byte, d *store.Decoder) {
 		if n.identity, refusal = decodeIdentity(d); refusal == nil {
@@ -85,6 +86,7 @@ func (n *Node) Apply(batch []byte, end store.Position) error {
 // Checkpoint implements [commit.Machine].
 func (n *Node) Checkpoint(end store.Position) *store.Checkpoint {
 	c := n.state.Checkpoint(end)
+	n.halts.gathered()
 	if n.timeKnown {
 		n.saved = n.clock.Read()
 	}
@@ -97,7 +99,10 @@ func (n *Node) Checkpoint(end store.Position) *store.Checkpoint {
 }
 
 // PageOut implements [commit.Machine].
-func (n *Node) PageOut() { n.state.PageOut() }
+func (n *Node) PageOut() {
+	n.state.PageOut()
+	n.written()
+}
 
 // LastClock returns the last reading of the clock that was stored.
 func (n *Node) LastClock() clock.Reading {

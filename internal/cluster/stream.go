@@ -226,7 +226,7 @@ func (n *Node) onBatch(from *contact, group int, entry []byte) error {
 // lacks reports whether this node leads a shard, and would put a batch in its log. It answers
 // for one that has been applied.
 func (n *Node) lacks(from *contact, group int, o shard.Origin) bool {
-	if m := n.control.inSlot(int(o.Slot)); !n.raft.Status(group).Leading || n.raft.Stuck() || m == nil || m.incarnation != o.Incarnation {
+	if m := n.control.inSlot(int(o.Slot)); !n.raft.Status(group).Leading || n.raft.Stuck() || n.fitness.halted.has(group) || m == nil || m.incarnation != o.Incarnation {
 		return false
 	}
 	if last := n.state.LastFrom(group, o.Slot); last.Incarnation == o.Incarnation && last.Number >= o.Number {
@@ -240,6 +240,10 @@ func (n *Node) lacks(from *contact, group int, o shard.Origin) bool {
 }
 
 func (n *Node) propose(group int, o shard.Origin, entry []byte) {
+	if err := shard.CheckEntry(entry, &n.checked); err != nil && o.Version <= n.opts.Version {
+		n.log.Warn("a batch is not proposed, since it cannot be read", "group", group, "slot", o.Slot)
+		return
+	}
 	if v := &n.shards[group]; n.raft.Propose(group, entry) {
 		if v.proposed == nil {
 			v.proposed = map[uint64]shard.Origin{}

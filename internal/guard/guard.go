@@ -62,6 +62,24 @@ const (
 	Unapplied
 	// Fit: a replica is wiped for an image only if the node has room for that.
 	Fit
+	// OwnPostings: a client waits only for its own items of an outbox.
+	OwnPostings
+	// AwaitOutbox: a client's next connection waits until those have arrived.
+	AwaitOutbox
+	// ExactLimit: a message is dropped at a queue's limit only by the queue's shard.
+	ExactLimit
+	// LastActive: the last active member is neither drained nor removed.
+	LastActive
+	// Rest: a node that has no room takes no entries, and sets no limit, where the others are enough.
+	Rest
+	// StandAside: a node whose disk is slow gives up its incarnation, if others can serve.
+	StandAside
+	// Halt: an entry or an image that fails to apply stops one replica, and not its node.
+	Halt
+	// Revert: what such an entry has half done is undone before the next checkpoint.
+	Revert
+	// Survivors: a recovered shard acknowledges nothing until it is back on replica_count survivors.
+	Survivors
 
 	// All is every guard at once.
 	All Guard = 1<<iota - 1

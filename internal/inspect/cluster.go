@@ -10,6 +10,9 @@ type Cluster struct {
 	Healthy      bool   `json:"healthy"`    // and every member is up, and every shard has all its copies, and no node has a fault
 	Version      uint64 `json:"cluster_version"`
 	ReplicaCount int    `json:"replica_count"`
+	// Copies is how many nodes hold a message by the time that it is acknowledged, in the shard
+	// where that is least. It is below ReplicaCount while the cluster has fewer nodes, or grows.
+	Copies int `json:"copies"`
 	// ControlLeader is the member that grants leases; empty while there is none.
 	ControlLeader string `json:"control_leader"`
 	// MetadataLag is the changes to routes and retained messages that the node lacks.
@@ -107,5 +110,6 @@ type Shard struct {
 	// Replicas are the members that should hold it, and InSync those that keep up.
 	Replicas []string `json:"replicas"`
 	InSync   []string `json:"in_sync"`
-	Stalled  bool     `json:"stalled"` // too few are, so it acknowledges nothing
+	Copies   int      `json:"copies"`  // how many must hold what it acknowledges
+	Stalled  bool     `json:"stalled"` // fewer are in sync, so it acknowledges nothing
 }

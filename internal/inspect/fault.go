@@ -16,7 +16,9 @@ const (
 	FaultUntrusted = "untrusted" // its store is damaged or is an old copy, so it stays out
 	FaultRefilling = "refilling" // it has set that store aside, and is not whole yet
 	FaultDiverged  = "diverged"  // its data and the cluster's have gone separate ways
+	FaultSlow      = "slow"      // its disk is, so it leads nothing, and may accept no clients
+	FaultHalted    = "halted"    // one of its replicas has stopped at a change that it cannot apply
 	FaultDamaged   = "damaged"   // it holds messages that it cannot read
-	FaultNoRoom    = "no_room"   // it has too little to copy a shard
+	FaultNoRoom    = "no_room"   // it has too little to copy a shard, or to take what the others can store without it
 	FaultLost      = "lost"      // and no other node has a whole copy
 )

@@ -2,6 +2,7 @@ package session
 
 import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -169,7 +170,7 @@ func (t *Turn) overflow(s *subscriber, keep store.Depth) (_ store.Depth, ok bool
 
 func (t *Turn) enqueue(s *subscriber, body *store.Body, how terms) {
 	if s.drops || how.qos == 0 {
-		if s.far && s.limited && !s.lacksRoom() {
+		if s.far && s.limited && !s.lacksRoom() && guard.ExactLimit.On() {
 			t.enqueueFar(s, body, how)
 			return
 		}

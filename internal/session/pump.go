@@ -107,7 +107,7 @@ func (m *member) afterOutbox(tenure Tenure, who commit.Proposer, authors ...shar
 // acknowledged before that has arrived.
 func (cl *client) authors() []shard.ID {
 	authors := []shard.ID{anyAuthor, pseudonym(cl.id)}
-	if session, _ := cl.hub.State.Client(cl.id); session != nil {
+	if session, _ := cl.hub.State.Client(cl.id); session != nil && guard.AwaitOutbox.On() {
 		authors = append(authors, session.ID())
 	}
 	return authors
@@ -178,7 +178,9 @@ func (p *pump) run(t *Turn) {
 
 // release tells those whose items have arrived.
 func (p *pump) release() {
-	isUnderWay := func(author shard.ID) bool { return p.underWay[author] > 0 }
+	isUnderWay := func(author shard.ID) bool {
+		return p.underWay[author] > 0 || len(p.underWay) > 0 && !guard.OwnPostings.On()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiting = slices.DeleteFunc(p.waiting, func(w *posting) bool {
@@ -203,7 +205,11 @@ func (p *pump) retire(t *Turn) {
 		records = shard.Forwarded{Number: p.shipments[front-1].last}.Append(records)
 		p.shipments = slices.Delete(p.shipments, 0, front)
 	}
-	if len(p.shipments) > 0 && p.shipments[0].overdue(t.now) && p.retiresOutOfOrder() {
+	switch {
+	case len(p.shipments) < 2 || !p.retiresOutOfOrder():
+	case !p.shipments[0].overdue(t.now):
+		p.hub.wheel.Set(&p.task.timer, t.now.Add(pumpPatience))
+	default:
 		p.shipments = slices.DeleteFunc(p.shipments, func(s *shipment) bool {
 			if s.arrived {
 				records = shard.Arrived{First: s.first, Last: s.last}.Append(records)

@@ -49,6 +49,10 @@ type dirt struct {
 	claims   map[string]struct{}
 	dossiers map[string]struct{}
 	replicas [Count]bool
+
+	// For [State.Revert].
+	releases []releaseMark
+	enlisted bool
 }
 
 func (d *dirt) reset() {

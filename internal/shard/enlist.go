@@ -25,7 +25,7 @@ func (s *State) Enlist() {
 		s.shards[i].seq = max(s.version, 1)
 		s.begin(i, 0, 0)
 	}
-	s.entry.muted = true
+	s.entry.muted, s.dirty.enlisted = true, true
 	for _, session := range s.allSessions() {
 		if session.durable {
 			s.seat(session)

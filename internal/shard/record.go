@@ -79,6 +79,8 @@ const (
 	typeBar
 	typeDowntime
 	typeArrived
+
+	typeEndOfTypes
 )
 
 // Open attaches a connection to a session. If the session is new, it replaces

@@ -98,6 +98,7 @@ func (s *State) LastFrom(shard int, slot uint64) Origin { return s.shards[shard]
 func (s *State) begin(shard int, term uint64, start store.Position) {
 	s.entry = entry{shard: shard, term: term, start: start}
 	s.dirty.replicas[shard] = true
+	s.markReleases(shard)
 }
 
 // entry describes what is being applied.

@@ -99,6 +99,9 @@ type group struct {
 	dirty  bool // it may have a Ready
 	pauses int  // while any lasts, nothing is applied
 
+	halted, resting bool
+	spoilt          bool // a chunk of its image has failed, in the replay of the journal
+
 	leader  uint64
 	commit  uint64 // the last entry that Raft has handed over
 	settled bool   // it leads, and has applied an entry of its own term
@@ -186,6 +189,7 @@ func (d *Driver) Refound(number int, term, id uint64) {
 func (d *Driver) Forget(number int, term uint64) {
 	g := d.group(number)
 	d.stopTransfers(g)
+	g.halted = false
 	g.raftLog = raftLog{hollow: true, conf: &pb.ConfState{}, hard: hardState{term: term}}
 }
 

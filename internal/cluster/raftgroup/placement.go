@@ -17,6 +17,7 @@ import (
 type placement struct {
 	voters   []uint64
 	copies   int
+	fewest   int    // copies, however few voters it has
 	voting   int    // how many voters it has
 	changed  uint64 // the last committed entry that changed its members
 	patience int    // ticks until the next change of members may be proposed
@@ -38,15 +39,26 @@ func (d *Driver) Place(number int, voters []uint64, copies int) {
 	}
 }
 
+// Insist says how many nodes must hold an entry before a group's leader applies it, even while
+// it has fewer voters.
+func (d *Driver) Insist(number, copies int) {
+	if g := d.groups[number]; g != nil {
+		g.fewest = copies
+	}
+}
+
 // held returns the last entry that is committed, and on a leader, has its copies. A majority
 // that changed the members may have included one that has gone, so that is counted out.
 func (d *Driver) held(g *group) uint64 {
-	copies := max(min(g.copies, g.voting), 1)
+	copies := max(min(g.copies, g.voting), g.fewest, 1)
 	if g.leader != d.id || copies <= g.voting/2+1 && g.applied >= g.changed || !guard.Copies.On() {
 		return g.commit
 	}
 	var matches []uint64
 	g.node.WithProgress(func(_ uint64, _ raft.ProgressType, pr tracker.Progress) { matches = append(matches, pr.Match) })
+	if len(matches) < copies {
+		return g.applied
+	}
 	slices.Sort(matches)
 	return min(g.commit, matches[len(matches)-copies])
 }

@@ -121,7 +121,7 @@ func (d *Driver) advance(r ready) {
 }
 
 func (d *Driver) apply(g *group) error {
-	if g.hollow || g.pauses > 0 || g.applied == g.commit {
+	if g.hollow || g.halted || g.pauses > 0 || g.applied == g.commit {
 		return nil
 	}
 	for limit := d.held(g); g.applied < limit; {
@@ -132,7 +132,10 @@ func (d *Driver) apply(g *group) error {
 			} else if err != nil {
 				return err
 			}
-			if err := d.host.Apply(g.number, s.term, s.entry.Data, s.end); err != nil {
+			if err := d.host.Apply(g.number, s.term, s.entry.Data, s.end); errors.Is(err, ErrHalted) {
+				d.halt(g)
+				return nil
+			} else if err != nil {
 				return err
 			}
 		}

@@ -2,6 +2,7 @@ package raftgroup
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -142,14 +143,21 @@ func (d *Driver) Replay(batch []byte, end store.Position) error {
 			}
 			g.put(e, end-store.Position(in.Len()))
 		case itemWipe:
-			g.hollow = true
+			g.hollow, g.spoilt = true, false
 			d.host.Wipe(g.number)
 		case itemChunk:
-			if err := d.host.ApplyImage(g.number, in.Bytes(), end-store.Position(in.Len())); err != nil {
+			chunk := in.Bytes()
+			if g.spoilt {
+				continue
+			}
+			err := d.host.ApplyImage(g.number, chunk, end-store.Position(in.Len()))
+			if err != nil && !errors.Is(err, ErrHalted) {
 				return err
 			}
+			g.spoilt = err != nil
 		case itemInstall:
 			g.install(in.Uint(), in.Uint(), decodeConf(&in))
+			g.hollow = g.spoilt
 		case itemVacate:
 			if applied := in.Uint(); applied >= g.applied && applied <= g.last() {
 				g.vacate(applied)

@@ -107,7 +107,7 @@ func (d *Driver) tickTransfers(now time.Duration) {
 // startPulls begins with the last group, which says where the others belong.
 func (d *Driver) startPulls(now time.Duration) {
 	for _, g := range slices.Backward(d.groups) {
-		if g == nil || len(d.pulls) >= maxPulls || g.leader == 0 || g.leader == d.id || now >= g.behindUntil || now < g.pullAfter || d.Pulling(g.number) {
+		if g == nil || len(d.pulls) >= maxPulls || g.leader == 0 || g.leader == d.id || now >= g.behindUntil || now < g.pullAfter || d.Pulling(g.number) || g.resting {
 			continue
 		}
 		d.pulls = append(d.pulls, &pull{group: g, id: d.newID(now), from: g.leader, began: now, heard: now})
@@ -141,7 +141,7 @@ func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
 	key := offerKey{g.number, peer}
 	o := d.offers[key]
 	// A leader need not have settled: that may take the very replica that asks.
-	if (o == nil || o.id != id) && n == 0 && g.leader == d.id && g.includes(peer) {
+	if (o == nil || o.id != id) && n == 0 && g.leader == d.id && !g.halted && g.includes(peer) {
 		d.withdraw(key)
 		o = &offer{image: d.host.Export(g.number), id: id, serial: d.newID(now), index: g.applied, conf: g.conf}
 		o.term, _ = g.Term(g.applied)
@@ -208,7 +208,16 @@ func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decode
 		g.hollow, p.offer = true, serial
 		d.host.Wipe(g.number)
 	}
-	if err := d.host.ApplyImage(g.number, chunk, end); err != nil {
+	if err := d.host.ApplyImage(g.number, chunk, end); errors.Is(err, ErrHalted) {
+		d.endPull(g)
+		g.pullAfter = now + pullAgain
+		if last { // as the journal has it
+			g.install(index, term, conf)
+			g.hollow = true
+			d.start(g)
+		}
+		return nil
+	} else if err != nil {
 		return errors.New("an image does not apply: " + err.Error())
 	}
 	if d.rate > 0 {
@@ -221,6 +230,7 @@ func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decode
 		return nil
 	}
 	g.install(index, term, conf)
+	g.halted = false
 	d.endPull(g)
 	d.start(g)
 	d.host.Installed(g.number)

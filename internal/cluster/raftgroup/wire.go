@@ -24,6 +24,9 @@ const (
 
 func (d *Driver) send(g *group, messages []*pb.Message) {
 	for _, m := range messages {
+		if g.resting && m.GetType() == pb.MsgHeartbeatResp { // or it would be sent its entries again and again
+			continue
+		}
 		if m.GetType() == pb.MsgSnap {
 			g.toldToPull = append(g.toldToPull, m.GetTo())
 		}
@@ -151,6 +154,8 @@ func (g *group) forgot(m *pb.Message) bool {
 
 func (d *Driver) step(now time.Duration, g *group, m *pb.Message) {
 	switch kind := m.GetType(); {
+	case g.ignores(m):
+		return
 	case g.hollow && kind == pb.MsgApp:
 		// It could not apply entries, so it must not count as holding them. By saying that it
 		// has none, it is sent no more.

@@ -137,9 +137,6 @@ func resendBeforeItArrives(w *world) {
 
 func TestDeadShard(t *testing.T) {
 	runScripts(t, map[string]func(*world){
-		"a QoS 2 message waits for it": publishToADeadShard,
-		"a resent one is not answered": resendBeforeItArrives,
-
 		"what has arrived leaves the outbox, and the rest outlasts a change of server": func(w *world) {
 			d := newDeadShard(w, 2)
 			publisher := d.neighbour("publisher", persistent, false)

@@ -51,6 +51,7 @@ func (w *world) heal() {
 	for _, m := range w.all {
 		m.failing = nil
 		m.freeDisk()
+		m.cure()
 		m.start()
 		m.resume()
 	}

@@ -157,7 +157,7 @@ func fanOutAtOnce(w *world) {
 }
 
 func refillWithoutRoom(w *world) {
-	const messages, room = 12, 384 << 10
+	const messages, room = 16, 1 << 20
 	w.found(three)
 	a, small := w.machines[0], w.machines[2]
 	w.join(w.nameAt("subscriber", a), persistent, a).subscribed("news/0").goOffline()
@@ -176,7 +176,7 @@ func refillWithoutRoom(w *world) {
 	})
 	small.start()
 	w.await("the node says that it lacks room", func() bool {
-		if size := small.disk.size(); size > room {
+		if size := small.disk.size(); size > room/8 { // so it has begun a copy that cannot fit
 			panic(violated(leaked, "%s has stored %d bytes", small, size))
 		}
 		status, _ := a.node.Status()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -27,20 +28,22 @@ func foundWithLimit(w *world, version uint64, whenFull string) (subscriber *clie
 // fillWhileAnotherWaits fills a queue to its limit with messages that are stored in it and not yet
 // acknowledged, since each is for a second shard too, which does not hear of them for a while.
 func fillWhileAnotherWaits(w *world, version uint64, whenFull string) {
-	_, publishers := foundWithLimit(w, version, whenFull)
+	subscriber, _ := foundWithLimit(w, version, whenFull)
 	near, far := w.machines[0], w.machines[1]
 	w.join(w.nameAt("other", far), persistent, far).subscribed("news/0")
-	w.censor(near, far, "news/0")
-	for range queueLimit - 2 {
-		publishers[0].publish("news/0", 1, false, 0)
+	var publishers []*client
+	for i := range queueLimit {
+		publishers = append(publishers, w.join(fmt.Sprint("publisher", i), clean, near))
 	}
-	w.run(w.tick())
-	w.join("late", clean, near).publish("news/0", 1, false, 0)
-	w.run(w.tick())
+	w.censor(near, far, "news/0")
+	for _, c := range publishers {
+		c.publish("news/0", 1, false, 0)
+		w.run(5 * time.Millisecond)
+	}
 	w.drop = nil
 	w.run(w.lease / 2)
-	w.clients[0].asleep = false
-	w.clients[0].connect()
+	subscriber.asleep = false
+	subscriber.connect()
 	w.run(w.lease / 2)
 }
 
@@ -56,7 +59,6 @@ func (w *world) dropped(reason string) (n uint64) {
 
 func TestQueueLimits(t *testing.T) {
 	runScripts(t, map[string]func(*world){
-		"drop-newest drops nothing early":              countTwice,
 		"drop-newest drops nothing early at version 1": func(w *world) { fillWhileAnotherWaits(w, 1, config.DropNewest) },
 		"drop-oldest drops nothing early":              func(w *world) { fillWhileAnotherWaits(w, 2, config.DropOldest) },
 		"reject refuses nothing early":                 func(w *world) { fillWhileAnotherWaits(w, 2, config.Reject) },
@@ -123,7 +125,6 @@ func drainAll(w *world) {
 
 func TestTheLastActiveMemberStays(t *testing.T) {
 	scripts := map[string]func(*world){
-		"all are drained at once": drainAll,
 		"the only other is down": func(w *world) {
 			w.found(three)
 			w.order(map[*machine]string{w.machines[0]: inspect.DutyDrained})

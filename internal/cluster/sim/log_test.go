@@ -29,7 +29,8 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 		}
 	}
 	// A late hello from before an upgrade is refused, rightly. One that lasts leaves the run stuck.
-	if h.w.trace(h.name, "%s", line); r.Level >= slog.LevelError && r.Message != "cannot be in a cluster with a peer" && !h.excuses(r.Message) && !h.excusesRot(r.Message) {
+	if h.w.trace(h.name, "%s", line); r.Level >= slog.LevelError && r.Message != "cannot be in a cluster with a peer" && !h.excuses(r.Message) &&
+		(r.Message != haltMessage || !h.hasHalted) && !h.excusesRot(r.Message) {
 		panic(violated(broken, "%s logs: %s", h.name, line))
 	}
 	return nil

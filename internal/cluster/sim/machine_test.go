@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -45,6 +46,8 @@ type machine struct {
 
 	rot        *rot
 	everRotten bool
+
+	ailments
 
 	*process // nil while it is down
 	// failing, unless nil, is how it goes down at one of its next syncs.
@@ -164,7 +167,7 @@ func (m *machine) assemble(p *process) (err error) {
 		return err
 	}
 	p.core = assembly.New(cfg, assembly.World{
-		MemoryCap: config.AmpleMemory, Gate: gate, Logger: log, Throttled: log,
+		MemoryCap: cmp.Or(m.memoryCap, config.AmpleMemory), Gate: gate, Logger: log, Throttled: log,
 		Go: func(job func()) { m.later(p, w.upTo(2*time.Millisecond), job) },
 		Node: cluster.Options{
 			Send: m.sender(p, urgentPipe), SendBulk: m.sender(p, bulkPipe), Bounds: w.bounds,
@@ -190,6 +193,7 @@ func (m *machine) assemble(p *process) (err error) {
 	if err := p.core.StartNode(cfg.Limits, p.clock); err != nil {
 		return err
 	}
+	m.plantBug(p.core.State)
 	p.hub = p.core.Hub
 	p.turn = p.hub.NewTurn()
 	return nil
@@ -211,7 +215,7 @@ func (m *machine) openStorage(p *process) (err error) {
 	}
 	log := diskLog{Log: files, syncing: func() { m.syncing(p) }}
 	kv := diskKV{MemoryKV: m.disk.kv, disk: m.disk, updating: m.mayFail}
-	return p.core.Recover(log, kv, commit.Options{Volume: m.disk, Slack: segmentBytes})
+	return p.core.Recover(log, kv, commit.Options{Volume: volume{m}, Slack: segmentBytes})
 }
 
 func (m *machine) wake(p *process) {
@@ -247,7 +251,7 @@ func (m *machine) do(p *process, do func()) {
 			}
 		}
 	}()
-	do()
+	m.atDiskPace(p, do)
 }
 
 // inTurn is what a driver of sockets does with an event.
@@ -277,6 +281,7 @@ func (m *machine) keepUp() {
 // syncing lets the world go on while a checkpoint is written, as it does beside the
 // goroutine that writes a real one.
 func (m *machine) syncing(p *process) {
+	m.spendSync(p)
 	if w := m.w; p.keepingUp && !w.interleaving {
 		w.interleaving = true
 		w.run(w.upTo(w.tick()))

@@ -23,6 +23,7 @@ func newNemesis(w *world) {
 	all = append(all, n.damageStore, n.rollBackOne)
 	all = append(all, n.flipSome, n.flipSome, n.loseSomeSegments)
 	all = append(all, n.slowLinks)
+	all = append(all, n.runOutOfRoom, n.slowDisk, n.panicOnce)
 	var faults []func()
 	for range pick(w, 0, 2, 4) {
 		faults = append(faults, pick(w, changes...))

@@ -44,6 +44,15 @@ var scenarios = []struct {
 	{"a chunk takes longer than a pull waits", guard.LaneClock, stuck, refillOverASlowLink},
 	{"a large message goes to every shard at once", guard.Unapplied, leaked, fanOutAtOnce},
 	{"an image is larger than the room for it", guard.Fit, leaked, refillWithoutRoom},
+	{"a QoS 2 message waits for a dead shard", guard.OwnPostings, stuck, publishToADeadShard},
+	{"a QoS 2 message is resent before it has arrived", guard.AwaitOutbox, lost, resendBeforeItArrives},
+	{"a message is both queued and on its way", guard.ExactLimit, lost, countTwice},
+	{"all nodes are drained at once", guard.LastActive, stuck, drainAll},
+	{"one node has no room", guard.Rest, stuck, fillOneNode},
+	{"one node syncs slowly", guard.StandAside, stuck, slowOneNode},
+	{"every replica panics at a record", guard.Halt, broken, poisonAll},
+	{"a half-applied record meets a checkpoint", guard.Revert, lost, saveHalfOfIt},
+	{"a recovered shard has one voter", guard.Survivors, lost, recoverOnTwo},
 }
 
 // unguardedSeeds is how many tries a scenario has to fail, since some need an election to
