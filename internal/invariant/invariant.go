@@ -45,6 +45,6 @@ type Claim struct {
 	Number  uint64 // a term, or an index
 }
 
-// Witness, unless nil, is told what each node takes a claim's value to be. No node can check
-// that by itself, but a simulation that runs them all can.
+// Witness is told, unless it is nil, what each node takes a claim's value to be. No node can
+// check that by itself, but a simulation that runs them all can.
 var Witness func(claim Claim, value uint64)

@@ -55,17 +55,6 @@ func (d *disk) logFiles() []string { return slices.Sorted(maps.Keys(d.files)) }
 // read returns the bytes of a file, which are not to be changed.
 func (d *disk) read(name string) []byte { return d.files[name].data }
 
-// find returns a file that holds some bytes, the newest if several do, and where. The name is
-// empty if none does.
-func (d *disk) find(text []byte) (name string, offset int) {
-	for _, name := range slices.Backward(d.logFiles()) {
-		if offset := bytes.LastIndex(d.read(name), text); offset >= 0 {
-			return name, offset
-		}
-	}
-	return "", 0
-}
-
 // flip inverts one bit, from 0 to 7, of a byte of a file. A process that has the file open sees it.
 func (d *disk) flip(name string, offset, bit int) {
 	d.harmed = true

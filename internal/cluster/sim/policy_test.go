@@ -58,8 +58,8 @@ func (q *limited) drops() bool {
 	return q.whenFull == config.DropOldest || q.whenFull == config.DropNewest
 }
 
-func (q *limited) publish(qos byte) *message {
-	return q.publisher.publish(limitedTopic, qos, false, limitedLen-len(limitedTopic)-len(q.next()+" "))
+func (q *limited) publish(qos byte) {
+	q.publisher.publish(limitedTopic, qos, false, limitedLen-len(limitedTopic)-len(q.next()+" "))
 }
 
 func (q *limited) watchRoom() {
