@@ -14,12 +14,14 @@ import (
 //	segment = | from | to | number | urgent | message, as bytes … |
 //	ack     = | from | to | number |
 //
-// It refuses nothing. Its senders bound it, by waiting for their proposals or for credit.
+// It refuses nothing. Its senders bound it, by waiting for their proposals, or for credit and
+// for its backlog to shrink.
 type channel struct {
 	incarnation uint64
 	to          *contact
 
 	segments  []*parcel // not yet acknowledged
+	backlog   int       // their bytes
 	last      uint64
 	sent      int // how many of them have been
 	sentBytes int
@@ -46,8 +48,10 @@ func (c *channel) add(message session.Contents, p *proposal) {
 		c.segments = append(c.segments, &parcel{number: c.last, bytes: c.takeSpare()})
 	}
 	s := c.segments[len(c.segments)-1]
+	before := s.size()
 	s.bytes = store.AppendUint(s.bytes, uint64(message.Len()))
 	s.add(message)
+	c.backlog += s.size() - before
 	s.await(p)
 }
 
@@ -71,6 +75,16 @@ func (n *Node) Send(from, to uint64, head, rest []byte) {
 	if first {
 		n.opts.Wake()
 	}
+}
+
+// Backlog implements [session.Cluster].
+func (n *Node) Backlog(to uint64) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if c := n.channels[to]; c != nil {
+		return c.backlog
+	}
+	return 0
 }
 
 func (n *Node) openChannels() {
@@ -175,6 +189,7 @@ func (n *Node) onAck(from, to, number uint64) {
 		return
 	}
 	for ; done < len(c.segments) && c.segments[done].number <= number; done++ {
+		c.backlog -= c.segments[done].size()
 		if n.delivered(c.segments[done], need{}); done < c.sent {
 			c.sentBytes -= c.segments[done].size()
 		}

@@ -35,6 +35,8 @@ type Cluster interface {
 	// Send copies a message, in two parts, for the [Hub.Receive] of an incarnation. It
 	// arrives once and in order, unless either incarnation ends.
 	Send(from, to uint64, head, rest []byte)
+	// Backlog returns the bytes of those that have yet to arrive.
+	Backlog(to uint64) int
 }
 
 // Tenure is the right by which something is proposed. Term is zero for what any node
@@ -82,6 +84,7 @@ type member struct {
 
 	stranded stranded
 
+	jam    jam
 	guests registry // the clients of its clean sessions
 
 	mu    sync.Mutex // a leaf

@@ -198,6 +198,7 @@ func (h *Hub) Tick(t *Turn) {
 	}
 	if h.member != nil {
 		h.member.tickReports(t)
+		h.member.tickJam(t)
 	} else {
 		h.window.writeUpTo(t, t.now.Add(-writeAfter))
 		h.beat.tick(t)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -17,6 +18,8 @@ type link struct {
 	linkKey
 	from uint64 // this node's incarnation
 	task *task  // woken by whatever comes
+
+	jammed atomic.Bool // it is in its member's [jam]
 
 	mu      sync.Mutex // a leaf, but for the cluster's
 	inbox   *buffer
@@ -83,6 +86,9 @@ func (l *link) write(p []byte) int {
 		return len(p)
 	}
 	n := min(len(p), l.credit)
+	if l.member.jams(l, n) {
+		n = 0
+	}
 	if l.credit, l.starved = l.credit-n, l.starved || n < len(p); n > 0 {
 		l.send(msgData, p[:n])
 	}
