@@ -42,6 +42,7 @@ type witness struct {
 	// that is merely put back look like one that has gone on from there.
 	accompanied bool
 	unsynced    bool
+	nextSync    time.Duration
 	// rollCall, unless zero, is when the node stops waiting to hear from every member. One
 	// that knows nothing of its past must not get its vote ahead of one that does.
 	rollCall time.Duration
@@ -109,8 +110,12 @@ func (w *witness) changes() []byte {
 
 // keepTestimony logs what this step has learned of other nodes, before anything is acknowledged
 // on their word. While a member is away this node may be the only one to know, so it syncs too.
+// Otherwise that is left to the next step, and done once a tick, so that no commit waits for it.
 func (n *Node) keepTestimony() error {
 	w := &n.witness
+	if err := n.syncTestimonyIfDue(); err != nil {
+		return err
+	}
 	if n.journal == nil || !w.book.Changed() {
 		return nil
 	}
@@ -120,17 +125,25 @@ func (n *Node) keepTestimony() error {
 	}
 	w.book.Stored()
 	w.unsynced = true
-	if n.control.find(func(m *member) bool { return !n.hears(m) }) == nil {
+	if n.control.find(func(m *member) bool { return !n.hears(m) }) != nil {
+		return n.syncTestimony()
+	}
+	if n.now >= w.nextSync {
+		n.opts.Wake()
+	}
+	return nil
+}
+
+func (n *Node) syncTestimonyIfDue() error {
+	if !n.witness.unsynced || n.now < n.witness.nextSync {
 		return nil
 	}
 	return n.syncTestimony()
 }
 
 func (n *Node) syncTestimony() error {
-	if !n.witness.unsynced {
-		return nil
-	}
 	n.witness.unsynced = false
+	n.witness.nextSync = n.now + n.tick()
 	return n.journal.Sync()
 }
 
@@ -139,7 +152,7 @@ func (n *Node) tickWitness() error {
 	if n.status.Load().Healthy && n.self() != nil {
 		n.witness.book.Keep(n.isMember)
 	}
-	return n.syncTestimony()
+	return n.syncTestimonyIfDue()
 }
 
 // testify ends a frame.
@@ -167,9 +180,10 @@ func (n *Node) hearTestimony(c *contact, ours bool, items []byte) (agreed bool, 
 		}
 	}
 	w, t := &n.witness, &c.testimony
-	if t.id != c.id { // another node has come to that address
-		*t = testimony{id: c.id}
+	if t.id != c.id && t.id != 0 { // another node has come to that address
+		*t = testimony{}
 	}
+	t.id = c.id
 	w.told = w.told[:0]
 	if kind == itemWitness {
 		d := store.NewDecoder(item)
