@@ -90,7 +90,7 @@ crash: ## Kill the broker ROUNDS times under load, checking every message
 crash-redis: redis ## Kill the broker, Redis and both, and the broker with a write window, 50 times each
 	go test ./test/crash -count 1 -v -timeout 0 -run 'TestRedis|TestWindow|TestKillOnRedis' -deaths 50
 
-chaos: ## Strike a cluster with FAULTS kills, partitions, joins and removals, checking every message (Linux, 15 minutes)
+chaos: ## Strike a cluster with FAULTS kills, partitions, bad disks, joins and removals, checking every message (Linux, 15 minutes)
 	go test ./test/chaos -count 1 -v -timeout 0 -parallel 1 -faults $(FAULTS) -moves 6 -depth 512 -failover 5s -pause 2s $(ARGS)
 
 sim: ## Simulate SEEDS clusters under faults, on all cores; SEED=n replays one, with its trace

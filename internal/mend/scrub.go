@@ -81,6 +81,7 @@ func (s *scrubber) step(now time.Duration) (damage []store.Damage, more bool, er
 	s.fingerprinting = s.fingerprinting || found.Fingerprinted
 	s.progress.BytesRead, s.progress.BytesTotal = s.pass.Read, s.pass.Total
 	if s.pass.Done {
+		s.progress.BytesTotal = s.pass.Read // which was an estimate
 		s.rest(nil)
 		s.alarmed = false
 		s.progress.Passes++

@@ -16,9 +16,17 @@ func TestFaultsAndLossesAreNamedAndNothingIsGreen(t *testing.T) {
 	b.see(".page-header .badge.good", "Healthy")
 	b.see("[aria-label=Scrub]", "Disk of n1", "Disk of n3", "No damage found")
 
+	for _, n := range nodes { // two acknowledge, so the third may lag
+		rig.Await(t, "every node to have the message", func() bool { return n.Metric("holdfast_log_written_bytes_total") > 40*256 })
+	}
 	b.expectOutage()
 	for _, n := range nodes {
-		n.stop()
+		n.dashboard.target.Store("")
+		n.peer.target.Store("")
+		n.Terminate()
+	}
+	for _, n := range nodes {
+		n.Succeed()
 		n.Flip(jobs(20).Payload)
 	}
 	for _, n := range nodes {
@@ -34,16 +42,8 @@ func TestFaultsAndLossesAreNamedAndNothingIsGreen(t *testing.T) {
 	b.press("nav a:has(.attention)", "Cluster")
 	b.see(".stats", "Degraded", "3 of 3", "16 of 16")
 	b.see("[role=alert]", "no whole copy is left", "dead letter")
-	b.see("tr:has(.badge.bad)", "Up", "Lost")
+	b.see("tr:has(.badge.bad)", "Up", "Fault: lost")
 	b.see("[aria-label=Scrub]", "1 lost")
 	b.seeNo("main .notice.good, .stats .good")
 	b.look("cluster-faults")
-}
-
-// stop is kill, with SIGTERM.
-func (n *node) stop() {
-	n.t.Helper()
-	n.dashboard.target.Store("")
-	n.peer.target.Store("")
-	n.Stop()
 }

@@ -23,7 +23,7 @@ func TestSingleBrokerShowsWhatItsScrubFinds(t *testing.T) {
 	b.Connect(rig.Persistent("worker")).Subscribe("jobs", 1).Leave()
 	rig.Must(t, b.Connect(rig.Clean("boss")).Publish(10, jobs))
 	rig.Await(t, "a pass", func() bool { return b.Metric("holdfast_scrub_last_pass_timestamp_seconds") > 0 })
-	expectStatus(`^Scrub +last pass \d+s ago; .*no damage found$`)
+	expectStatus(`^Scrub +last pass \d+s ago; no damage found$`)
 
 	b.Stop()
 	b.Flip(jobs(5).Payload)

@@ -170,7 +170,7 @@ function MemberState({ member: { state, duty }, faults }: { member: Member; faul
       </Badge>
       {duty !== "active" && <Badge tone="warn">{capitalised(duty)}</Badge>}
       {faults.map((fault) => (
-        <Badge tone={faultTone(fault)}>{capitalised(fault.kind.replaceAll("_", " "))}</Badge>
+        <Badge tone={faultTone(fault)}>Fault: {fault.kind.replaceAll("_", " ")}</Badge>
       ))}
     </span>
   );
