@@ -71,3 +71,15 @@ func (n *Node) endPace() {
 		n.opts.Wake()
 	}
 }
+
+// hugeBatch is more than small messages make of one. A checkpoint saves each entry that is not
+// applied yet, which for these takes several times their memory, and writes them three times.
+const hugeBatch = 1 << 20
+
+// Burdened implements [commit.Burdened].
+func (n *Node) Burdened() bool { return n.raft.Awaits(hugeBatch) }
+
+// awaitsCheckpoint reports whether a batch must leave some node a lull for its checkpoint.
+func (n *Node) awaitsCheckpoint(b *parcel) bool {
+	return b.size() >= hugeBatch && n.storage != nil && n.Behind()
+}

@@ -125,7 +125,7 @@ func (n *Node) takeBatches(all []outbound) []outbound {
 		for s := &n.streams[group]; s.sent < min(len(s.batches), maxSent) && n.shards[group].leader != nil; s.sent++ {
 			b := s.batches[s.sent]
 			if b.size() > n.opts.Bounds.Small {
-				if (room <= 0 || s.sent > 0 && n.isStuck(group)) && guard.Unapplied.On() {
+				if (room <= 0 || s.sent > 0 && n.isStuck(group) || n.awaitsCheckpoint(b)) && guard.Unapplied.On() {
 					break
 				}
 				if n.pace.spent() && n.hasLanes() {

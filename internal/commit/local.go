@@ -95,6 +95,7 @@ func Recover(state Machine, disk *store.Disk, log store.Log, opts Options) (*Loc
 // Start begins the work in the background.
 func (l *Local) Start(now func() clock.Time) {
 	l.repeat(checkpointEvery, l.due, func() error {
+		l.awaitLull()
 		defer l.rest(time.Now())
 		return l.KeepUp(now())
 	})

@@ -34,16 +34,15 @@ type Host interface {
 	Export(group int) Image
 	// ImageSize estimates the bytes of one.
 	ImageSize(group int) int64
+	// Fits reports whether the node has room for so many bytes in place of a group's state.
+	Fits(group int, size int64) bool
 	// Wipe empties a group, ApplyImage is given each chunk of an image, and Installed
 	// follows the last.
 	Wipe(group int)
 	ApplyImage(group int, chunk []byte, end store.Position) error
 	Installed(group int)
 
-	// Send gives the message that build appends to a peer's [Driver.Receive], or loses
-	// it. Flush says that what has been sent should leave now.
-	Send(to uint64, build func([]byte) []byte)
-	Flush()
+	Links
 	// Hears reports whether a peer has lately shown that it is running.
 	Hears(id uint64) bool
 	// Lost reports whether it never will again, as when it has come back empty under another id.

@@ -29,13 +29,6 @@ type Links interface {
 	Elapsed(peer uint64, since time.Duration) time.Duration
 }
 
-type linkedHost interface {
-	Links
-	Fits(group int, size int64) bool
-}
-
-func (d *Driver) links() linkedHost { return d.host.(linkedHost) }
-
 // post sends a message of Raft's the way that suits it. Nothing of the last group, which keeps
 // the leases, waits behind data.
 func (d *Driver) post(g *group, m *pb.Message) {
@@ -44,7 +37,7 @@ func (d *Driver) post(g *group, m *pb.Message) {
 	case kind == pb.MsgApp:
 		d.postAppend(g, m)
 	case d.isUrgent(g) || kind != pb.MsgAppResp && kind != pb.MsgSnap:
-		d.links().SendUrgent(to, build)
+		d.host.SendUrgent(to, build)
 	default:
 		d.host.Send(to, build)
 	}
@@ -55,9 +48,9 @@ func (d *Driver) isUrgent(g *group) bool { return g.number == len(d.groups)-1 }
 // sendData is [Links.SendBulk], but for the last group.
 func (d *Driver) sendData(g *group, to uint64, build func([]byte) []byte) {
 	if d.isUrgent(g) {
-		d.links().SendUrgent(to, build)
+		d.host.SendUrgent(to, build)
 	} else {
-		d.links().SendBulk(to, build)
+		d.host.SendBulk(to, build)
 	}
 }
 
@@ -66,7 +59,7 @@ func (d *Driver) postAppend(g *group, m *pb.Message) {
 		if d.repeats(g, m) {
 			return
 		}
-		if d.links().Congested(m.GetTo()) { // it may wait for longer than the log keeps them in memory
+		if d.host.Congested(m.GetTo()) { // it may wait for longer than the log keeps them in memory
 			m.Entries = slices.Clone(m.Entries)
 			for i, e := range m.Entries {
 				m.Entries[i] = standIn(e.GetTerm(), e.GetIndex(), e.GetType(), len(e.Data))
@@ -101,13 +94,13 @@ func (d *Driver) repeats(g *group, m *pb.Message) bool {
 		return false
 	}
 	to := m.GetTo()
-	if last := g.appended[to]; last.term == m.GetTerm() && last.index == m.GetIndex() && d.links().Elapsed(to, last.at) <= 0 {
+	if last := g.appended[to]; last.term == m.GetTerm() && last.index == m.GetIndex() && d.host.Elapsed(to, last.at) <= 0 {
 		return true
 	}
 	if g.appended == nil {
 		g.appended = map[uint64]appended{}
 	}
-	g.appended[to] = appended{term: m.GetTerm(), index: m.GetIndex(), at: d.links().Now()}
+	g.appended[to] = appended{term: m.GetTerm(), index: m.GetIndex(), at: d.host.Now()}
 	return false
 }
 
@@ -168,4 +161,20 @@ func (d *Driver) trimBatch() {
 	if d.oversized > patience {
 		d.batch = nil
 	}
+}
+
+// Awaits reports whether an entry of some size or more has yet to be applied, by a replica that
+// has a leader and so may soon do that.
+func (d *Driver) Awaits(size int) bool {
+	for _, g := range d.groups {
+		if g == nil || g.hollow || g.leader == 0 {
+			continue
+		}
+		for index := g.applied + 1; index <= g.last(); index++ {
+			if int(g.at(index).size) >= size {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -91,13 +91,13 @@ func (d *Driver) stopTransfers(g *group) {
 
 func (d *Driver) tickTransfers(now time.Duration) {
 	for _, key := range d.offered() {
-		if d.links().Elapsed(key.peer, d.offers[key].asked) > giveUp {
+		if d.host.Elapsed(key.peer, d.offers[key].asked) > giveUp {
 			d.withdraw(key)
 		}
 	}
-	d.pulls = slices.DeleteFunc(d.pulls, func(p *pull) bool { return d.links().Elapsed(p.from, p.heard) > giveUp })
+	d.pulls = slices.DeleteFunc(d.pulls, func(p *pull) bool { return d.host.Elapsed(p.from, p.heard) > giveUp })
 	for _, p := range d.pulls {
-		if p.paused && now >= d.nextAsk || !p.paused && d.links().Elapsed(p.from, p.asked) > askAgain {
+		if p.paused && now >= d.nextAsk || !p.paused && d.host.Elapsed(p.from, p.asked) > askAgain {
 			d.ask(now, p)
 		}
 	}
@@ -127,7 +127,7 @@ func (d *Driver) endPull(g *group) {
 
 func (d *Driver) ask(now time.Duration, p *pull) {
 	p.asked, p.paused = now, false
-	d.links().SendUrgent(p.from, func(dst []byte) []byte { return store.AppendUint(dst, kindRequest, uint64(p.number), p.id, p.next) })
+	d.host.SendUrgent(p.from, func(dst []byte) []byte { return store.AppendUint(dst, kindRequest, uint64(p.number), p.id, p.next) })
 }
 
 func (d *Driver) withdraw(key offerKey) {
@@ -248,7 +248,7 @@ func (d *Driver) fits(p *pull, whole bool) bool {
 			size += max(each.size-int64(each.bytes), 0)
 		}
 	}
-	return d.links().Fits(p.number, size)
+	return d.host.Fits(p.number, size)
 }
 
 // logChunk returns the position at which the chunk ends.
