@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
@@ -88,17 +89,33 @@ type panicked struct {
 func (p *panicked) Error() string { return fmt.Sprint("panic: ", p.value) }
 
 func (n *Node) applyEntry(group int, term uint64, data []byte, end store.Position) (last shard.Origin, err error) {
-	facts := len(n.fresh[group])
+	facts, unreadable := len(n.fresh[group]), n.opts.Memory.Unreadable()
 	err = n.attempt(group, func() (err error) {
 		last, err = n.state.ApplyEntry(group, term, data, end)
 		return err
 	})
+	if err == nil && n.opts.Memory.Unreadable() != unreadable && n.canBeRelieved(group) {
+		err = errBuffer
+	}
 	if err != nil {
 		n.fresh[group] = n.fresh[group][:facts]
 		return last, n.halt(group, n.raft.Status(group).Applied+1, err)
 	}
 	n.noteChange(group, change{kind: changeEntry, term: term, end: end}, data)
 	return last, nil
+}
+
+var errBuffer = errors.New("its disk buffer has lost messages")
+
+// canBeRelieved reports whether this node leads a shard that the other replicas could carry on
+// alone. If it has lost a message it must let them, or it would drop that for all. Only a leader
+// does so, so the same loss on every node never halts them all.
+func (n *Node) canBeRelieved(group int) bool {
+	following := n.raft.Following(group)
+	able := n.countOthers(group, func(m *member, p *pulse) bool {
+		return slices.Contains(following, m.id) && !p.fitness.halted.has(group)
+	})
+	return able >= n.quorum(group)
 }
 
 func (n *Node) applyChunk(group int, chunk []byte, end store.Position) error {

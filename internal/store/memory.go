@@ -22,6 +22,7 @@ type Memory struct {
 	Logger *slog.Logger
 
 	used, expendable atomic.Int64
+	unreadable       atomic.Uint64
 	pools            [classes]sync.Pool
 }
 
@@ -40,6 +41,9 @@ func classOf(size int) int {
 	power := bits.Len(uint(size-1)) - 1 // 1<<power < size <= 2<<power
 	return 2*(power-6) + 1 + (size-1)>>(power-1)&1
 }
+
+// Unreadable counts the times that a queue has lost messages to a buffer that could not be read.
+func (mem *Memory) Unreadable() uint64 { return mem.unreadable.Load() }
 
 // Used returns the bytes that queued messages take.
 func (mem *Memory) Used() int64 { return mem.used.Load() }

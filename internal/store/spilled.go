@@ -134,7 +134,8 @@ func (q *spilledQueue) Pop() Entry {
 
 func (q *spilledQueue) report(err error) (failed bool) {
 	if err != nil {
-		q.mem.Logger.Error("messages in the disk buffer cannot be read, and are dropped; check the disk", "error", err)
+		q.mem.unreadable.Add(1)
+		q.mem.Logger.Error("messages in the disk buffer cannot be read, and this node drops them; check the disk", "error", err)
 	}
 	return err != nil
 }

@@ -9,10 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/mend"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/store/spill"
 )
 
 // rot is damage to a machine's messages, which its node has yet to look for.
@@ -55,7 +58,8 @@ func (w *world) scrubRate() config.Size {
 }
 
 func (m *machine) excusesRot(message string) bool {
-	return m.everRotten && (strings.Contains(message, "is damaged") || strings.Contains(message, "is lost"))
+	return m.everRotten && (strings.Contains(message, "is damaged") || strings.Contains(message, "is lost") ||
+		m.w.spill && (strings.Contains(message, "disk buffer") || strings.Contains(message, "has halted")))
 }
 
 // unscrubbed objects until the node has read all that it stores, since it was last damaged.
@@ -323,5 +327,29 @@ func TestAMessageWithNoCopyLeftIsNamed(t *testing.T) {
 		c.disconnect()
 		c.fresh = true
 		c.connect()
+	})
+}
+
+func TestALeaderWithADamagedBufferLetsTheOthersDeliver(t *testing.T) {
+	runScript(t, func(w *world) {
+		s := three
+		s.memoryOnly, s.spill = true, true
+		w.found(s)
+		m, fs := w.machines[0], vfs.NewMem()
+		buffer, err := spill.Open(fs, "buffer", 64<<20)
+		if err != nil {
+			panic(err)
+		}
+		m.mem.Buffer, m.everRotten = buffer, true
+		c, _ := w.backlog(m, 60, 8<<10)
+		f, err := fs.OpenReadWrite("buffer/holdfast-buffer-00000000.spill", vfs.WriteCategoryUnspecified)
+		if err == nil {
+			_, err = f.WriteAt([]byte("rot"), buffer.Used()/2+100)
+		}
+		if err != nil {
+			panic(err)
+		}
+		c.wake()
+		w.await("it finds the damage", func() bool { return m.mem.Unreadable() > 0 })
 	})
 }
