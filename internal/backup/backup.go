@@ -34,7 +34,7 @@ import (
 //
 // A cluster's has version 2, and the images of its shards in place of 'S', 'P' and 'B':
 //
-//	'T' time     | broker time | wall time |              once, first
+//	'T' time     | broker time | wall time | downtime |   once, first; an empty downtime is left out
 //	'C' chunk    | shard | last | bodies | chunk |        each shard's in order
 //
 // The version covers the pairs, blobs and chunks too: a change to how the store or

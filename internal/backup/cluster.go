@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -18,7 +19,11 @@ func WriteCluster(ctx context.Context, to io.Writer, size func(int64), cut Cut) 
 	w := newWriter(ctx, to, versionCluster)
 	err := cut(ctx, func(all shard.Share) error {
 		size(all.Bytes)
-		return w.record(kindTime, store.AppendUint(nil, uint64(all.Time.Now), uint64(all.Time.Wall)), nil)
+		fields := store.AppendUint(nil, uint64(all.Time.Now), uint64(all.Time.Wall))
+		if !all.Downtime.Equal(&clock.Downtime{}) {
+			fields = shard.Downtime{Downtime: all.Downtime}.AppendFields(fields)
+		}
+		return w.record(kindTime, fields, nil)
 	}, func(c shard.Chunk) error {
 		w.Bodies += int64(c.Bodies)
 		w.fields = store.AppendUint(w.fields[:0], uint64(c.Shard), store.Bit(c.Last), uint64(c.Bodies))

@@ -44,7 +44,7 @@ func (r *reader) mergeInto(log store.Log, kv store.KV) error {
 	if err := m.forward(); err != nil {
 		return err
 	}
-	if err := m.commit(shard.Clock{Reading: r.time, AliveUntil: r.time.Now}.Append(nil)); err != nil {
+	if err := m.commit(shard.Clock{Reading: r.time, AliveUntil: r.time.Now}.Append(r.downtime.Append(nil))); err != nil {
 		return err
 	}
 	return m.checkpoint()

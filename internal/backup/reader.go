@@ -45,9 +45,10 @@ func (discard) Body(store.StoredBody) error { return nil }
 
 type reader struct {
 	Summary
-	version uint32
-	nextID  store.MessageID // of a single broker
-	time    clock.Reading   // of a cluster
+	version  uint32
+	nextID   store.MessageID // of a single broker
+	time     clock.Reading   // of a cluster
+	downtime shard.Downtime  // likewise
 
 	in     *bufio.Reader
 	sum    hash.Hash    // of all before record
@@ -79,6 +80,9 @@ func newReader(from io.Reader) (*reader, error) {
 		r.nextID = store.MessageID(d.Uint())
 	case r.version == versionCluster && kind == kindTime:
 		r.time = clock.Reading{Now: clock.Time(d.Uint()), Wall: int64(d.Uint())}
+		if d.More() {
+			r.downtime = shard.DecodeDowntime(&d)
+		}
 	default:
 		d.Fail()
 	}

@@ -78,7 +78,7 @@ func (b *Broker) startNode(limits config.Limits) (err error) {
 	}
 	b.hub = b.core.Hub
 	if b.local != nil {
-		b.local.Start(now.Now)
+		b.local.Start(m.node.Passed)
 		b.startMender(now)
 	}
 	b.onStop(b.hub.Wait)

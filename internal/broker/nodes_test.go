@@ -28,6 +28,7 @@ type node struct {
 	cfg  config.Config
 	fs   vfs.FS
 	port net.Listener // held until its first start
+	wall wrongClock
 
 	mu  sync.Mutex
 	log strings.Builder
@@ -78,7 +79,7 @@ func awaitHealth(nodes []*node) {
 func (n *node) address() string { return n.cfg.Cluster.Address }
 
 func (n *node) tryStart() (err error) {
-	opts := broker.Options{FS: n.fs, PeerListener: n.port, Logger: slog.New(slog.NewTextHandler(n, nil))}
+	opts := broker.Options{FS: n.fs, PeerListener: n.port, Wall: n.wall.now, Logger: slog.New(slog.NewTextHandler(n, nil))}
 	n.port = nil
 	n.Broker, err = StartWith(n.t, n.cfg, opts)
 	return err

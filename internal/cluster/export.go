@@ -95,7 +95,8 @@ func (n *Node) holdShards() (shards []held, share shard.Share) {
 	for group := range shard.Count {
 		if s := n.raft.Status(group); s.Settled && n.failure == nil && n.timeKnown {
 			shards = append(shards, held{group, s.Term, n.raft.Pause(group)})
-			share.Shards, share.Time = append(share.Shards, group), n.clock.Read()
+			share.Shards = append(share.Shards, group)
+			share.Time, share.Downtime = n.readTime()
 			share.Bytes += sizes[group]
 		}
 	}

@@ -19,7 +19,7 @@ const (
 
 // findFaults returns what is wrong with this node. They need not name it.
 func (n *Node) findFaults() []inspect.Fault {
-	return slices.Concat(n.shortageFaults(), n.slowFaults(), n.haltFaults(), n.roomFaults(), n.distrustFaults(), n.forkFaults(), n.refillFaults(), n.mending.faults())
+	return slices.Concat(n.shortageFaults(), n.slowFaults(), n.haltFaults(), n.roomFaults(), n.distrustFaults(), n.forkFaults(), n.refillFaults(), n.mending.faults(), n.clockFaults())
 }
 
 func appendFaults(dst []byte, faults []inspect.Fault) []byte {

@@ -17,6 +17,10 @@ func (h host) Apply(group int, term uint64, data []byte, end store.Position) err
 	if invariant.Enabled {
 		h.claimEntry(group, term, data)
 	}
+	if group == controlGroup && len(data) > 0 && data[0] == recordTime {
+		d := store.NewDecoder(data[1:])
+		return h.applyTime(&d)
+	}
 	if group == controlGroup {
 		if err := h.control.apply(data); err != nil {
 			return err
@@ -28,6 +32,7 @@ func (h host) Apply(group int, term uint64, data []byte, end store.Position) err
 	if err == nil && o.Version > h.opts.Version {
 		return fmt.Errorf("the cluster is at version %d, and this build knows version %d; upgrade it", o.Version, h.opts.Version)
 	}
+	h.applying(group, o)
 	last, err := h.applyEntry(group, term, data, end)
 	if err == nil {
 		h.applied(group, o, last)
@@ -42,6 +47,7 @@ func (h host) Changed(group int) {
 	h.unreviewed, h.pulseDue = true, true
 	if group == controlGroup {
 		h.excuseAll()
+		h.time.newTerm()
 		h.condemned, h.grants, h.confirming = nil, nil, nil
 		return
 	}
@@ -54,7 +60,7 @@ func (h host) Confirmed(_ int, _ uint64, token []byte) { h.confirmed(token) }
 
 func (h host) Export(group int) raftgroup.Image {
 	if group == controlGroup {
-		return wholeImage(h.control.append(nil))
+		return wholeImage(appendTime(h.control.append(nil), h.time.agreed))
 	}
 	return h.state.Export(group).At(h.control.version)
 }
@@ -86,7 +92,7 @@ func (h host) ApplyImage(group int, chunk []byte, end store.Position) error {
 	}
 	d := store.NewDecoder(chunk)
 	h.control = decodeControl(&d)
-	return d.Err()
+	return h.applyTime(&d)
 }
 
 func (h host) Installed(group int) {

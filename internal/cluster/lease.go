@@ -115,6 +115,10 @@ func (n *Node) confirmGrants() {
 	if len(n.grants) == 0 {
 		return
 	}
+	if !n.leadsTime() {
+		n.grants = slices.Delete(n.grants, 0, max(len(n.grants)-2*len(n.control.members), 0))
+		return
+	}
 	n.round++
 	n.confirming = slices.DeleteFunc(n.confirming, func(g grant) bool { return g.round+8*leaseTicks < n.round })
 	for _, g := range n.grants {
@@ -127,12 +131,16 @@ func (n *Node) confirmGrants() {
 
 // confirmed sends the grants of the rounds up to one.
 //
-//	| incarnation | when its pulse was sent | broker time |
+//	| incarnation | when its pulse was sent | broker time | its epoch, unless zero |
 func (n *Node) confirmed(token []byte) {
 	n.confirming = slices.DeleteFunc(n.confirming, func(g grant) bool {
 		due := g.round <= binary.BigEndian.Uint64(token)
-		if due && slices.Contains(n.live, g.incarnation) && !slices.Contains(n.condemned, g.incarnation) {
-			n.sendNumbers(g.to, itemGrant, g.incarnation, uint64(g.sent), uint64(n.clock.Now()))
+		if due && n.time.settled && slices.Contains(n.live, g.incarnation) && !slices.Contains(n.condemned, g.incarnation) {
+			fields := []uint64{g.incarnation, uint64(g.sent), uint64(n.clock.Now())}
+			if n.time.epoch != 0 {
+				fields = append(fields, n.time.epoch)
+			}
+			n.sendNumbers(g.to, itemGrant, fields...)
 		}
 		return due
 	})
@@ -140,32 +148,20 @@ func (n *Node) confirmed(token []byte) {
 
 func (n *Node) onGrant(d *store.Decoder) {
 	incarnation, sent, now := d.Uint(), time.Duration(d.Uint()), clock.Time(d.Uint())
+	var epoch uint64
+	if d.More() {
+		epoch = d.Uint()
+	}
 	until := sent + n.opts.Lease*trustedPercent/100
 	if d.Err() != nil || incarnation != n.incarnation || incarnation == 0 || until <= n.leasedUntil || until <= n.now {
 		return
 	}
+	if !n.followTime(now, epoch, n.now-sent) {
+		return
+	}
+	n.inquiry.granted(sent)
 	n.leasedUntil, n.unreviewed = until, true
 	if n.serving {
 		n.lease.Store(&lease{incarnation, until})
-	}
-	n.setTime(now, n.now-sent)
-}
-
-// hasTime reports whether the node's clock has ever followed its cluster's.
-func (n *Node) hasTime() bool { return n.timeKnown || n.saved.Now != 0 }
-
-// setTime follows the control leader's clock: at once before the node serves, and
-// afterwards too gently to disturb a timer.
-func (n *Node) setTime(leaders clock.Time, roundTrip time.Duration) {
-	off := leaders - n.clock.Now()
-	switch {
-	case !n.timeKnown || !n.serving && off > 0:
-		n.clock.Shift(off)
-		n.timeKnown = true
-		n.turn.Begin()
-	case off > 1:
-		n.clock.Shift(min(off, 4))
-	case off < -clock.Time(roundTrip.Milliseconds())-1:
-		n.clock.Shift(-min(-off, 4))
 	}
 }

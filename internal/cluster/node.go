@@ -125,6 +125,7 @@ type Node struct {
 	jobs      []func() // for the next step
 	newOrders []*order
 	outgoing
+	inquiry inquiry
 
 	// The rest is Step's.
 	turn                          *session.Turn
@@ -136,6 +137,7 @@ type Node struct {
 	failure                       error
 	identity
 	control control
+	time    timekeeping
 	pace    pace
 	contacts
 	membership
@@ -204,6 +206,7 @@ func (n *Node) Start(hub *session.Hub, clock Clock, journal Journal, storage ses
 		defer journal.Unlock()
 	}
 	restarted := n.id != 0
+	n.startTime()
 	if err := n.identify(); err != nil {
 		return err
 	}
@@ -245,6 +248,9 @@ func (n *Node) Step() {
 	last := n.now
 	if n.now = n.clock.Uptime(); n.now-last > n.opts.Lease/4 {
 		n.excuseAll() // it is this node that stood still
+	}
+	if n.now-last > n.opts.Lease { // or its clock has jumped
+		n.time.settled = false
 	}
 	n.turn.Begin()
 	n.mu.Lock()
@@ -312,6 +318,7 @@ func (n *Node) work(inbox []frame) error {
 	}
 	n.settle()
 	n.turn.End() // what that proposes shares this step's sync
+	n.inquire()
 	n.sendStreams()
 	n.sendChannels()
 	n.confirmGrants()
@@ -366,6 +373,7 @@ func (n *Node) onTick() error {
 	n.tickGroups()
 	n.tickFacts()
 	n.govern()
+	n.tickTime()
 	n.tickReplication()
 	n.tickOrders()
 	n.tickRefill()

@@ -28,7 +28,7 @@ type outgoing struct {
 }
 
 // proposal is done when each of its parts has arrived, every member has the facts that
-// it needs them to, and the node holds its lease.
+// it needs them to, a majority has vouched for it, and the node holds its lease.
 type proposal struct {
 	who     commit.Proposer // nil once it has been told
 	tenure  session.Tenure
@@ -37,6 +37,7 @@ type proposal struct {
 	confirm bool
 	retains bool // or may do, in some shard
 	needs   []need
+	round   uint64 // of the inquiry
 }
 
 type need struct {
@@ -56,6 +57,9 @@ func (n *Node) Propose(in *session.Proposal, who commit.Proposer) {
 		return
 	}
 	p := &proposal{who: who, tenure: tenure, bytes: int64(in.Size()), confirm: in.Confirm}
+	if who != nil {
+		p.round = n.inquiry.next()
+	}
 	p.retains = in.Confirm && len(in.Parcels) > 0
 	if n.pending.Add(p.bytes); tenure.Term != 0 {
 		n.unsettled[tenure.Shard]++
@@ -103,10 +107,11 @@ func (n *Node) settle() {
 	if !n.Leased(n.incarnation) {
 		return
 	}
+	n.countAnswers()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.arrived = slices.DeleteFunc(n.arrived, func(p *proposal) bool {
-		if p.needs = slices.DeleteFunc(p.needs, n.everywhere); len(p.needs) > 0 {
+		if p.needs = slices.DeleteFunc(p.needs, n.everywhere); len(p.needs) > 0 || !n.inquiry.answered(p.round) {
 			return false
 		}
 		if n.pending.Add(-p.bytes); p.tenure.Term != 0 {
@@ -171,6 +176,7 @@ func (n *Node) startTenure(group int, term uint64) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.tenures[group] = term
+	n.inquiry.applied[group].Store(n.inquiry.next())
 }
 
 // failTenure tells the proposers of a tenure that has ended. What they sent to other

@@ -15,7 +15,7 @@ import (
 //
 //	pulse  = | nonce | sent | time | incarnation | gave up | asks to join | joins | settings |
 //	         | last incarnation | layout | replanning | serving | stopping | wants a turn | owed |
-//	         | room | reserve | behind | group × 17 | vector | fitness |
+//	         | room | reserve | behind | group × 17 | vector | fitness | clocks |
 //	group  = | term | role | cleared | applied | last | its term | voters | learners | strangers | following |
 //	vector = | n | (writer, seq) … |
 type pulse struct {
@@ -36,6 +36,7 @@ type pulse struct {
 	room                         room
 	groups                       [shard.Count + 1]groupPulse
 	vector                       meta.Vector
+	clocks                       timePulse
 	fitness                      fitness
 }
 
@@ -112,6 +113,7 @@ func (n *Node) ownPulse(self *member) pulse {
 		replanning: !slices.EqualFunc(n.planned[:], n.control.placement[:], sameSet),
 		serving:    n.serving, stopping: n.stopping.Load(), wantsTurn: n.now < n.turnUntil, owed: n.backlog.Bytes, vector: n.meta.Vector(),
 	}
+	p.clocks = n.ownTimePulse()
 	if n.hasTime() {
 		p.time = n.clock.Now()
 	}
@@ -180,7 +182,7 @@ func (p *pulse) append(dst []byte) []byte {
 		dst = store.AppendUint(dst, g.term, uint64(g.role), g.cleared, g.applied, g.last, g.lastTerm,
 			uint64(g.voters), uint64(g.learners), uint64(g.strangers), uint64(g.following))
 	}
-	return p.fitness.append(appendVector(dst, p.vector))
+	return p.clocks.append(p.fitness.append(appendVector(dst, p.vector)))
 }
 
 func appendVector(dst []byte, v meta.Vector) []byte {
@@ -214,6 +216,7 @@ func (n *Node) onPulse(c *contact, d *store.Decoder) {
 	old := &c.pulse
 	p.vector = decodeVector(d)
 	p.fitness = decodeFitness(d)
+	p.clocks = decodeTimePulse(d, p.serving)
 	if d.Err() != nil || p.nonce == old.nonce && p.sent < old.sent || p.joins < old.joins && n.now-c.pulseAt < n.opts.Lease {
 		return // it was overtaken
 	}
@@ -221,10 +224,6 @@ func (n *Node) onPulse(c *contact, d *store.Decoder) {
 		merge(p.vector, old.vector)
 	}
 	c.pulse, c.pulseAt, n.unreviewed = p, n.now, true
-	if p.time != 0 && !n.hasTime() { // it could come to lead before it is granted any
-		n.clock.Shift(p.time - n.clock.Now())
-		n.turn.Begin()
-	}
 	for group := range shard.Count {
 		if g := p.groups[group]; g.role >= roleLeading {
 			n.sawTerm(group, g.term, c)

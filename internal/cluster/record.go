@@ -32,6 +32,9 @@ const (
 	recordPlace
 )
 
+// recordTime changes nothing of the members, so it is not the control state's to apply.
+const recordTime = 64
+
 // apply changes nothing if it fails.
 func (c *control) apply(record []byte) error {
 	d, next := store.NewDecoder(record), c.clone()

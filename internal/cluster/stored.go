@@ -56,7 +56,7 @@ func (n *Node) Load(kv store.Reader) error {
 	}
 	err = store.Scan(kv, keyWitness, func(_ []byte, d *store.Decoder) { n.witness.book.Load(d) })
 	n.keepFingerprints()
-	return cmp.Or(err, n.state.Load(kv), n.raft.Load(kv, n.opts.Disk.Saved()))
+	return cmp.Or(err, n.time.load(kv), n.state.Load(kv), n.raft.Load(kv, n.opts.Disk.Saved()))
 }
 
 // Apply implements [commit.Machine], for the replay of the log.
@@ -91,6 +91,7 @@ func (n *Node) Checkpoint(end store.Position) *store.Checkpoint {
 		n.saved = n.clock.Read()
 	}
 	n.raft.Save(c, end)
+	n.time.save(c)
 	if !n.witness.book.Empty() {
 		c.Set([]byte{keyWitness}, n.witness.book.Append(nil, nil), nil)
 	}

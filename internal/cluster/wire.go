@@ -41,6 +41,8 @@ const (
 	itemMark
 	itemAsk
 	itemMissing
+	itemQuestion
+	itemAnswer
 )
 
 // maxContacts bounds the addresses that a node keeps track of. Frames from more are
@@ -63,6 +65,7 @@ type contact struct {
 	pulseAt   time.Duration
 	faults    []inspect.Fault
 	faultsAt  time.Duration
+	answers   answers
 	testimony testimony
 	plea      plea
 }
@@ -306,6 +309,10 @@ func (n *Node) readItem(c *contact, kind byte, item []byte) error {
 		n.onDuty(&d)
 	case itemMend:
 		return n.mending.receive(c.id, item)
+	case itemQuestion:
+		n.onQuestion(c, &d)
+	case itemAnswer:
+		n.onAnswer(c, &d)
 	case itemFaults:
 		n.onFaults(c, &d)
 	}

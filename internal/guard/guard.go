@@ -80,6 +80,13 @@ const (
 	Revert
 	// Survivors: a recovered shard acknowledges nothing until it is back on replica_count survivors.
 	Survivors
+	// RoundTrip: a node acknowledges only once a majority, asked after matching, knows of no
+	// expulsion that the node does not.
+	RoundTrip
+	// MajorityTime: the control leader takes the time from a majority's clocks.
+	MajorityTime
+	// CommittedTime: a node reclaims only the bodies that had expired by a committed time.
+	CommittedTime
 
 	// All is every guard at once.
 	All Guard = 1<<iota - 1

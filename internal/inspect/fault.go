@@ -21,4 +21,5 @@ const (
 	FaultDamaged   = "damaged"   // it holds messages that it cannot read
 	FaultNoRoom    = "no_room"   // it has too little to copy a shard, or to take what the others can store without it
 	FaultLost      = "lost"      // and no other node has a whole copy
+	FaultClock     = "clock"     // its wall clock disagrees with the others
 )

@@ -24,9 +24,12 @@ type Cluster interface {
 	Flush()
 	Pending() int64
 
-	// Leased reports whether no SUBACK can have been sent without an incarnation of
-	// this node, so that what it has matched until now was matched rightly.
+	// Leased reports whether an incarnation of this node holds a lease, by its own clock.
 	Leased(incarnation uint64) bool
+	// Vouched reports whether no SUBACK can have been sent without this node before anything
+	// that a shard which it serves has applied, so that the node matches that rightly. If
+	// not, that is so once any proposal made from now on is safe.
+	Vouched(shard int) bool
 	// Problem says why the node does not serve.
 	Problem() string
 

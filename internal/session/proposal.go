@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -165,7 +166,7 @@ func (c *Conn) afterOthers(then func(*Turn)) { c.log.then, c.log.elsewhere = the
 // cluster even a message that matched nothing must be known to have missed no route.
 func (c *Conn) mustCommit(p *proposal) bool {
 	if m := c.hub.member; m != nil {
-		return len(p.records)+len(p.parcels) > 0 || p.confirm || p.receipt || len(p.replies) > 0 && !m.Leased(c.tenure.Incarnation)
+		return len(p.records)+len(p.parcels) > 0 || p.confirm || p.receipt && guard.RoundTrip.On() || len(p.replies) > 0 && !m.Leased(c.tenure.Incarnation)
 	}
 	return len(p.records) > 0 || p.pushed || p.overflow.conn != nil || p.needsSync && c.log.unsynced
 }

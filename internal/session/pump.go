@@ -34,6 +34,7 @@ type pump struct {
 	shipments []*shipment      // whose items are yet to leave the outbox, in order
 	underWay  map[shard.ID]int // of those, how many have not arrived, by author
 	items     []shard.Posted
+	clearance clearance
 
 	mu      sync.Mutex // a leaf
 	waiting []*posting
@@ -251,6 +252,10 @@ func (p *pump) ship(t *Turn) {
 	}
 	if room <= 0 {
 		p.hub.wheel.Set(&p.task.timer, t.now.Add(clock.Tick))
+		return
+	}
+	p.items = p.clearance.cleared(t, p, posted)
+	if len(p.items) == 0 {
 		return
 	}
 	var parcels []byte

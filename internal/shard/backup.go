@@ -11,6 +11,8 @@ type Share struct {
 	Shards []int
 	Bytes  int64         // roughly
 	Time   clock.Reading // of the copy
+	// Downtime is what the cluster's time left out by then.
+	Downtime clock.Downtime
 }
 
 // Chunk is the next part of one shard's image.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
@@ -159,7 +160,7 @@ func (b *backup) restore() map[*message][]string {
 			disk.Fetch(entries, func(_ int, err error) { must(err) })
 			for _, e := range entries {
 				var body store.Body
-				if e.Msg.View(&body); len(body.Payload) > 0 {
+				if e.Msg.View(&body); len(body.Payload) > 0 && !strings.HasPrefix(string(body.Topic), "pantry/") { // which has its own ledger
 					m := b.messageOf(body.Payload)
 					places[m] = append(places[m], q.Name())
 				}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -52,8 +51,9 @@ func (w *world) heal() {
 		m.failing = nil
 		m.freeDisk()
 		m.cure()
-		m.start()
 		m.resume()
+		m.setClock(0)
+		m.start()
 	}
 	if staying := w.staying(); !slices.ContainsFunc(staying, func(m *machine) bool { return m.duty != inspect.DutyDrained }) {
 		w.assign(staying[0], inspect.DutyActive) // or none would be ready
@@ -96,11 +96,7 @@ func (w *world) settle(checks ...func() *violation) {
 			skipped = w.now
 		} else if w.now > skipped+w.lease/4 {
 			w.trace("world", "skips %v, as %v", seatWait, v)
-			for _, m := range w.machines {
-				if m.process != nil {
-					m.clock.Shift(clock.Time(seatWait.Milliseconds()))
-				}
-			}
+			w.skip(seatWait)
 			skipped = w.now + 2*w.lease
 		}
 		for _, m := range w.machines {

@@ -30,7 +30,7 @@ type machine struct {
 	name    string
 	address string        // which starts with the name
 	version uint64        // of the build that it will start
-	rate    time.Duration // of its clocks, in thousandths
+	rate    time.Duration // of its monotonic clock, in thousandths
 	wall    time.Duration // when the world began, by its wall clock
 	disk    *disk
 
@@ -66,12 +66,14 @@ type process struct {
 	sockets []*socket
 	pipes   [maxMachines][2]pipe
 
+	suspension *suspension // nil unless it is paused with its clocks
+
 	woken, paused, keepingUp bool
 	backlog                  []func() // of what came while it was paused
 }
 
 func newMachine(w *world, number int) *machine {
-	return &machine{w: w, number: number, name: fmt.Sprint("n", number), address: fmt.Sprint("n", number), replicas: w.replicas, rate: 1000, wall: 500_000 * time.Hour, disk: newDisk()}
+	return &machine{w: w, number: number, name: fmt.Sprint("n", number), address: fmt.Sprint("n", number), replicas: w.replicas, rate: 1000, wall: w.rightWall(), disk: newDisk()}
 }
 
 func (m *machine) String() string { return m.name }
@@ -98,7 +100,7 @@ func (c *nodeClock) Uptime() time.Duration { return (c.w.now - c.started) * c.ra
 func (c *nodeClock) Now() clock.Time       { return c.base.Add(c.Uptime()) }
 func (c *nodeClock) Shift(by clock.Time)   { c.base += by }
 func (c *nodeClock) Read() clock.Reading {
-	return clock.Reading{Now: c.Now(), Wall: (c.wall + c.w.now*c.rate/1000).Milliseconds()}
+	return clock.Reading{Now: c.Now(), Wall: (c.wall + c.w.now).Milliseconds()}
 }
 
 func (m *machine) start() {
@@ -189,7 +191,7 @@ func (m *machine) assemble(p *process) (err error) {
 	}
 	p.node, p.mem, p.local = p.core.Node, p.core.Memory, p.core.Local
 	last := p.node.LastClock()
-	p.clock.base = last.Now + clock.Time(max(p.clock.Read().Wall-last.Wall, 0))
+	p.clock.base = clock.StartAfter(last, clock.Downtime{}, p.clock.Read().Wall).Now
 	if err := p.core.StartNode(cfg.Limits, p.clock); err != nil {
 		return err
 	}
@@ -271,7 +273,7 @@ func (m *machine) keepUp() {
 		}
 		m.w.trace(m.name, "checkpoint")
 		p.keepingUp = true
-		if err := p.local.KeepUp(p.clock.Now()); err != nil && !m.suspect {
+		if err := p.local.KeepUp(p.node.Passed()); err != nil && !m.suspect {
 			panic(violated(broken, "a checkpoint of %s: %v", m, err))
 		}
 		p.keepingUp = false
@@ -352,6 +354,7 @@ func (m *machine) pause() {
 func (m *machine) resume() {
 	if p := m.process; p != nil && p.paused {
 		m.w.trace(m.name, "RESUMES")
+		m.endSuspension()
 		for _, do := range p.backlog {
 			m.later(p, m.w.upTo(time.Millisecond), do)
 		}

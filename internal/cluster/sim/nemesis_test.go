@@ -24,6 +24,7 @@ func newNemesis(w *world) {
 	all = append(all, n.flipSome, n.flipSome, n.loseSomeSegments)
 	all = append(all, n.slowLinks)
 	all = append(all, n.runOutOfRoom, n.slowDisk, n.panicOnce)
+	all = append(all, n.suspendOne, n.wrongClock, n.wrongClockAtBlackout)
 	var faults []func()
 	for range pick(w, 0, 2, 4) {
 		faults = append(faults, pick(w, changes...))

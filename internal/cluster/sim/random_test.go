@@ -29,7 +29,7 @@ func randomRun(w *world) {
 	for _, m := range w.machines {
 		m.rate, m.version = pick(w, 950, 1050, 950+w.upTo(100)), pick[uint64](w, 1, 1, 2)
 		m.zone = pick(w, "", "", "a", "b")
-		m.wall += w.upTo(pick(w, time.Millisecond, time.Minute, 1000*time.Hour))
+		m.setClock(w.upTo(wallSpread))
 	}
 	if w.oneIn(2) { // Few clusters would be at the newest version by chance.
 		w.upgradeAll()

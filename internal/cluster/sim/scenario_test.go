@@ -17,14 +17,14 @@ var scenarios = []struct {
 	without string // the kind of violation
 	script  func(*world)
 }{
-	{"a node that is given up acknowledges", guard.Lease, lost, subscribeBehindItsBack},
+	{"a node that is given up acknowledges", guard.Lease | guard.RoundTrip, lost, subscribeBehindItsBack},
 	{"SUBACK overtakes its route", guard.ConfirmRoute, lost, subscribeBehindItsBack},
-	{"a new control leader cuts a lease short", guard.WaitOutLeases, lost, deposeTheGrantor},
+	{"a new control leader cuts a lease short", guard.WaitOutLeases | guard.RoundTrip, lost, deposeTheGrantor},
 	{"a node restarts with stale routes", guard.CatchUp, lost, restartStale},
 	{"a QoS 2 source fails over after its target commits", guard.Outbox, duplicated, failOverTheSource},
 	{"a batch overtakes one that was lost", guard.Contiguous, lost, loseTheFirstBatch},
 	{"a clean client id is live on two nodes", guard.Claim, twoLive, connectTwice},
-	{"a persistent client id is live on two nodes", guard.Handover, twoLive, pauseTheServer},
+	{"a persistent client id is live on two nodes", guard.Handover | guard.RoundTrip, twoLive, pauseTheServer},
 	{"a deposed server's record lands late", guard.Fence, lost, unsubscribeLate},
 	{"a new subscriber misses both copies", guard.ConfirmRetained, lost, subscribeBetweenCopies},
 	{"a record reaches a build that does not know it", guard.Version, broken, refuseWhileHalfUpgraded},
@@ -53,6 +53,9 @@ var scenarios = []struct {
 	{"every replica panics at a record", guard.Halt, broken, poisonAll},
 	{"a half-applied record meets a checkpoint", guard.Revert, lost, saveHalfOfIt},
 	{"a recovered shard has one voter", guard.Survivors, lost, recoverOnTwo},
+	{"a suspended node wakes with its lease", guard.RoundTrip, lost, wakeBehindItsLease},
+	{"the control leader's clock is ahead at a restart", guard.MajorityTime, lost, leadWithAClockAhead},
+	{"a node compacts by its own clock", guard.CommittedTime, lost, compactByAWrongClock},
 }
 
 // unguardedSeeds is how many tries a scenario has to fail, since some need an election to

@@ -25,6 +25,7 @@ var plots = []struct {
 	{"poison", poisonedConsumer},
 	{"an operator that sets aside", meddlingOperator},
 	{"rights that change", changingRights},
+	{"things that expire", expiringThings},
 	{"backups", backups},
 }
 

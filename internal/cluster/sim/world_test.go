@@ -34,10 +34,11 @@ type setup struct {
 // world is one run: a cluster, its clients, and the events that are to come.
 type world struct {
 	setup
-	rand   *rand.Rand
-	now    time.Duration
-	events events
-	serial uint64
+	rand    *rand.Rand
+	now     time.Duration
+	skipped time.Duration // by every clock at once
+	events  events
+	serial  uint64
 
 	machines []*machine // the members, and those that are to be
 	all      []*machine // and those that were, by number

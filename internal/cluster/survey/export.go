@@ -128,7 +128,7 @@ func (c *cut) await() (all shard.Share, err error) {
 		select {
 		case s := <-c.held:
 			if all.Shards, all.Bytes = append(all.Shards, s.Shards...), all.Bytes+s.Bytes; s.Time.Now > all.Time.Now {
-				all.Time = s.Time
+				all.Time, all.Downtime = s.Time, s.Downtime
 			}
 		case <-c.ctx.Done():
 			return all, context.Cause(c.ctx)
