@@ -18,7 +18,7 @@ CORES    ?= $(shell getconf _NPROCESSORS_ONLN)
 SIM   := ./internal/cluster/sim
 TOOLS := mosquitto redis haproxy mqttjs chromium promtool helm compose
 
-.PHONY: help build run cluster web dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos sim sim-metadata soak clean
+.PHONY: help build run cluster web dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos large sim sim-metadata soak clean
 .PHONY: bench bench-api bench-cores bench-deep bench-join bench-latency bench-modes bench-scale $(TOOLS) kubernetes nats nfpm
 
 help: ## List the targets
@@ -92,6 +92,9 @@ crash-redis: redis ## Kill the broker, Redis and both, and the broker with a wri
 
 chaos: ## Strike a cluster with FAULTS kills, partitions, bad disks, joins and removals, checking every message (Linux, 15 minutes)
 	go test ./test/chaos -count 1 -v -timeout 0 -parallel 1 -faults $(FAULTS) -moves 6 -depth 512 -failover 5s -pause 2s $(ARGS)
+
+large: ## Send a cluster messages of 16 MiB for 40 sessions, and refill a node with 20,000 that share theirs (Linux, 10 GB of disk)
+	go test ./test/chaos -count 1 -v -timeout 0 -parallel 1 -run 'LargeMessages|CopiesOfShared' -large 16384 -large-count 2 -crowd 20000 -broadcasts 128 -depth 1000 $(ARGS)
 
 sim: ## Simulate SEEDS clusters under faults, on all cores; SEED=n replays one, with its trace
 	go test -c -tags invariants -o bin/sim.test $(SIM)

@@ -119,7 +119,11 @@ func (c *cluster) publishLarge(qos byte, retain bool) {
 	c.t.Helper()
 	var clients []*rig.Client
 	for i := range *publishers {
-		clients = append(clients, c.nodes[i%founders].Connect(rig.Persistent(fmt.Sprint("publisher-", i))))
+		hello := rig.Clean(fmt.Sprint("publisher-", i))
+		if qos == 2 { // only a stored session has an outbox
+			hello = rig.Persistent(hello.ClientID)
+		}
+		clients = append(clients, c.nodes[i%founders].Connect(hello))
 	}
 	began := time.Now()
 	atOnce(c.t, len(clients), len(clients), func(i int) error {
