@@ -335,6 +335,7 @@ func TestSlowNode(t *testing.T) {
 			others := d.except(d.patient)
 			d.mustPour(1<<20, others...)
 			d.awaitFault(inspect.FaultSlow)
+			w.run(w.tick()) // a replica rests from the tick after it has handed over
 			size := d.patient.disk.size()
 			d.mustPour(1<<20, others...)
 			expect(d.patient.disk.size() < size+64<<10, "it has logged %d bytes more", d.patient.disk.size()-size)
