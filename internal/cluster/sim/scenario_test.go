@@ -204,6 +204,7 @@ func pauseTheServer(w *world) {
 	a, b, _ := w.followerAndOthers()
 	id := w.nameAt("twin", a)
 	c := w.join(id, persistent, a)
+	w.isolate(a) // or its first step would show it what it has missed
 	a.pause()
 	c.asleep, c.home = true, b
 	c.walkAway()
@@ -213,7 +214,6 @@ func pauseTheServer(w *world) {
 	c.awaitIdle()
 	w.run(time.Millisecond)
 	a.resume()
-	a.sockets[0].read() // before a step can show the node what it has missed
 	w.run(w.tick())
 }
 
