@@ -135,6 +135,12 @@ func (n *Node) countOthers(group int, passes func(*member, *pulse) bool) (count 
 type clusterRoom struct {
 	least      *room // of those that are peers, if any are
 	peerBehind bool
+	// withoutOwn is the least room if the shards did without this node. It is nil if they cannot,
+	// or if there would be none to spare.
+	withoutOwn *room
+	// handingOver is set while a node that is overwhelmed still leads a shard that can do without
+	// it. Publishers wait for that. If queues were taken to be full, some would drop messages.
+	handingOver bool
 	// This node is asked each time, if it is one of them.
 	ownRoom, ownBacklog bool
 }
@@ -146,6 +152,9 @@ func (r room) spare() int64 { return r.free - r.reserve }
 func (n *Node) Room() (free, reserve int64) {
 	free, reserve = n.storage.Room()
 	r := n.room.Load()
+	if r != nil && r.withoutOwn != nil && free < reserve/2 { // another program can fill a disk between two ticks
+		return r.withoutOwn.free, r.withoutOwn.reserve
+	}
 	if r != nil && r.least != nil && (!r.ownRoom || r.least.spare() < free-reserve) {
 		return r.least.free, r.least.reserve
 	}
@@ -155,11 +164,12 @@ func (n *Node) Room() (free, reserve int64) {
 // Behind implements [session.Storage].
 func (n *Node) Behind() bool {
 	r := n.room.Load()
-	return (r == nil || r.ownBacklog) && n.storage.Behind() || r != nil && r.peerBehind
+	return (r == nil || r.ownBacklog) && n.storage.Behind() || r != nil && (r.peerBehind || r.handingOver)
 }
 
-// indispensable returns the members whose room publishers must go by.
-func (n *Node) indispensable() (needed slots) {
+// indispensable returns the members whose room publishers must go by. Some are counted on only
+// where no other will do.
+func (n *Node) indispensable(lastResort slots) (needed slots) {
 	type candidate struct {
 		*member
 		*pulse
@@ -172,16 +182,16 @@ func (n *Node) indispensable() (needed slots) {
 		}
 	}
 	slices.SortStableFunc(ranked, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(store.Bit(a.overwhelmed()), store.Bit(b.overwhelmed())), cmp.Compare(b.room.spare(), a.room.spare()))
+		return cmp.Or(
+			cmp.Compare(store.Bit(lastResort.has(a.member)), store.Bit(lastResort.has(b.member))),
+			cmp.Compare(store.Bit(a.overwhelmed()), store.Bit(b.overwhelmed())),
+			cmp.Compare(b.room.spare(), a.room.spare()))
 	})
 	for group := range shard.Count {
 		takingPart, missing := n.takingPart(group), n.quorum(group)
 		for _, c := range ranked {
-			counts := missing > 0 && takingPart.has(c.member)
-			if counts {
+			if missing > 0 && takingPart.has(c.member) {
 				missing--
-			}
-			if counts || c.overwhelmed() && n.shards[group].leader == n.byID[c.id] && c.groups[group].role >= roleLeading {
 				needed |= 1 << c.slot
 			}
 		}
@@ -189,15 +199,57 @@ func (n *Node) indispensable() (needed slots) {
 	return needed
 }
 
+// leadsAny reports whether a member leads some shard.
+func (n *Node) leadsAny(m *member, p *pulse) bool {
+	for group := range shard.Count {
+		if n.shards[group].leader == n.byID[m.id] && p.groups[group].role >= roleLeading {
+			return true
+		}
+	}
+	return false
+}
+
+// leastRoom returns that of some members other than this one, or nil if there are none.
+func (n *Node) leastRoom(among slots) (least *room) {
+	for m, p := range n.pulses {
+		if m.id != n.id && among.has(m) && (least == nil || p.room.spare() < least.spare()) {
+			least = new(p.room)
+		}
+	}
+	return least
+}
+
+func (n *Node) roomWithoutOwn() *room {
+	self := n.self()
+	if !n.hears(self) {
+		return nil
+	}
+	needed := n.indispensable(1 << self.slot)
+	least := n.leastRoom(needed)
+	if needed.has(self) || least == nil || least.spare() <= 0 {
+		return nil
+	}
+	return least
+}
+
 func (n *Node) measureRoom() {
-	needed := n.indispensable()
-	r := &clusterRoom{ownRoom: true, ownBacklog: true}
+	needed := n.indispensable(0)
+	var leaving, unfit slots
+	for m, p := range n.pulses {
+		if p.overwhelmed() && !needed.has(m) && n.leadsAny(m, p) {
+			leaving |= 1 << m.slot
+		}
+		if p.fitness.unfit() {
+			unfit |= 1 << m.slot
+		}
+	}
+	if needed&unfit != 0 { // there may be nobody to hand over to
+		needed, leaving = needed|leaving, 0
+	}
+	r := &clusterRoom{least: n.leastRoom(needed), withoutOwn: n.roomWithoutOwn(), handingOver: leaving != 0, ownRoom: true, ownBacklog: true}
 	for m, p := range n.pulses {
 		if m.id == n.id {
 			continue
-		}
-		if needed.has(m) && (r.least == nil || p.room.spare() < r.least.spare()) {
-			r.least = new(p.room)
 		}
 		// Any node may ask for a moment to catch up. One that keeps asking is found slow.
 		r.peerBehind = r.peerBehind || p.room.behind && (needed.has(m) || !p.fitness.unfit())
