@@ -217,13 +217,15 @@ func (n *Node) read(f frame) error {
 	heeded := ours && agreed && n.byID[id] == c && !n.callingRoll()
 	for len(items) > 0 {
 		kind, item, err := nextItem(&items)
-		if err == nil && kind <= itemFence {
+		switch {
+		case err != nil:
+		case kind <= itemFence:
 			err = n.readGreeting(c, cluster, id, kind, item)
-		} else if err == nil && kind == itemPlea {
+		case kind == itemPlea:
 			err = n.onPlea(c, item)
-		} else if err == nil && kind == itemVerdict {
+		case kind == itemVerdict:
 			n.onVerdict(item)
-		} else if err == nil && heeded && n.keepsTime(c) {
+		case heeded && n.keepsTime(c):
 			err = n.readItem(c, kind, item)
 		}
 		if err != nil {
