@@ -114,7 +114,7 @@ function Summary({ brief, view }: { brief: Brief; view: View }) {
         label="Shards served"
         value={`${served} of ${shards.length}`}
         tone={served < shards.length ? "bad" : undefined}
-        note={`Acknowledged once ${view.replica_count === 1 ? "1 node has" : `${view.replica_count} nodes have`} it`}
+        note={`Acknowledged once ${view.copies === 1 ? "1 node has" : `${view.copies} nodes have`} it`}
       />
       <Stat
         label="Left to copy"
