@@ -21,9 +21,10 @@ func (s *State) markReleases(shard int) {
 	}
 	mark, marks := releaseMark{from: s.disk.Releases(), shard: shard}, s.dirty.releases
 	if n := len(marks); n > 0 && marks[n-1].from == mark.from {
-		marks = marks[:n-1]
+		marks[n-1] = mark
+		return
 	}
-	s.dirty.releases = append(marks, mark)
+	s.dirty.releases = append(s.dirty.releases, mark)
 }
 
 var errJustEnlisted = errors.New("no checkpoint has been written since the single broker became a cluster")

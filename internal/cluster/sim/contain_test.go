@@ -253,7 +253,7 @@ func recoverOnTwo(w *world) {
 	if w.within(4*w.lease, publisher.idle) {
 		m := publisher.publish("news/0", 1, false, 0)
 		w.within(w.lease, publisher.idle)
-		if m.acked != 0 && !(a.disk.holds(m.payload()) && b.disk.holds(m.payload())) {
+		if m.acked != 0 && (!a.disk.holds(m.payload()) || !b.disk.holds(m.payload())) {
 			panic(violated(lost, "%v is acknowledged with one copy", m))
 		}
 	}

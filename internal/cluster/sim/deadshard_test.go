@@ -165,11 +165,12 @@ func TestDeadShard(t *testing.T) {
 				publishers = append(publishers, d.neighbour(fmt.Sprint("publisher", i, "-"), clean, false))
 			}
 			for i, c := range publishers {
-				if i == 0 { // The first few are proposed before anyone knows.
+				switch i {
+				case 0: // The first few are proposed before anyone knows.
 					for _, m := range d.doomed {
 						m.crash()
 					}
-				} else if i == 4 {
+				case 4:
 					d.kill()
 				}
 				c.publish("news/0", 1, false, 200<<10)
