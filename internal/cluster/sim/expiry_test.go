@@ -64,17 +64,15 @@ func (v *visit) leave() {
 	}
 }
 
-// call visits until it is sent a packet that ends the call, and returns all that it was sent.
-func (w *world) call(id string, lasts time.Duration, last func(packet.Packet) bool, then ...packet.Packet) (got []packet.Packet) {
+// call visits until it is sent a packet that ends the call.
+func (w *world) call(id string, lasts time.Duration, last func(packet.Packet) bool, then ...packet.Packet) {
 	for giveUp, done := w.now+w.patience(), false; !done; w.run(w.tick()) {
 		v := w.visit(pick(w, w.machines...), id, lasts, func(_ *visit, p packet.Packet) { done = done || last(p) }, then...)
 		if w.now > giveUp || !w.within(w.patience(), func() bool { return done || v.closed }) {
 			panic(violated(stuck, "%s is not answered", id))
 		}
 		v.leave()
-		got = append(got, v.got...)
 	}
-	return got
 }
 
 func isAnswer(p packet.Packet) bool {

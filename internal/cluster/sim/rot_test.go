@@ -296,7 +296,7 @@ func TestEverySegmentOfANodeIsMended(t *testing.T) {
 			m.start()
 		}
 		w.await("it is mended", w.healthy)
-		w.run(w.lease) // for the status
+		w.run(w.lease)                                              // for the status
 		if _, stats := m.node.Status(); stats.ReplicaRepairs < 30 { // the newest segments are spared
 			panic(violated(broken, "%s has mended only %d messages", m, stats.ReplicaRepairs))
 		}

@@ -20,9 +20,9 @@ func wakeBehindItsLease(w *world) {
 	publisher, subscriber := w.join("publisher", clean, a), w.join(w.nameAt("subscriber", b), persistent, b)
 	a.suspend(true)
 	w.isolate(a)
-	subscriber.subscribed("news/0")
+	subscriber.subscribed("news/1")
 	a.resume()
-	publisher.publishIfOnline("news/0")
+	publisher.publishIfOnline("news/1")
 }
 
 // stock is a session, and a message for another, which have the same time to live.
