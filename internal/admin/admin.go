@@ -42,10 +42,10 @@ type Status struct {
 	BufferBytes, BufferCapacity int64
 	LoggedBytes                 uint64
 	Checkpoints                 uint64
-	Scrub *inspect.Scrub // nil unless the store is on disk
-	Faults []inspect.Fault // its own
-	Redis                       *inspect.Redis // nil unless the store is there
-	Cluster                     *ClusterStatus // nil unless it is in one
+	Scrub                       *inspect.Scrub  // nil unless the store is on disk
+	Faults                      []inspect.Fault // its own
+	Redis                       *inspect.Redis  // nil unless the store is there
+	Cluster                     *ClusterStatus  // nil unless it is in one
 	Bridges                     []inspect.Bridge
 }
 

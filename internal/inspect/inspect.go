@@ -107,7 +107,7 @@ type Overview struct {
 	Store           *Room             `json:"store"`       // null without persistence
 	Buffer          *Room             `json:"disk_buffer"` // null when it is off
 	Redis           *Redis            `json:"redis"`       // null unless the store is in Redis
-	Scrub *Scrub `json:"scrub"` // null unless the store is on disk
+	Scrub           *Scrub            `json:"scrub"`       // null unless the store is on disk
 	Cluster         *ClusterBrief     `json:"cluster"`     // null unless it is in one
 	Nodes           []Node            `json:"nodes"`       // those of a cluster that answered
 	Bridges         []Bridge          `json:"bridges"`
@@ -140,7 +140,7 @@ type Node struct {
 	Queued          int64  `json:"queued_messages"`
 	Memory          Room   `json:"memory"`
 	Store           *Room  `json:"store"` // null without persistence
-	Scrub *Scrub `json:"scrub"` // the same, and for a node of the release before
+	Scrub           *Scrub `json:"scrub"` // the same, and for a node of the release before
 }
 
 // Redis is the state of the server that holds the store.

@@ -68,8 +68,8 @@ func (c *cluster) flip(path string, data []byte, offsets ...int) {
 }
 
 // flipAfter changes a bit a little way past each occurrence of a mark in a node's log that is
-// chosen by what follows it. It returns how many those were.
-func (c *cluster) flipAfter(i int, mark string, chosen func(rest []byte) bool) (flipped int) {
+// chosen by what follows it.
+func (c *cluster) flipAfter(i int, mark string, chosen func(rest []byte) bool) {
 	c.t.Helper()
 	const past = 64
 	for _, path := range c.segments(i) {
@@ -86,9 +86,7 @@ func (c *cluster) flipAfter(i int, mark string, chosen func(rest []byte) bool) (
 			rest = after
 		}
 		c.flip(path, data, offsets...)
-		flipped += len(offsets)
 	}
-	return flipped
 }
 
 // flipBodies damages some of the hoard, whose messages wait until the end of the run.
