@@ -183,3 +183,23 @@ func TestABodyIsLostOnlyOnceEveryMemberHasLooked(t *testing.T) {
 		t.Errorf("the errors are %v", errs)
 	}
 }
+
+// A backup reads from an image, and takes a body that has gone for one that it need not hold.
+func TestAnImageDoesNotLeaveOutADamagedBodyThatIsConsumed(t *testing.T) {
+	w := newWorld(t, 2, true)
+	w.publish(1, 100)
+	n := w.nodes[0]
+	session, _ := n.state.Client(queueName)
+	entries := []store.Entry{session.Window(n.mem)[0].Entry}
+	entries[0].Msg = nil
+	image, err := n.disk.Image()
+	must(t, err)
+	defer image.Close()
+	n.flip(only(0))
+	n.commit(shard.End{Session: queueID}.Append(nil))
+	must(t, n.local.Checkpoint())
+	image.Fetch(entries, func(_ int, failure error) { err = failure })
+	if err == nil || errors.Is(err, store.ErrGone) || errors.Is(err, store.ErrMending) {
+		t.Errorf("the error is %v", err)
+	}
+}

@@ -42,9 +42,16 @@ func (m *Image) Fetch(entries []Entry, failed func(i int, err error)) {
 			return
 		}
 		// Only the present index knows if it has been mended, or given up.
-		m.disk.Fetch(entries[i:i+1], func(_ int, err error) { failed(i, err) })
+		m.disk.Fetch(entries[i:i+1], func(_ int, err error) {
+			if errors.Is(err, ErrGone) {
+				err = errOvertaken
+			}
+			failed(i, err)
+		})
 	})
 }
+
+var errOvertaken = errors.New("a damaged message left its queue before it could be read again")
 
 // fetch takes the bodies before indexed from where an index says, and the rest from where
 // they were logged.
