@@ -63,6 +63,11 @@ func (n *Node) beforeWipe(group int) {
 	}
 }
 
+// isMending reports whether another member has said that it may need bodies from this one.
+func (n *Node) isMending(m *member) bool {
+	return m.id != n.id && slices.ContainsFunc(n.faultsOf(m), func(f inspect.Fault) bool { return f.Kind == inspect.FaultDamaged })
+}
+
 func (n *Node) sendMending() {
 	if n.mending.peers == nil {
 		return

@@ -36,6 +36,9 @@ func (n *Node) judgeStop() inspect.Verdict {
 	case n.remaining.InProgress:
 		return no("replication is in progress")
 	}
+	if m := n.control.find(n.isMending); m != nil {
+		return no("%s has damaged messages, of which %s may have the last good copy", m.name, n.name)
+	}
 	gone, why := n.goneBefore(self)
 	short, downtime, fatal := 0, false, false
 	for group := range shard.Count + 1 {

@@ -354,3 +354,16 @@ func TestALeaderWithADamagedBufferLetsTheOthersDeliver(t *testing.T) {
 		w.await("it finds the damage", func() bool { return m.mem.Unreadable() > 0 })
 	})
 }
+
+func TestNoNodeIsSafeToStopWhileAnotherIsMending(t *testing.T) {
+	runScript(t, func(w *world) {
+		w.found(three)
+		_, messages := w.backlog(w.machines[0], 3, 20)
+		w.censor(nil, w.machines[0], messages[1].String())
+		w.machines[0].flipBits(messages[1])
+		w.await("it is refused", func() bool {
+			verdict := w.machines[1].node.SafeToStop()
+			return !verdict.Safe && strings.Contains(verdict.Reason, "n0 has damaged messages")
+		})
+	})
+}
