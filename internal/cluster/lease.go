@@ -53,7 +53,7 @@ func (n *Node) decide(record []byte) {
 		// No member could get past one that does not apply.
 		trial := n.control.clone()
 		if err := trial.apply(record); err != nil {
-			n.log.Warn("a change to the cluster is not proposed, since it does not apply", "error", err)
+			n.throttled.Warn("a change to the cluster is not proposed, since it does not apply", "error", err)
 			return
 		}
 		n.raft.Propose(controlGroup, record)

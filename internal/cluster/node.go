@@ -25,6 +25,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // Options is what a [Node] is built from.
@@ -102,16 +103,17 @@ const (
 
 // Node is one member of a cluster.
 type Node struct {
-	opts    Options
-	log     *slog.Logger
-	state   *shard.State
-	raft    *raftgroup.Driver
-	meta    *meta.Store
-	hub     *session.Hub
-	clock   Clock
-	journal Journal // nil without persistence
-	meter   *meter  // which is that journal
-	storage session.Storage
+	opts      Options
+	log       *slog.Logger
+	throttled *slog.Logger // for what is tried again and again
+	state     *shard.State
+	raft      *raftgroup.Driver
+	meta      *meta.Store
+	hub       *session.Hub
+	clock     Clock
+	journal   Journal // nil without persistence
+	meter     *meter  // which is that journal
+	storage   session.Storage
 
 	// For any goroutine.
 	lease             atomic.Pointer[lease] // nil unless it serves
@@ -176,7 +178,7 @@ func New(opts Options) *Node {
 			*off = func() bool { return false }
 		}
 	}
-	n := &Node{opts: opts, log: opts.Logger, failure: opts.Distrust}
+	n := &Node{opts: opts, log: opts.Logger, throttled: throttle.Logger(opts.Logger), failure: opts.Distrust}
 	n.byAddress, n.byID, n.channels = map[string]*contact{}, map[uint64]*contact{}, map[uint64]*channel{}
 	n.state = shard.NewReplicated(opts.Memory, opts.Disk, n.announced)
 	for i := range shard.Count {

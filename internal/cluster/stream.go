@@ -241,7 +241,7 @@ func (n *Node) lacks(from *contact, group int, o shard.Origin) bool {
 
 func (n *Node) propose(group int, o shard.Origin, entry []byte) {
 	if err := shard.CheckEntry(entry, &n.checked); err != nil && o.Version <= n.opts.Version {
-		n.log.Warn("a batch is not proposed, since it cannot be read", "group", group, "slot", o.Slot)
+		n.throttled.Warn("a batch is not proposed, since it cannot be read", "group", group, "slot", o.Slot)
 		return
 	}
 	if v := &n.shards[group]; n.raft.Propose(group, entry) {

@@ -62,6 +62,7 @@ func (s site) try(p settings) (*Broker, error) {
 	cfg.DataDir, cfg.Admin.Address = Dir, ""
 	cfg.Persistence = p
 	cfg.Persistence.Index = config.IndexDisk
+	cfg.Persistence.ScrubRate = config.Default().Persistence.ScrubRate
 	return StartWith(s.T, cfg, broker.Options{FS: s.fs, SegmentSize: 2 << 10})
 }
 

@@ -18,13 +18,12 @@ const novelty = "applied a record of version 3"
 // Today's build would stop at the first.
 var nextRelease = []rig.Edit{
 	{File: "internal/shard/record_cluster.go", Old: "const Version = 2\n", New: "const Version = 3\n"},
+	{File: "internal/shard/record.go", Old: "\ttypeEndOfTypes", New: "\ttypeNovelty\n\ttypeEndOfTypes"},
 	{File: "internal/shard/replica.go", Old: "case typeOwned:", New: "case typeNovelty:\napplyNovelty()\ncase typeOwned:"},
 	{File: "internal/cluster/stream.go", Old: "o.Append(s.spare)", New: "o.AppendNovelty(o.Append(s.spare))"},
 	{File: "internal/shard/novelty.go", New: `package shard
 
 import "sync"
-
-const typeNovelty = 127
 
 var applyNovelty = sync.OnceFunc(func() { println("` + novelty + `") })
 

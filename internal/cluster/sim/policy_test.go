@@ -79,7 +79,7 @@ func (q *limited) end() {
 
 	// Other nodes hear late that a queue has room again, or has none.
 	q.awaitCalm()
-	q.subscriber.goOffline()
+	q.subscriber.awaitIdle().goOffline()
 	q.run(4 * q.tick())
 	before, n := q.countDrops(), 1+q.rand.IntN(3*q.limit)
 	for range n {
