@@ -100,10 +100,10 @@ func (l *Local) KeepUp(now clock.Time) error {
 		return err
 	}
 	more, err := l.disk.Reclaim(store.Reclaim{
-		Now:   now,
-		Keep:  l.kept(),
-		Slack: l.slack(),
-		Tight: l.tight(),
+		Now:    now,
+		Keep:   l.kept(),
+		Slack:  l.slack(),
+		Tight:  l.tight(),
 		Append: l.AppendMoved,
 	})
 	postponed := errors.Is(err, store.ErrPostponed)

@@ -72,17 +72,15 @@ func (n *nemesis) slowLinks() {
 }
 
 // awayIn leaves a session that is subscribed to a topic in each shard that one of some machines serves.
-func (w *world) awayIn(topic string, servers ...*machine) (sessions []*client) {
+func (w *world) awayIn(topic string, servers ...*machine) {
 	var taken [shard.Count]bool
 	for i := range 200 {
 		id := fmt.Sprint("away", i)
 		if part := shard.Of(id); !taken[part] && slices.Contains(servers, w.replicasOf(part)[0]) {
 			taken[part] = true
-			sessions = append(sessions, w.join(id, persistent, nil).subscribed(topic))
-			sessions[len(sessions)-1].goOffline()
+			w.join(id, persistent, nil).subscribed(topic).goOffline()
 		}
 	}
-	return sessions
 }
 
 // withLeases lets time pass until something is so, during which no lease may run out.
