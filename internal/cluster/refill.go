@@ -225,8 +225,8 @@ func (n *Node) whyNotSpare(name, address string, version uint64) string {
 		return "the other members have yet to expel it"
 	case needed > 0:
 		return fmt.Sprintf("%d of %d shards have no majority without it", needed, shard.Count) + remedy
-	case !n.Ready(): // it may have been removed, and know nothing of what has happened since
-		return n.name + " is not serving, so it cannot tell"
+	case n.now >= n.leasedUntil: // it may have been removed, and know nothing of what has happened since
+		return n.name + " holds no lease, so it cannot tell"
 	}
 	return ""
 }

@@ -36,6 +36,7 @@ func TestStoresInDoubt(t *testing.T) {
 		"a page of the index is missing in a copy":                   func(w *world) { spoilKeys(w, 'i', nil, true) },
 		"a page of the index is malformed in a copy":                 func(w *world) { spoilKeys(w, 'i', []byte{0x80}, true) },
 		"a chunk is missing in a copy":                               func(w *world) { spoilKeys(w, 'q', nil, true) },
+		"a node is refilled though none can serve without it":        damageWithACopyOnEach,
 		"a fork is reported, and the witness kept":                   forkWhileTheWitnessIsDown,
 		"the only copy of a shard is kept":                           func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
 		"the store of a cluster of one is kept":                      func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
@@ -188,6 +189,18 @@ func damageTheOnlyCopy(w *world, s setup) {
 	m.crash()
 	m.disk.kvErr = nil
 	w.finish()
+}
+
+func damageWithACopyOnEach(w *world) {
+	w.found(setup{nodes: 3, replicas: 3})
+	w.join("subscriber", persistent, nil).subscribed("news/0").goOffline()
+	w.machines[1].keepUp()
+	w.machines[1].damageKV()
+	for _, m := range w.except(w.machines[1]) {
+		m.crash()
+		m.start()
+	}
+	w.finishRefilled()
 }
 
 // spoilKeys overwrites or deletes the keys of one kind, on the node that serves a queue. That is
