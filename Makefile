@@ -61,7 +61,7 @@ RACED  ?= . $(addprefix ./internal/,admin auth bridge broker cluster/peer commit
 SWEEPS := AtEachOperation|EachOperationFailsInTurn|MovedShardsGiveTheirRoomBack|DiskAgreesWithModel///seed=[12]
 
 race: mosquitto redis ## Run in-process tests under the race detector (needs a C compiler)
-	CGO_ENABLED=1 go test -race -tags pebblegozstd -vet=off -skip '$(SWEEPS)' $(RACED)
+	CGO_ENABLED=1 go test -race -tags pebblegozstd -vet=off -timeout 20m -skip '$(SWEEPS)' $(RACED)
 
 race-build:
 	CGO_ENABLED=1 go build -race -tags pebblegozstd $(RACED)
