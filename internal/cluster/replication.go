@@ -72,6 +72,13 @@ func (n *Node) progressOf(group int) progress {
 	return p
 }
 
+// countsOnFormerMember reports whether the control group still needs the vote of a node that has
+// been dismissed. A node that has just started knows that before it has any leader's word.
+func (n *Node) countsOnFormerMember() bool {
+	voters, _ := n.raft.Members(controlGroup)
+	return n.self() != nil && slices.ContainsFunc(voters, func(id uint64) bool { return !n.isMember(id) })
+}
+
 // tickReplication logs when copying starts, goes on and ends anywhere in the cluster.
 func (n *Node) tickReplication() {
 	self := n.self()

@@ -124,6 +124,7 @@ func (n *Node) publishStatus() {
 	if r.why != "" {
 		r.Problems = append(r.Problems, fmt.Sprintf("%s accepts no clients: %s", n.name, r.why))
 	}
+	r.Replication.InProgress = r.Replication.InProgress || n.countsOnFormerMember()
 	n.faults = n.findFaults()
 	n.describeFaults(r)
 	member := n.genesis.cluster != 0 && n.fenced == ""

@@ -70,6 +70,9 @@ func (m *machine) unscrubbed() *violation {
 	if m.rot == nil {
 		return nil
 	}
+	if m.core.Mender == nil {
+		return violated(stuck, "%s stays out", m)
+	}
 	need := int64(1)
 	if m.rot.process == m.process {
 		need = m.rot.passes + 2 // one may have been under way
