@@ -54,6 +54,9 @@ func (w *world) heal() {
 		m.resume()
 		m.setClock(0)
 		m.start()
+		if m.process != nil {
+			m.flushPipes()
+		}
 	}
 	if staying := w.staying(); !slices.ContainsFunc(staying, func(m *machine) bool { return m.duty != inspect.DutyDrained }) {
 		w.assign(staying[0], inspect.DutyActive) // or none would be ready

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,7 +21,8 @@ const largeSize = 64 << 10
 // pipe is a connection from a process to a machine, on which each frame waits for those before.
 type pipe struct {
 	busyUntil    time.Duration
-	queued, most int // bytes
+	queued, most int      // bytes
+	waiting      []func() // each sends its frame, once
 }
 
 // The connections to each machine.
@@ -44,12 +46,29 @@ func (m *machine) sender(p *process, which int) func(address string, frame []byt
 		}
 		pipe.queued += len(frame)
 		pipe.most = max(pipe.most, pipe.queued)
-		w.after(pipe.busyUntil-w.now, func() {
+		leave := sync.OnceFunc(func() {
+			pipe.waiting = pipe.waiting[1:]
 			pipe.queued -= len(frame)
 			if m.process == p {
 				w.send(m, address, frame)
 			}
 		})
+		pipe.waiting = append(pipe.waiting, leave)
+		w.after(pipe.busyUntil-w.now, leave)
+	}
+}
+
+// flushPipes sends at once what waits for a link that was slow. It would otherwise leave at the
+// old rate, and keep that link slow for as long.
+func (p *process) flushPipes() {
+	for to := range p.pipes {
+		for which := range p.pipes[to] {
+			pipe := &p.pipes[to][which]
+			for len(pipe.waiting) > 0 {
+				pipe.waiting[0]()
+			}
+			pipe.busyUntil = 0
+		}
 	}
 }
 
