@@ -63,7 +63,19 @@ func (q *limited) publish(qos byte) {
 }
 
 func (q *limited) watchRoom() {
-	q.cramped = q.cramped || q.seen["full disk"] > 0 || slices.ContainsFunc(q.machines, func(m *machine) bool { return m.disk.Check(0) < 1<<30 })
+	full := q.seen["full disk"] > 0 || slices.ContainsFunc(q.machines, func(m *machine) bool { return m.disk.Check(0) < 1<<30 })
+	// A small volume excuses nothing while the shards can do without it.
+	small := q.seen["lasting want of room"] > 0 && slices.ContainsFunc(q.machines, (*machine).seesNoRoom)
+	q.cramped = q.cramped || full || small
+}
+
+// seesNoRoom reports whether a machine takes the cluster's queues to have none.
+func (m *machine) seesNoRoom() bool {
+	if m.process == nil || m.local == nil {
+		return false
+	}
+	free, reserve := m.node.Room()
+	return free <= reserve
 }
 
 func (q *limited) end() {
