@@ -24,7 +24,7 @@ import (
 //
 // Both items go in frames of no cluster, since the node may not know its own.
 //
-//	plea    = | process | name | cluster, or zero for any | version | fault, if any |
+//	plea    = | process | name | cluster, or zero for any | version | Raft id, if fenced | fault, if any |
 //	verdict = | process | cluster | why not, or nothing |
 
 // pleaTicks is how often a node pleads.
@@ -157,7 +157,11 @@ func (n *Node) plead() bool {
 	}
 	faults := n.distrustFaults()
 	item := store.AppendBytes(store.AppendUint(nil, n.witness.process), n.name)
-	item = appendFaults(store.AppendUint(item, cluster, n.opts.Version), faults)
+	var fencedID uint64
+	if n.fenced != "" {
+		fencedID = n.id
+	}
+	item = appendFaults(store.AppendUint(item, cluster, n.opts.Version, fencedID), faults)
 	for _, address := range n.founders() {
 		n.contact(address)
 	}
@@ -190,7 +194,8 @@ func (n *Node) logStandBy(f inspect.Fault) {
 
 func (n *Node) onPlea(c *contact, item []byte) error {
 	d := store.NewDecoder(item)
-	process, name, cluster, version, faults := d.Uint(), d.Text(), d.Uint(), d.Uint(), decodeFaults(&d)
+	process, name, cluster, version, fencedID := d.Uint(), d.Text(), d.Uint(), d.Uint(), d.Uint()
+	faults := decodeFaults(&d)
 	if d.Err() != nil || n.self() == nil || cluster != 0 && cluster != n.genesis.cluster {
 		return d.Err()
 	}
@@ -198,16 +203,21 @@ func (n *Node) onPlea(c *contact, item []byte) error {
 		c.plea = plea{fault: faults[0], at: n.now}
 	}
 	verdict := store.AppendUint(nil, process, n.genesis.cluster)
-	n.sendAlone(c, itemVerdict, store.AppendBytes(verdict, n.whyNotSpare(name, c.address, version)))
+	n.sendAlone(c, itemVerdict, store.AppendBytes(verdict, n.whyNotSpare(name, c.address, version, fencedID)))
 	return nil
 }
 
 // whyNotSpare returns why the store of the node with a name and an address must be kept, if it must.
-func (n *Node) whyNotSpare(name, address string, version uint64) string {
+// A node that starts empty asks to be added, so one that is removed, or soon will be, is never spared.
+func (n *Node) whyNotSpare(name, address string, version, fencedID uint64) string {
 	m := n.control.named(name)
 	switch {
 	case m == nil || m.address != address:
 		return fmt.Sprintf("the cluster has no member %q at %s; to add it, empty its data directory", name, address)
+	case m.id == fencedID:
+		return n.name + " has yet to hear that it is no member"
+	case m.duty == dutyLeaving:
+		return "it is being removed, and needs no refill; stop it"
 	case version < n.control.version:
 		return fmt.Sprintf("its build is too old for cluster version %d; upgrade it", n.control.version)
 	}

@@ -26,7 +26,7 @@ func TestDistrustDropsTheRemedyOfASingleBroker(t *testing.T) {
 // FuzzDoubt gives a testimony, a plea and a verdict to a member that serves, and to one that stands by.
 func FuzzDoubt(f *testing.F) {
 	testimony := lineage.Entry{Node: 9, History: lineage.History{}.Step(3)}.Append(store.AppendUint(nil, 1, 2))
-	plea := appendFaults(store.AppendUint(store.AppendBytes([]byte{1}, "b"), 0, 2), []inspect.Fault{{Kind: inspect.FaultUntrusted}})
+	plea := appendFaults(store.AppendUint(store.AppendBytes([]byte{1}, "b"), 0, 2, 0), []inspect.Fault{{Kind: inspect.FaultUntrusted}})
 	f.Add(testimony, plea, store.AppendBytes([]byte{1, 7}, "no"))
 	f.Fuzz(func(t *testing.T, testimony, plea, verdict []byte) {
 		w := newWorld(t, "a", "b")

@@ -37,6 +37,8 @@ func TestStoresInDoubt(t *testing.T) {
 		"a page of the index is malformed in a copy":                 func(w *world) { spoilKeys(w, 'i', []byte{0x80}, true) },
 		"a chunk is missing in a copy":                               func(w *world) { spoilKeys(w, 'q', nil, true) },
 		"a node is refilled though none can serve without it":        damageWithACopyOnEach,
+		"a removed node is not spared by a member that is behind":    removeBehindAMembersBack,
+		"a node that is being removed keeps its store":               damageALeaver,
 		"a fork is reported, and the witness kept":                   forkWhileTheWitnessIsDown,
 		"the only copy of a shard is kept":                           func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
 		"the store of a cluster of one is kept":                      func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
@@ -201,6 +203,52 @@ func damageWithACopyOnEach(w *world) {
 		m.start()
 	}
 	w.finishRefilled()
+}
+
+// removeBehindAMembersBack has a node learn that it was removed, and plead with a member that
+// still holds a lease and lists it. If it started empty, it would be added again.
+func removeBehindAMembersBack(w *world) {
+	w.found(setup{nodes: 5, replicas: 2})
+	leader := w.controlLeader()
+	removed, behind := w.except(leader)[0], w.except(leader)[1]
+	w.assign(removed, inspect.DutyDrained)
+	w.assign(behind, inspect.DutyDrained) // so the leader needs no word from it
+	w.run(2 * w.lease)
+	w.awaitCalm()
+	removed.crash()
+	w.run(2 * w.lease)
+
+	w.cut(w.except(removed, behind), []*machine{behind})
+	removed.duty, w.resized = inspect.DutyLeaving, true
+	leader.node.Assign(removed.name, inspect.DutyLeaving, func(error) {})
+	w.await("it is removed", func() bool { return !leader.lists(removed) })
+	w.retire(removed)
+	removed.revive()
+	w.await("it is told so", func() bool { return strings.Contains(removed.node.Problem(), "no longer a member") })
+	w.run(3 * w.tick())
+	expect(behind.lists(removed) && behind.node.Ready(), "%s is not behind, or has lost its lease", behind)
+	w.finish()
+}
+
+func (m *machine) lists(other *machine) bool {
+	status, _ := m.node.Status()
+	return status.Member(other.name) != nil
+}
+
+// damageALeaver slows the copies, so that the removal outlasts the pleas.
+func damageALeaver(w *world) {
+	w.found(setup{nodes: 4, replicas: 2, copyRate: 64 << 10})
+	leaver := w.except(w.controlLeader())[0]
+	w.join(w.nameAt("subscriber", leaver), persistent, nil).subscribed("news/0").goOffline()
+	publisher := w.join("publisher", clean, w.controlLeader())
+	for range 16 {
+		publisher.publish("news/0", 1, false, largeSize)
+		publisher.awaitIdle()
+	}
+	w.remove(leaver)
+	leaver.damageKV()
+	w.finish()
+	expect(w.seen["refill"] == 0, "%s gave up its store", leaver)
 }
 
 // spoilKeys overwrites or deletes the keys of one kind, on the node that serves a queue. That is
