@@ -48,6 +48,26 @@ func stopTwoAtOnce(w *world) {
 	publisher.awaitIdle()
 }
 
+// restartAfterADismissal has the last member start again before it has dropped the vote of the
+// one that it has dismissed. To stop that one would leave it with no majority.
+func restartAfterADismissal(w *world) {
+	w.found(setup{nodes: 2, replicas: 2})
+	last := w.controlLeader()
+	dismissed := w.except(last)[0]
+	w.remove(dismissed)
+	for end := w.now + w.patience(); w.seen["member removed"] == 0; w.run(w.latency / 2) {
+		expect(w.now < end, "%s is not dismissed", dismissed)
+	}
+	w.isolate(dismissed)
+	last.keepUp()
+	last.crash()
+	last.start()
+	w.run(2 * w.lease)
+	expect(!last.lists(dismissed) && !last.node.Ready(), "%s lists %s, or does without its vote", last, dismissed)
+	status, _ := last.node.Status()
+	expect(status.Replication.InProgress, "%s says that replication has finished", last)
+}
+
 // busy gives a cluster clients that publish all the time, at QoS 1 and 2.
 func (w *world) busy() {
 	for i := range 4 {

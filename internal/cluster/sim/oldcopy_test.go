@@ -39,6 +39,7 @@ func TestStoresInDoubt(t *testing.T) {
 		"a node is refilled though none can serve without it":        damageWithACopyOnEach,
 		"a removed node is not spared by a member that is behind":    removeBehindAMembersBack,
 		"a node that is being removed keeps its store":               damageALeaver,
+		"a member that was removed spares no store":                  pleadWithAFormerMember,
 		"a fork is reported, and the witness kept":                   forkWhileTheWitnessIsDown,
 		"the only copy of a shard is kept":                           func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
 		"the store of a cluster of one is kept":                      func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
@@ -219,9 +220,7 @@ func removeBehindAMembersBack(w *world) {
 	w.run(2 * w.lease)
 
 	w.cut(w.except(removed, behind), []*machine{behind})
-	removed.duty, w.resized = inspect.DutyLeaving, true
-	leader.node.Assign(removed.name, inspect.DutyLeaving, func(error) {})
-	w.await("it is removed", func() bool { return !leader.lists(removed) })
+	w.removeAt(leader, removed)
 	w.retire(removed)
 	removed.revive()
 	w.await("it is told so", func() bool { return strings.Contains(removed.node.Problem(), "no longer a member") })
@@ -230,9 +229,42 @@ func removeBehindAMembersBack(w *world) {
 	w.finish()
 }
 
+// removeAt gives the order to one node at once, and waits until that lists the machine no more.
+func (w *world) removeAt(at, m *machine) {
+	w.remove(m)
+	at.node.Assign(m.name, inspect.DutyLeaving, func(error) {})
+	w.await(m.name+" is removed", func() bool { return !at.lists(m) })
+}
+
 func (m *machine) lists(other *machine) bool {
 	status, _ := m.node.Status()
 	return status.Member(other.name) != nil
+}
+
+// pleadWithAFormerMember has a node heard only by one that has been removed, and so has not seen
+// the rest go down.
+func pleadWithAFormerMember(w *world) {
+	w.found(setup{nodes: 5, replicas: 2})
+	leader := w.controlLeader()
+	damaged, former := w.except(leader)[0], w.except(leader)[1]
+	rest := w.except(damaged, former)
+	w.assign(former, inspect.DutyDrained)
+	w.run(2 * w.lease)
+	mend := w.isolate(damaged)
+	damaged.damageKV()
+	w.run(2 * w.lease)
+	w.cut([]*machine{former}, rest)
+	w.run(2 * w.lease)
+
+	w.cut(rest, []*machine{former})
+	w.removeAt(leader, former)
+	for _, m := range rest {
+		m.crash()
+	}
+	mend()
+	w.run(w.lease)
+	expect(w.seen["refill"] == 0, "%s gave up its store while no member was running", damaged)
+	w.finishRefilled()
 }
 
 // damageALeaver slows the copies, so that the removal outlasts the pleas.

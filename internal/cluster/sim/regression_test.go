@@ -30,6 +30,7 @@ var regressions = []struct {
 	{"a new node with a wrong clock leads the control group", leadWithAWrongClock},
 	{"a deposed server makes a seat for a session that has ended", seatLate},
 	{"a CONNECT that its client gave up lands late", connectLate},
+	{"a dismissed member still votes after a restart", restartAfterADismissal},
 }
 
 func TestRegressions(t *testing.T) {
