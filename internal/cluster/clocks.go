@@ -58,9 +58,7 @@ func (p *clockPoll) add(from *pulse, age int64, epoch uint64) {
 	case from.time != 0:
 		p.guesses = append(p.guesses, now)
 	}
-	if from.clocks.wall != 0 {
-		p.walls = append(p.walls, from.clocks.wall+age)
-	}
+	p.walls = append(p.walls, from.clocks.wall+age)
 	p.wantsBeat = p.wantsBeat || from.clocks.wantsBeat
 	for _, g := range from.groups[:shard.Count] {
 		p.entries += g.last

@@ -14,7 +14,6 @@ import (
 //
 //	| short | slow | resting | halted | n | size … |
 type fitness struct {
-	told  bool // an older build says none of this, and never rests
 	short bool // of room
 	slow  bool // its disk is
 
@@ -41,9 +40,6 @@ func (f *fitness) applies(group int) bool { return !(f.resting | f.halted).has(g
 func (p *pulse) overwhelmed() bool { return p.fitness.short || p.fitness.slow && p.room.behind }
 
 func (f *fitness) append(dst []byte) []byte {
-	if !f.told {
-		return dst
-	}
 	dst = store.AppendUint(dst, store.Bit(f.short), store.Bit(f.slow), uint64(f.resting), uint64(f.halted), uint64(len(f.sizes)))
 	for _, size := range f.sizes {
 		dst = store.AppendUint(dst, uint64(size))
@@ -52,10 +48,7 @@ func (f *fitness) append(dst []byte) []byte {
 }
 
 func decodeFitness(d *store.Decoder) fitness {
-	if !d.More() {
-		return fitness{}
-	}
-	f := fitness{told: true, short: d.Bool(), slow: d.Bool(), resting: shardSet(d.Uint()), halted: shardSet(d.Uint())}
+	f := fitness{short: d.Bool(), slow: d.Bool(), resting: shardSet(d.Uint()), halted: shardSet(d.Uint())}
 	for range d.Count() {
 		f.sizes = append(f.sizes, int64(d.Uint()))
 	}
@@ -177,7 +170,7 @@ func (n *Node) indispensable(lastResort slots) (needed slots) {
 	var ranked []candidate
 	for m, p := range n.pulses {
 		ranked = append(ranked, candidate{member: m, pulse: p})
-		if !p.fitness.told || !guard.Rest.On() {
+		if !guard.Rest.On() {
 			needed |= 1 << m.slot
 		}
 	}

@@ -179,7 +179,7 @@ type goldenFrames struct {
 }
 
 func TestGoldenFrames(t *testing.T) {
-	g := sample(t, "testdata/frames1.json", func() (g goldenFrames) {
+	g := sample(t, "testdata/frames2.json", func() (g goldenFrames) {
 		g.Frames, g.Messages = overheard(t)
 		return g
 	})

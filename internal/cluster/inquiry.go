@@ -23,7 +23,6 @@ import (
 //
 //	question = | incarnation | round |
 //	answer   = | incarnation | round | the last entry of the control group | broker time, or zero |
-const inquiryVersion = 2 // the cluster version from which members answer
 
 // inquiry is how far a node has got with asking. Proposals share a numbered round.
 type inquiry struct {
@@ -88,13 +87,10 @@ func (n *Node) applying(group int, o shard.Origin) {
 // inquire starts a round if a proposal waits for one, or if the last may have been lost.
 func (n *Node) inquire() {
 	q := &n.inquiry
-	// Until all can answer, a grant for a later pulse does, which takes the control leader
-	// a round of its own.
-	byGrant := n.control.version < inquiryVersion
 	n.mu.Lock()
 	open := q.asked > q.vouched.Load()
-	due := q.wanted || open && n.now-q.askedAt > n.tick()
-	if due = due && n.serving && (!byGrant || !open); due {
+	due := n.serving && (q.wanted || open && n.now-q.askedAt > n.tick())
+	if due {
 		q.asked++
 		q.wanted = false
 	}
@@ -103,10 +99,6 @@ func (n *Node) inquire() {
 		return
 	}
 	q.askedAt = n.now
-	if byGrant {
-		n.pulseDue = true
-		return
-	}
 	q.own.round, q.own.last = q.asked, n.raft.Status(controlGroup).Last
 	voters, _ := n.raft.Members(controlGroup)
 	for _, id := range voters {
@@ -142,13 +134,6 @@ func (n *Node) onAnswer(c *contact, d *store.Decoder) {
 	}
 	if round > c.answers.round {
 		c.answers.round, c.answers.last = round, last
-	}
-}
-
-// granted takes a grant as the answer to a round that began before its pulse was sent.
-func (q *inquiry) granted(sent time.Duration) {
-	if sent >= q.askedAt {
-		q.vouched.Store(q.asked)
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// From cluster version 2 on, a node has two ways to each other one. What keeps leases and
-// leaders is urgent, and small. Messages, and the answers to them, take a lane of their own:
-// another link, and another queue in the inbox.
+// A node has two ways to each other one. What keeps leases and leaders is urgent, and small.
+// Messages, and the answers to them, take a lane of their own: another link, and another queue
+// in the inbox.
 //
 // Each frame of a lane starts with a mark, which the other node echoes in its own. That tells
 // a sender how many of its bytes are unread, so it can wait for room. It also gives the lane a
@@ -70,7 +70,7 @@ type Bounds struct {
 
 var defaultBounds = Bounds{Lane: 8 << 20, Step: 4 << 20, Unapplied: 8 << 20, Small: 64 << 10}
 
-func (n *Node) hasLanes() bool { return n.control.version >= 2 && guard.Lanes.On() }
+func (n *Node) hasLanes() bool { return guard.Lanes.On() }
 
 // takesLane reports whether a kind of item is data, or an answer that comes as often.
 func takesLane(kind byte) bool {

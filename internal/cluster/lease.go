@@ -131,27 +131,19 @@ func (n *Node) confirmGrants() {
 
 // confirmed sends the grants of the rounds up to one.
 //
-//	| incarnation | when its pulse was sent | broker time | its epoch, unless zero |
+//	| incarnation | when its pulse was sent | broker time | its epoch |
 func (n *Node) confirmed(token []byte) {
 	n.confirming = slices.DeleteFunc(n.confirming, func(g grant) bool {
 		due := g.round <= binary.BigEndian.Uint64(token)
 		if due && n.time.settled && slices.Contains(n.live, g.incarnation) && !slices.Contains(n.condemned, g.incarnation) {
-			fields := []uint64{g.incarnation, uint64(g.sent), uint64(n.clock.Now())}
-			if n.time.epoch != 0 {
-				fields = append(fields, n.time.epoch)
-			}
-			n.sendNumbers(g.to, itemGrant, fields...)
+			n.sendNumbers(g.to, itemGrant, g.incarnation, uint64(g.sent), uint64(n.clock.Now()), n.time.epoch)
 		}
 		return due
 	})
 }
 
 func (n *Node) onGrant(d *store.Decoder) {
-	incarnation, sent, now := d.Uint(), time.Duration(d.Uint()), clock.Time(d.Uint())
-	var epoch uint64
-	if d.More() {
-		epoch = d.Uint()
-	}
+	incarnation, sent, now, epoch := d.Uint(), time.Duration(d.Uint()), clock.Time(d.Uint()), d.Uint()
 	until := sent + n.opts.Lease*trustedPercent/100
 	if d.Err() != nil || incarnation != n.incarnation || incarnation == 0 || until <= n.leasedUntil || until <= n.now {
 		return
@@ -159,7 +151,6 @@ func (n *Node) onGrant(d *store.Decoder) {
 	if !n.followTime(now, epoch, n.now-sent) {
 		return
 	}
-	n.inquiry.granted(sent)
 	n.leasedUntil, n.unreviewed = until, true
 	if n.serving {
 		n.lease.Store(&lease{incarnation, until})

@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
-// mendingVersion is the cluster version from which builds have a mender.
-const mendingVersion = 2
+// fingerprintVersion is the cluster version from which the index holds fingerprints.
+const fingerprintVersion = 2
 
 // mending is a node's tie to the mender of its store, whose messages it carries.
 type mending struct {
@@ -30,7 +30,7 @@ func (n *Node) Mend(opts mend.Options, wake func()) *mend.Mender {
 // keepFingerprints waits for the cluster's version, since the release before could not
 // open the index afterwards.
 func (n *Node) keepFingerprints() {
-	if n.opts.Disk != nil && n.control.version >= mendingVersion {
+	if n.opts.Disk != nil && n.control.version >= fingerprintVersion {
 		n.opts.Disk.KeepFingerprints()
 	}
 }
@@ -49,7 +49,7 @@ func (n *Node) briefMender() {
 	for i := range n.control.members {
 		m := &n.control.members[i]
 		own := m.id == n.id
-		v.Members = append(v.Members, mend.Member{ID: m.id, Name: m.name, Answers: own || n.hears(m) && m.version >= mendingVersion})
+		v.Members = append(v.Members, mend.Member{ID: m.id, Name: m.name, Answers: own || n.hears(m)})
 		v.Dispensable = v.Dispensable && (own || n.hears(m) && len(n.faultsOf(m)) == 0)
 	}
 	n.mending.peers.See(v)

@@ -118,7 +118,6 @@ func (n *Node) ownPulse(self *member) pulse {
 		p.time = n.clock.Now()
 	}
 	p.fitness = n.fitness
-	p.fitness.told = true
 	if n.storage != nil {
 		p.room.free, p.room.reserve = n.storage.Room()
 		p.room.behind = n.storage.Behind()
@@ -216,7 +215,7 @@ func (n *Node) onPulse(c *contact, d *store.Decoder) {
 	old := &c.pulse
 	p.vector = decodeVector(d)
 	p.fitness = decodeFitness(d)
-	p.clocks = decodeTimePulse(d, p.serving)
+	p.clocks = decodeTimePulse(d)
 	if d.Err() != nil || p.nonce == old.nonce && p.sent < old.sent || p.joins < old.joins && n.now-c.pulseAt < n.opts.Lease {
 		return // it was overtaken
 	}

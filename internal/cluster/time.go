@@ -48,7 +48,7 @@ type timekeeping struct {
 	entries    uint64 // a sum over the members' logs, when it last proposed
 }
 
-// timePulse is a member's clocks. A build that knows only cluster version 1 sends none.
+// timePulse is a member's clocks.
 //
 //	| wall time | follows the cluster | epoch | wants a beat |
 type timePulse struct {
@@ -66,16 +66,10 @@ func (n *Node) ownTimePulse() timePulse {
 }
 
 func (p timePulse) append(dst []byte) []byte {
-	if p.wall == 0 {
-		return dst
-	}
 	return store.AppendUint(dst, uint64(p.wall), store.Bit(p.follows), p.epoch, store.Bit(p.wantsBeat))
 }
 
-func decodeTimePulse(d *store.Decoder, serving bool) timePulse {
-	if !d.More() {
-		return timePulse{follows: serving}
-	}
+func decodeTimePulse(d *store.Decoder) timePulse {
 	return timePulse{wall: int64(d.Uint()), follows: d.Bool(), epoch: d.Uint(), wantsBeat: d.Bool()}
 }
 

@@ -24,14 +24,15 @@ import (
 //	| length (4) | frame | ...          ─►
 //	                                    ◄─    | pulse | ...
 //
-// The greeting is the same in every version.
+// The greeting is the same in every version, so two nodes that differ in it both say so. That
+// keeps them apart, so a release that can be rolled out leaves the version as it is.
 const (
-	version    = 1
+	version    = 2
 	magic      = "HOLDPEER"
 	maxAddress = 512
 
 	forFrames byte = 'F'
-	forBulk   byte = 'B' // a second link, which the first release refuses
+	forBulk   byte = 'B' // a second link
 	forStream byte = 'S'
 	pulse     byte = '.'
 )
@@ -63,7 +64,7 @@ func readGreeting(r io.Reader) error {
 	case b[0] > version:
 		return fmt.Errorf("%w: its version %d is newer than this node's %d; upgrade this node", ErrVersion, b[0], version)
 	case b[0] < version:
-		return fmt.Errorf("%w: its version %d is older than this node's %d; upgrade that node", ErrVersion, b[0], version)
+		return fmt.Errorf("%w: its version %d is older than this node's %d; stop every node, upgrade them all, and then start them", ErrVersion, b[0], version)
 	}
 	return nil
 }

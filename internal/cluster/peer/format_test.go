@@ -48,7 +48,7 @@ func decode(data []byte) (o opening, err error) {
 var sample = opening{hello{forFrames, "node-1:7883"}, [][]byte{[]byte("first"), {}, {0, 0xff}}}
 
 func TestGolden(t *testing.T) {
-	golden := must(os.ReadFile("testdata/link-v1.bin"))
+	golden := must(os.ReadFile("testdata/link-v2.bin"))
 	if got := sample.encode(); !bytes.Equal(got, golden) {
 		t.Errorf("wrote %q, want %q", got, golden)
 	}

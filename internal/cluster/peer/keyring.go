@@ -45,15 +45,15 @@ func (k keyring) server(conn net.Conn) *tls.Conn {
 	}})
 }
 
-// named returns the newest key that a dialler has too. A dialler that names none is of
-// a build that cannot rotate, so it has yet to be given the new secret.
+// named returns the newest key that a dialler has too. If there is none, any key will do to
+// show it that its secret is wrong.
 func (k keyring) named(names []string) *tls.Config {
 	for _, config := range k {
 		if slices.Contains(names, keyName(config)) {
 			return config
 		}
 	}
-	return k[len(k)-1]
+	return k[0]
 }
 
 // client returns the dialler's end of a connection.

@@ -1,9 +1,6 @@
 package peer
 
 import (
-	"crypto/tls"
-	"errors"
-	"net"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,27 +28,6 @@ func TestNodesLinkAtEveryStepOfARotation(t *testing.T) {
 			b.Send("a", nil)
 			if there, back := b.drain(time.Second) == 1, a.drain(time.Second) == 1; there != c.linked || back != c.linked {
 				t.Errorf("%s: a frame got there: %v, and back: %v", name, there, back)
-			}
-		})
-	}
-}
-
-// The first release names no key, shows the one that it has, and takes no other.
-func TestARotatingNodeLinksWithTheFirstRelease(t *testing.T) {
-	ring, old := must(newKeyring(nextSecret, secret)), must(configFor(secret))
-	for _, oldDials := range []bool{true, false} {
-		synctest.Test(t, func(t *testing.T) {
-			dialled, accepted := net.Pipe()
-			defer dialled.Close()
-			defer accepted.Close()
-			ours, theirs := ring.client(dialled), tls.Server(accepted, old)
-			if oldDials {
-				ours, theirs = ring.server(accepted), tls.Client(dialled, old)
-			}
-			verdict := make(chan error)
-			go func() { verdict <- keyring{old}.check(theirs) }()
-			if err := errors.Join(ring.check(ours), <-verdict); err != nil {
-				t.Errorf("the old node dials: %v: %v", oldDials, err)
 			}
 		})
 	}

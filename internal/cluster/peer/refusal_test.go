@@ -49,8 +49,9 @@ func TestTheListenerNamesAStranger(t *testing.T) {
 	for _, c := range []struct{ sends, reply, logs string }{
 		{"\x10\x0c\x00\x04MQTT\x04\x02\x00\x00\x00\x00", "", "not a Holdfast peer but an MQTT client"},
 		{"GET / HTTP/1.1\r\n\r\n", "", "not a Holdfast peer: it began with"},
-		{"\x02HOLDPEER", "\x01HOLDPEER", "version 2 is newer than this node's 1"},
-		{"\x01HOLDPEER\x16\x03\x01\x40\x00\x01\x00\xff\xff" + strings.Repeat("x", 20_000), "\x01HOLDPEER", "handshake is over 16384 bytes"},
+		{"\x01HOLDPEER", "\x02HOLDPEER", "version 1 is older than this node's 2; stop every node"},
+		{"\x03HOLDPEER", "\x02HOLDPEER", "version 3 is newer than this node's 2"},
+		{"\x02HOLDPEER\x16\x03\x01\x40\x00\x01\x00\xff\xff" + strings.Repeat("x", 20_000), "\x02HOLDPEER", "handshake is over 16384 bytes"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			n := newNetwork(t)
@@ -65,7 +66,7 @@ func TestTheListenerNamesAStranger(t *testing.T) {
 }
 
 func TestTheDiallerNamesAStranger(t *testing.T) {
-	for reply, want := range map[string]error{"": ErrNotPeer, "HTTP/1.1 400": ErrNotPeer, "\x20\x02\x00\x01": ErrNotPeer, "\x02HOLDPEER": ErrVersion} {
+	for reply, want := range map[string]error{"": ErrNotPeer, "HTTP/1.1 400": ErrNotPeer, "\x20\x02\x00\x01": ErrNotPeer, "\x01HOLDPEER": ErrVersion, "\x03HOLDPEER": ErrVersion} {
 		synctest.Test(t, func(t *testing.T) {
 			n := newNetwork(t)
 			a, l := n.start("a", secret), n.listen("b")

@@ -104,11 +104,6 @@ func TestGoldenFormat1(t *testing.T) {
 	if got := meaning(r, g.Messages); !slices.Equal(got, g.Meaning) {
 		t.Errorf("the sample now means\n%s", strings.Join(got, "\n"))
 	}
-	for _, m := range g.Messages {
-		if m[0] != kindRaft {
-			must(t, r.Receive(0, 2, m))
-		}
-	}
 }
 
 func TestRefusesANewerFormat(t *testing.T) {

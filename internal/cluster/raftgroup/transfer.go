@@ -181,6 +181,7 @@ func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
 
 func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decoder) error {
 	id, serial, n, last, index, term, conf, chunk := in.Uint(), in.Uint(), in.Uint(), in.Bool(), in.Uint(), in.Uint(), decodeConf(in), in.Bytes()
+	size := int64(in.Uint())
 	at := slices.IndexFunc(d.pulls, func(p *pull) bool { return p.group == g && p.from == from && p.id == id && p.next == n })
 	if in.Err() != nil || at < 0 || n > 0 && d.pulls[at].offer != serial {
 		return in.Err()
@@ -190,8 +191,8 @@ func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decode
 		d.endPull(g)
 		return nil
 	}
-	if n == 0 && in.More() {
-		p.size = int64(in.Uint())
+	if n == 0 {
+		p.size = size
 	}
 	if n == 0 && !d.fits(p, last) {
 		d.endPull(g)
@@ -243,7 +244,7 @@ func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decode
 // no more than a chunk is not worth going without.
 func (d *Driver) fits(p *pull, whole bool) bool {
 	var size int64
-	if !whole && p.size > 0 {
+	if !whole {
 		for _, each := range d.pulls {
 			size += max(each.size-int64(each.bytes), 0)
 		}

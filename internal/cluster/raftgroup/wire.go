@@ -15,7 +15,7 @@ import (
 //
 //	| 1 | group | type | term | log term | index | commit | reject | hint | context | n | entry … | members, for a snapshot |
 //	| 2 | group | transfer | chunk number |
-//	| 3 | group | transfer | offer | chunk number | last | index | term | members | chunk | size of the image, unless the build is the first |
+//	| 3 | group | transfer | offer | chunk number | last | index | term | members | chunk | size of the image |
 const (
 	kindRaft = iota + 1
 	kindRequest
