@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/client"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
@@ -83,7 +83,7 @@ func (b *bridge) start(ctx context.Context) {
 }
 
 func (b *bridge) run(ctx context.Context) {
-	retry, logged := b.newBackoff(), ""
+	waits, logged := 0, ""
 	for b.awaitTurn(ctx) {
 		began, before := time.Now(), b.record.settled()
 		hurry, err := b.connectAndCarry(ctx)
@@ -92,13 +92,14 @@ func (b *bridge) run(ctx context.Context) {
 			return
 		}
 		if hurry || wasUp && (b.record.settled() > before || time.Since(began) > b.MaxBackoff) {
-			retry.reset()
+			waits = 0
 		}
 		if !b.hub.Serves(b.id) {
 			continue
 		}
 		b.record.fail(err)
-		level, delay := slog.LevelWarn, retry.next()
+		level, delay := slog.LevelWarn, b.retryWait(waits)
+		waits++
 		if !wasUp && err.Error() == logged {
 			level = slog.LevelDebug // an outage is one line, however long
 		}
@@ -227,22 +228,7 @@ func (b *bridge) status() inspect.Bridge {
 	return s
 }
 
-// backoff yields delays that double up to a limit. Each is drawn from the upper half of
-// its range, so that sites which lost one broker together do not return together.
-type backoff struct {
-	least, most, last time.Duration
-}
-
-func (b *bridge) newBackoff() backoff { return backoff{least: b.MinBackoff, most: b.MaxBackoff} }
-
-func (b *backoff) reset() { b.last = 0 }
-
-func (b *backoff) next() time.Duration {
-	if b.last = max(b.last, b.least); b.last > b.most/2 {
-		b.last = b.most
-	} else {
-		b.last *= 2
-	}
-	low := max(b.last/2, b.least)
-	return low + rand.N(b.last-low+1)
+// retryWait is random, so that sites which lost one broker together do not return together.
+func (b *bridge) retryWait(earlier int) time.Duration {
+	return backoff.Doubling{First: b.MinBackoff, Longest: b.MaxBackoff}.Jittered(earlier)
 }

@@ -43,28 +43,6 @@ func TestNotesKeepTheirNames(t *testing.T) {
 	}
 }
 
-func TestBackoffDoublesWithJitter(t *testing.T) {
-	seen := map[time.Duration]bool{}
-	b := backoff{least: time.Second, most: 10 * time.Second}
-	for range 100 {
-		b.reset()
-		for _, want := range [][2]time.Duration{{1, 2}, {2, 4}, {4, 8}, {5, 10}, {5, 10}} {
-			got := b.next()
-			if seen[got] = true; got < want[0]*time.Second || got > want[1]*time.Second {
-				t.Fatalf("waits %v, want %d to %d s", got, want[0], want[1])
-			}
-		}
-	}
-	if len(seen) < 400 {
-		t.Errorf("only %d of 500 delays differ", len(seen))
-	}
-	for _, limit := range []time.Duration{1, math.MaxInt64} {
-		if got := (&backoff{least: limit, most: limit}).next(); got != limit {
-			t.Errorf("waits %v, want %v", got, limit)
-		}
-	}
-}
-
 func TestEchoes(t *testing.T) {
 	var e echoes
 	now := time.Unix(0, 0)

@@ -60,7 +60,7 @@ type lane struct {
 	// allowance is how many may be in sent. It is one at first and after a deferral, and
 	// grows with each answer, so trouble soon comes down to one message.
 	allowance int
-	pause     backoff
+	pauses    int // since a message last got through
 	resumeAt  time.Time
 
 	fenced        int  // how many in sent are ahead of a ping
@@ -139,7 +139,7 @@ func (l *lane) pump(ctx context.Context, now time.Time) time.Time {
 		case m.refusal != nil && l.mayKeep(m):
 			if err := l.keep(ctx, m); err != nil {
 				l.bridge.trouble("message deferred", err)
-				l.resumeAt = time.Now().Add(l.pause.next())
+				l.resumeAt = time.Now().Add(l.nextPause())
 				return l.resumeAt
 			}
 		case m.refusal != nil:
@@ -276,7 +276,7 @@ func (l *lane) receipt(ack *packet.Ack, now time.Time) (err error) {
 		l.again = append(l.again, m) // so that it arrives last after the one that it overtook
 	case accepted:
 		l.succeed(m)
-		l.pause.reset()
+		l.pauses = 0
 	case meansNotNow(ack.Code):
 		err = l.deferred(m, ack)
 	default:
@@ -287,7 +287,7 @@ func (l *lane) receipt(ack *packet.Ack, now time.Time) (err error) {
 		for _, m := range slices.Backward(l.again) {
 			l.waiting.PushFront(m)
 		}
-		l.again, l.allowance, l.resumeAt = nil, 1, now.Add(l.pause.next())
+		l.again, l.allowance, l.resumeAt = nil, 1, now.Add(l.nextPause())
 	}
 	return err
 }
@@ -299,6 +299,11 @@ func (l *lane) takeSent(id uint16) *message {
 		}
 	}
 	return nil
+}
+
+func (l *lane) nextPause() time.Duration {
+	l.pauses++
+	return l.bridge.retryWait(l.pauses - 1)
 }
 
 // deferred has a message sent again after a pause. It returns an error once the remote has

@@ -44,7 +44,7 @@ func newLink(b *bridge, local *side, r *remote, out terms) *link {
 	newLane := func(from, to *side, t terms, rs rules, counts *traffic) *lane {
 		return &lane{
 			bridge: b, local: local, to: to, terms: t, rules: rs, traffic: counts,
-			allowance: 1, pause: b.newBackoff(), releases: newReleases(from, to),
+			allowance: 1, releases: newReleases(from, to),
 		}
 	}
 	in := terms{window: math.MaxUint16, maxQoS: 2, maxPacket: int(b.hub.Limits.MaxPacketSize), retain: true}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 )
 
@@ -69,8 +70,9 @@ func newRequests(b *bridge, r *remote, now time.Time) *requests {
 }
 
 func (q *requests) postponed(r request, now time.Time) request {
-	doublings := min(max(q.bridge.setbacks[r.filter]-promptTries, 0), maxDoublings)
-	r.notBefore = now.Add(min(q.bridge.MaxBackoff, time.Hour) << doublings)
+	first := min(q.bridge.MaxBackoff, time.Hour)
+	waits := backoff.Doubling{First: first, Longest: first << maxDoublings}
+	r.notBefore = now.Add(waits.Wait(q.bridge.setbacks[r.filter] - promptTries))
 	return r
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/meta"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // membership is how far a node is on its way into service:
@@ -28,15 +29,15 @@ type membership struct {
 	warmUp  meta.Vector // the target of step 1
 	catchUp meta.Vector // and of step 4
 
-	live                    []uint64 // the incarnations that there are
-	logged                  []member // the members, as last logged
-	stoppingSince           time.Duration
-	turnUntil               time.Duration // it means to stop before then
-	unreviewed              bool
-	pulseDue                bool
-	eager                   bool // it has just started
-	enteredAt, complainedAt time.Duration
-	complaint               string // why it does not serve, as last logged
+	live          []uint64 // the incarnations that there are
+	logged        []member // the members, as last logged
+	stoppingSince time.Duration
+	turnUntil     time.Duration // it means to stop before then
+	unreviewed    bool
+	pulseDue      bool
+	eager         bool // it has just started
+	enteredAt     time.Duration
+	complaint     throttle.Line // of why it does not serve
 
 	grantor
 }

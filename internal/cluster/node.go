@@ -186,6 +186,7 @@ func New(opts Options) *Node {
 	}
 	n.raft = raftgroup.New(shard.Count+1, host{n}, n.log)
 	n.raft.Throttle(opts.CopyRate)
+	n.complaint.Postpone(0)
 	n.meta = meta.NewStore(meta.Options{Changed: n.learned, Send: n.sendMeta, Elapsed: n.elapsedAt, Logger: n.log, Tombstones: opts.Tombstones})
 	n.state.Known = func(part int, topic string) *shard.Fact {
 		return n.meta.Fact(meta.Writer(part), shard.Key{Name: topic})

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // A node whose store cannot be trusted, because it is damaged or is an old copy, takes no part
@@ -50,8 +51,7 @@ type refill struct {
 	firstPlea, nextPlea time.Duration
 	refusal             string // of the member that last answered
 	refusedAt           time.Duration
-	logged              string
-	loggedAt            time.Duration
+	standByLine         throttle.Line
 }
 
 // plea is what a contact has last said in one.
@@ -185,10 +185,8 @@ func (n *Node) sendAlone(to *contact, kind byte, item []byte) {
 
 // logStandBy logs a new reason no more often than a refill could begin, and the same one each minute.
 func (n *Node) logStandBy(f inspect.Fault) {
-	r := &n.refill
-	if waited := n.now - r.loggedAt; r.logged == "" || waited >= time.Minute || f.Remedy != r.logged && waited >= 3*n.opts.Lease {
+	if n.refill.standByLine.Due(throttle.Pace{Period: time.Minute, News: 3 * n.opts.Lease}, n.now, f.Remedy) {
 		n.log.Error("the node stays out of its cluster, and keeps its files", "cause", f.Cause, "remedy", f.Remedy)
-		r.logged, r.loggedAt = f.Remedy, n.now
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // objection returns why a node cannot be in a cluster with this one, if it cannot.
@@ -75,9 +76,9 @@ func (n *Node) namesake(c *contact, name string) string {
 const refusesUs = "it refuses this node: "
 
 // refuse notes why the node and a contact cannot be in one cluster, and logs that if it
-// is news. A refusal lapses unless it is repeated.
+// is news, and each minute. A refusal lapses unless it is repeated.
 func (n *Node) refuse(c *contact, why string) {
-	if c.refusal != why || n.now-c.refusedAt > time.Minute {
+	if c.refusalLine.Due(throttle.Pace{Period: time.Minute}, n.now, why) {
 		n.log.Error("cannot be in a cluster with a peer", "address", c.address, "reason", why)
 	}
 	c.refusal, c.refusedAt = why, n.now

@@ -7,17 +7,19 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
-// progressEvery is how often a node logs that replication goes on.
-const progressEvery = 5 * time.Second
+// progressPace is how often a node logs that replication goes on.
+var progressPace = throttle.Pace{Period: 5 * time.Second}
 
 // replication is a node's view of the copying that the whole cluster has yet to do.
 type replication struct {
-	remaining       inspect.Replication
-	backlog         raftgroup.Backlog // of this node
-	began, loggedAt time.Duration
-	returnedUntil   time.Duration // a lease after a member last came back
+	remaining     inspect.Replication
+	backlog       raftgroup.Backlog // of this node
+	began         time.Duration
+	progressLine  throttle.Line
+	returnedUntil time.Duration // a lease after a member last came back
 }
 
 // leadersView returns what the leader of a group has lately said of it, or nil if there is
@@ -107,10 +109,10 @@ func (n *Node) tickReplication() {
 	starts := count[moving] > 0 || count[catchingUp] > 0 && n.now < n.returnedUntil
 	switch r.InProgress = starts || n.remaining.InProgress && unfinished; {
 	case r.InProgress && !n.remaining.InProgress:
-		n.began, n.loggedAt = n.now, n.now
+		n.began = n.now
+		n.progressLine.Postpone(n.now)
 		n.log.Info("replication started", "members", len(n.control.members), "replica_count", n.control.replicaCount)
-	case r.InProgress && n.now-n.loggedAt >= progressEvery:
-		n.loggedAt = n.now
+	case r.InProgress && n.progressLine.Due(progressPace, n.now, ""):
 		n.log.Info("replication in progress; do not stop any node until it has finished",
 			"shards_remaining", r.Shards, "bytes_remaining", r.Bytes, "metadata_lag", n.lag())
 	case !r.InProgress && n.remaining.InProgress:

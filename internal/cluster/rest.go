@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -16,9 +17,6 @@ import (
 // A replica that rests does not hear of what is consumed, so it would never get its room back.
 // Once the others hold much less it is therefore dropped, and then copied afresh.
 
-// maxRelapses is how often the wait before a node tries again to catch up is doubled.
-const maxRelapses = 5
-
 // shortage is what a node keeps about its own want of room.
 type shortage struct {
 	since      time.Duration
@@ -26,6 +24,12 @@ type shortage struct {
 	mark       int64 // the bytes that it had written when it last lagged nowhere, or was not short
 	sizedAt    time.Duration
 	stuckSince time.Duration // zero unless not even a vote can be written
+}
+
+// catchUpWait is how long a node that is short of room waits before it tries again to catch up.
+// The first time it does not wait, and the longest wait is 31 leases.
+func (s *shortage) catchUpWait(lease time.Duration) time.Duration {
+	return backoff.Doubling{First: lease, Longest: 32 * lease}.Wait(s.relapses) - lease
 }
 
 // roomRanOut reports whether judgeRoom is due before the next tick, by when much more could have come.
@@ -45,8 +49,9 @@ func (n *Node) judgeRoom() {
 		n.fitness.short, s.since = true, n.now
 		n.log.Warn("the node has no room for more messages; shards that can do without it will", "remedy", roomRemedy)
 		n.announceFitness()
-	case n.fitness.short && free > reserve && !n.raft.Stuck() && n.now-s.since >= (1<<s.relapses-1)*n.opts.Lease:
-		n.fitness.short, s.relapses = false, min(s.relapses+1, maxRelapses)
+	case n.fitness.short && free > reserve && !n.raft.Stuck() && n.now-s.since >= s.catchUpWait(n.opts.Lease):
+		n.fitness.short = false
+		s.relapses++
 		n.log.Info("the node has room again, and catches up")
 		n.announceFitness()
 	}

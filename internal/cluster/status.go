@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // report is what a node last knew, for those who ask between its steps.
@@ -157,12 +158,13 @@ func (n *Node) publishStatus() {
 // complain logs why the node does not serve, once that has gone on for longer than a
 // join takes. It then logs another reason at the same pace, and the same one each minute.
 func (n *Node) complain(why string) {
-	switch waited := n.now - n.complainedAt; {
-	case why == "" || n.fenced != "":
-		n.complaint, n.complainedAt = "", n.now
-	case waited >= 2*n.opts.Lease && (why != n.complaint || waited >= time.Minute):
+	if why == "" || n.fenced != "" {
+		n.complaint.Postpone(n.now)
+		return
+	}
+	join := 2 * n.opts.Lease
+	if n.complaint.Due(throttle.Pace{Period: max(time.Minute, join), News: join}, n.now, why) {
 		n.log.Warn("not serving", "reason", why)
-		n.complaint, n.complainedAt = why, n.now
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 // A frame is all that one node has for another at one moment. It may be lost, repeated
@@ -56,18 +57,19 @@ type contact struct {
 	out     []byte // the urgent frame that is being gathered
 	lane    lane
 
-	hello     hello
-	memberAt  time.Duration // when it last sent a frame as the member of some cluster
-	helloAt   time.Duration
-	refusal   string // why it will not have this node, or this node it
-	refusedAt time.Duration
-	pulse     pulse
-	pulseAt   time.Duration
-	faults    []inspect.Fault
-	faultsAt  time.Duration
-	answers   answers
-	testimony testimony
-	plea      plea
+	hello       hello
+	memberAt    time.Duration // when it last sent a frame as the member of some cluster
+	helloAt     time.Duration
+	refusal     string // why it will not have this node, or this node it
+	refusedAt   time.Duration
+	refusalLine throttle.Line
+	pulse       pulse
+	pulseAt     time.Duration
+	faults      []inspect.Fault
+	faultsAt    time.Duration
+	answers     answers
+	testimony   testimony
+	plea        plea
 }
 
 type contacts struct {

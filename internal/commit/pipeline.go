@@ -10,17 +10,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
-const (
-	// A batch whose outcome is unknown is committed again, ever more slowly.
-	firstRetry = time.Millisecond
-	lastRetry  = time.Second
+// A batch whose outcome is unknown is committed again, ever more slowly.
+var retries = backoff.Doubling{First: time.Millisecond, Longest: time.Second}
 
-	// keepBuffer is the largest batch buffer that is kept for reuse.
-	keepBuffer = 1 << 20
-)
+// keepBuffer is the largest batch buffer that is kept for reuse.
+const keepBuffer = 1 << 20
 
 // Proposer hears the outcome of its proposal.
 type Proposer interface {
@@ -78,9 +76,9 @@ func (p *Pipeline) Start(after func()) {
 			case <-p.stop:
 				return
 			}
-			for delay := firstRetry; !p.attempt(); delay = min(2*delay, lastRetry) {
+			for waits := 0; !p.attempt(); waits++ {
 				select {
-				case <-time.After(delay):
+				case <-time.After(retries.Wait(waits)):
 				case <-p.stop:
 					return
 				}

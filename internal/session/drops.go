@@ -6,12 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
-// dropLogEvery is the least time between two log lines about one kind of drop.
-const dropLogEvery = 10 * time.Second
+// dropPace is that of the log lines about one kind of drop.
+var dropPace = throttle.Pace{Period: 10 * time.Second}
 
 // dropLog turns the counts of messages that are dropped or set aside into log lines, each of which
 // names one of the queues that lost them.
@@ -20,7 +20,7 @@ type dropLog struct {
 
 	// The ticking goroutine's.
 	logged [numCounters]uint64
-	quiet  [numCounters]clock.Time // until when
+	lines  [numCounters]throttle.Line
 }
 
 func (l *dropLog) note(reason counter, name string) {
@@ -38,9 +38,10 @@ func (t *Turn) drop(reason counter, name string) {
 }
 
 func (l *dropLog) tick(t *Turn) {
+	now := time.Duration(t.now) * time.Millisecond
 	for reason := firstDrop; reason < numCounters; reason++ {
 		count := t.hub.counts[reason].Load()
-		if count == l.logged[reason] || t.now < l.quiet[reason] {
+		if count == l.logged[reason] || !l.lines[reason].Due(dropPace, now, "") {
 			continue
 		}
 		message, name := "messages dropped", dropReasons[reason]
@@ -52,7 +53,7 @@ func (l *dropLog) tick(t *Turn) {
 			attrs = append(attrs, "such_as", *example)
 		}
 		t.hub.Logger.Log(context.Background(), dropLevel(reason), message, attrs...)
-		l.logged[reason], l.quiet[reason] = count, t.now.Add(dropLogEvery)
+		l.logged[reason] = count
 	}
 }
 

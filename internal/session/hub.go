@@ -189,7 +189,6 @@ func (h *Hub) Tick(t *Turn) {
 	if t.now < h.lastTick.Add(-stall) { // a node's time has been set back to its cluster's
 		h.excusedUntil.Store(0)
 		h.nextHoardCheck = 0
-		clear(h.drops.quiet[:])
 	}
 	h.lastTick, t.proposed = t.now, t.proposed || h.member == nil && h.pending() > 0
 	for _, k := range h.wheel.Advance(t.now, nil) {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -207,18 +208,18 @@ func (s *subscriber) couldDeliver(m *inspect.Message, reason shard.Reason) bool 
 	return s.mayRead(m.Topic)
 }
 
-// offerTimer doubles the wait between offers.
+// offerTimer is when the next offer is due.
 type offerTimer struct {
 	at    clock.Time
-	every time.Duration
+	waits int // that have begun
 }
 
 // A refusal costs the remote little. A poison message costs connections, and one that is too
 // large costs its bytes.
-var offerWaits = map[shard.Reason]struct{ first, longest time.Duration }{
-	shard.Refused:  {time.Second, 30 * time.Second},
-	shard.TooLarge: {time.Minute, time.Hour},
-	shard.Poison:   {10 * time.Minute, 6 * time.Hour},
+var offerWaits = map[shard.Reason]backoff.Doubling{
+	shard.Refused:  {First: time.Second, Longest: 30 * time.Second},
+	shard.TooLarge: {First: time.Minute, Longest: time.Hour},
+	shard.Poison:   {First: 10 * time.Minute, Longest: 6 * time.Hour},
 }
 
 // offerRate is the bytes a second that offers may take of a link.
@@ -241,9 +242,10 @@ func (s *subscriber) offerOldest(now clock.Time) {
 		if !offered || counts[reason] == 0 || now < timer.at {
 			continue
 		}
-		first := timer.every == 0
-		timer.every = min(max(2*timer.every, waits.first), waits.longest)
-		timer.at = now.Add(max(timer.every, time.Duration(all.Bytes/max(all.Messages, 1)/offerRate)*time.Second))
+		first := timer.waits == 0
+		wait := waits.Wait(timer.waits)
+		timer.waits++
+		timer.at = now.Add(max(wait, time.Duration(all.Bytes/max(all.Messages, 1)/offerRate)*time.Second))
 		if !first {
 			job := &retryJob{queue: s, offer: true}
 			job.left[reason] = 1

@@ -1,74 +1,51 @@
-// Package throttle keeps clients from flooding the log.
+// Package throttle keeps what happens again and again from flooding the log. A [Line] is
+// the limit on one kind of line, by its caller's clock. [Logger] keeps one for each message.
 package throttle
 
-import (
-	"context"
-	"log/slog"
-	"sync"
-	"time"
-)
+import "time"
 
-const (
-	burst  = 10
-	period = 10 * time.Second
-)
-
-// Logger returns a logger that passes on at most ten lines with the same message
-// in ten seconds. The next line that passes counts the others as "suppressed".
-// Debug lines all pass. Messages must be constants.
-func Logger(log *slog.Logger) *slog.Logger {
-	return slog.New(&handler{Handler: log.Handler(), tally: &tally{windows: map[string]*window{}}})
+// Pace is how often a line may be logged.
+type Pace struct {
+	// Burst lines may be logged in each Period. A Burst of zero means one.
+	Period time.Duration
+	Burst  int
+	// A line with another subject than the last is news, and begins a new period once
+	// the current one has lasted this long.
+	News time.Duration
 }
 
-type handler struct {
-	slog.Handler
-	tally *tally
+// Line is what has lately been logged of one kind. The zero Line is due at once. It is not
+// safe for concurrent use.
+type Line struct {
+	start      time.Duration // of the period
+	logged     int           // in the period
+	subject    string
+	suppressed int
 }
 
-func (h *handler) Handle(ctx context.Context, r slog.Record) error {
-	if r.Level > slog.LevelDebug {
-		suppressed, ok := h.tally.admit(r.Message, r.Time)
-		if !ok {
-			return nil
-		}
-		if suppressed > 0 {
-			r = r.Clone()
-			r.AddAttrs(slog.Int("suppressed", suppressed))
-		}
+// Due reports whether to log the line now, and if so counts it as logged. The subject is the
+// part of it whose change is news, or empty. Any origin will do for now, if it is always the same.
+func (l *Line) Due(pace Pace, now time.Duration, subject string) bool {
+	lasted := now - l.start
+	news := subject != l.subject && lasted >= pace.News
+	over := lasted >= pace.Period || lasted < 0 // a clock that is set back silences nothing
+	if l.logged == 0 || over || news {
+		l.start, l.logged, l.subject = now, 0, subject
 	}
-	return h.Handler.Handle(ctx, r)
-}
-
-func (h *handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &handler{Handler: h.Handler.WithAttrs(attrs), tally: h.tally}
-}
-
-func (h *handler) WithGroup(name string) slog.Handler {
-	return &handler{Handler: h.Handler.WithGroup(name), tally: h.tally}
-}
-
-type tally struct {
-	mu      sync.Mutex
-	windows map[string]*window
-}
-
-type window struct {
-	start time.Time
-	lines int
-}
-
-func (t *tally) admit(message string, now time.Time) (suppressed int, ok bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	w := t.windows[message]
-	if w == nil {
-		w = &window{start: now}
-		t.windows[message] = w
+	if l.logged >= max(pace.Burst, 1) {
+		l.suppressed++
+		return false
 	}
-	if now.Sub(w.start) >= period {
-		suppressed = max(w.lines-burst, 0)
-		*w = window{start: now}
-	}
-	w.lines++
-	return suppressed, w.lines <= burst
+	l.logged++
+	return true
+}
+
+// Postpone begins a period as if a line with no subject had been logged.
+func (l *Line) Postpone(now time.Duration) { *l = Line{start: now, logged: 1} }
+
+// TakeSuppressed returns how often the line was not due since the last call.
+func (l *Line) TakeSuppressed() int {
+	suppressed := l.suppressed
+	l.suppressed = 0
+	return suppressed
 }

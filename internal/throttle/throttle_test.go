@@ -1,28 +1,36 @@
 package throttle
 
 import (
-	"log/slog"
-	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 )
 
-func TestLoggerCountsWhatItSuppresses(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var out strings.Builder
-		log := Logger(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug})))
-		for range 25 {
-			log.With("k", "v").Warn("flood")
-			log.Debug("detail")
+func TestLineIsDueAtItsPace(t *testing.T) {
+	pace := Pace{Period: time.Minute, News: 5 * time.Second}
+	var line Line
+	for _, step := range []struct {
+		second   time.Duration
+		subject  string
+		postpone bool
+		want     bool
+	}{
+		{second: 0, subject: "a", want: true},
+		{second: 4, subject: "b"},
+		{second: 5, subject: "a"},
+		{second: 5, subject: "b", want: true},
+		{second: 64, subject: "b"},
+		{second: 65, subject: "b", want: true},
+		{second: 200, subject: "b", postpone: true},
+		{second: 204, subject: "b"},
+		{second: 205, subject: "b", want: true},
+		{second: 100, subject: "b", want: true},
+	} {
+		now := step.second * time.Second
+		if step.postpone {
+			line.Postpone(now)
 		}
-		log.Warn("other")
-		time.Sleep(period)
-		log.Warn("flood")
-		for text, want := range map[string]int{"msg=flood": 11, "msg=detail": 25, "msg=other": 1, "suppressed=15": 1} {
-			if got := strings.Count(out.String(), text); got != want {
-				t.Errorf("%d lines with %q, want %d", got, text, want)
-			}
+		if got := line.Due(pace, now, step.subject); got != step.want {
+			t.Errorf("%q at %v: due is %t, want %t", step.subject, now, got, step.want)
 		}
-	})
+	}
 }

@@ -34,8 +34,6 @@ const (
 	// pulseEvery is how often the receiving end of a link shows that it is there.
 	pulseEvery = 500 * time.Millisecond
 
-	minBackoff = 10 * time.Millisecond
-	maxBackoff = 250 * time.Millisecond
 	// forgetAfter is how long a peer is remembered with no link and nothing to send.
 	forgetAfter = time.Minute
 )

@@ -107,7 +107,7 @@ func TestARestartedPeerIsFound(t *testing.T) {
 			}
 			b, began := n.start("b", secret), time.Now()
 			b.next(t)
-			if took := time.Since(began); took > maxBackoff || a.Problem("b") != nil {
+			if took := time.Since(began); took > redial.Longest || a.Problem("b") != nil {
 				t.Fatalf("linking took %v, and the problem is %v", took, a.Problem("b"))
 			}
 			if stale := b.drain(time.Millisecond); stale > 2 {

@@ -16,7 +16,7 @@ func (m *Mesh) accept() {
 				return
 			}
 			m.log.Warn("cannot accept a connection on the cluster's port", "error", err)
-			m.pause(maxBackoff)
+			m.pause(redial.Longest)
 			continue
 		}
 		s := newSocket(m.ctx, raw)

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"os"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 )
 
 // frameOverhead is charged for each queued frame, so that empty ones are bounded too.
@@ -97,9 +99,12 @@ func (m *Mesh) Problem(address string) error {
 	return nil
 }
 
+// redial is the wait between tries to reach a peer.
+var redial = backoff.Doubling{First: 10 * time.Millisecond, Longest: 250 * time.Millisecond}
+
 func (m *Mesh) keepLinked(o *outbox) {
 	defer m.discard(o)
-	for backoff := minBackoff; m.awaitFrames(o); backoff = min(2*backoff, maxBackoff) {
+	for waits := 0; m.awaitFrames(o); waits++ {
 		c, err := m.connect(m.ctx, o.to.address, o.to.purpose)
 		if m.report(o, err); err != nil {
 			m.divert(o)
@@ -108,11 +113,11 @@ func (m *Mesh) keepLinked(o *outbox) {
 			if err := m.transmit(o, c); m.ctx.Err() == nil {
 				m.log.Log(m.ctx, o.level(slog.LevelWarn), "lost the link to a peer", "peer", o.to.address, "error", err)
 			}
-			if time.Since(began) > maxBackoff {
-				backoff = minBackoff
+			if time.Since(began) > redial.Longest {
+				waits = 0
 			}
 		}
-		if !m.pause(backoff) {
+		if !m.pause(redial.Wait(waits)) {
 			return
 		}
 	}

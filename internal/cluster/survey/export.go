@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -15,12 +16,10 @@ import (
 // be in both copies, or in neither. Each node stops its shards when it is asked, says so,
 // and lets them go on by itself after a time. If all have said so within that time of the
 // first being asked, then all stood still at once. If not, they are asked for longer.
-const (
-	firstHold = 125 * time.Millisecond
-	lastHold  = time.Second
-	// attempts is how many are made. A shard that changes its leader meanwhile costs one.
-	attempts = 6
-)
+var holds = backoff.Doubling{First: 125 * time.Millisecond, Longest: time.Second}
+
+// attempts is how many are made. A shard that changes its leader meanwhile costs one.
+const attempts = 6
 
 // exportParts is a [shard.Copier] that answers a request.
 type exportParts func(part) bool
@@ -39,7 +38,8 @@ func (send exportParts) Copy(c shard.Chunk) error {
 // once, and then hands chunk each, in order for any one shard. The nodes read ahead of that
 // only as far as their connections buffer.
 func (b *Broker) ExportAll(ctx context.Context, begin func(shard.Share) error, chunk func(shard.Chunk) error) error {
-	for attempt, hold := 1, firstHold; ; attempt, hold = attempt+1, min(2*hold, lastHold) {
+	for attempt := 1; ; attempt++ {
+		hold := holds.Wait(attempt - 1)
 		c := b.startCut(ctx, hold)
 		all, err := c.await()
 		if err == nil {

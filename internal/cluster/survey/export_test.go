@@ -43,10 +43,10 @@ func TestExportAll(t *testing.T) {
 		hold     time.Duration
 		complain string
 	}{
-		"at once":           {prepare: func(*node) {}, hold: firstHold},
-		"a node is late":    {prepare: func(b *node) { b.before = lags(2*firstHold, "Export") }, hold: 4 * firstHold},
-		"a node is slow":    {prepare: func(b *node) { b.before = lags(time.Second, "Copy") }, hold: firstHold},
-		"always too late":   {prepare: func(b *node) { b.before = lags(lastHold, "Export") }, complain: `node "b" took over 900ms`},
+		"at once":           {prepare: func(*node) {}, hold: holds.First},
+		"a node is late":    {prepare: func(b *node) { b.before = lags(2*holds.First, "Export") }, hold: 4 * holds.First},
+		"a node is slow":    {prepare: func(b *node) { b.before = lags(time.Second, "Copy") }, hold: holds.First},
+		"always too late":   {prepare: func(b *node) { b.before = lags(holds.Longest, "Export") }, complain: `node "b" took over 900ms`},
 		"a shard has none":  {prepare: func(b *node) { b.shards = b.shards[1:] }, complain: "not every shard has one leader"},
 		"a shard has two":   {prepare: func(b *node) { b.shards = append(b.shards, 0) }, complain: "not every shard has one leader"},
 		"a node fails late": {prepare: func(b *node) { b.before = failing("Copy") }, complain: `node "b": it has moved`},

@@ -152,7 +152,7 @@ func answer(ctx context.Context, local Local, req request, send func(part) bool)
 	case opRetry:
 		showingLife(send, func() { last.Count, err = local.Retry(ctx, req.ID, req.From) })
 	case opExport:
-		err = local.Export(ctx, min(req.Hold, lastHold), exportParts(send))
+		err = local.Export(ctx, min(req.Hold, holds.Longest), exportParts(send))
 	default:
 		err = fmt.Errorf("it does not know the request %.40q; upgrade it", req.Op)
 	}

@@ -60,7 +60,7 @@ func (s *Store) awaitReplicas(patience time.Duration) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("gave up waiting for the replicas of %s: %s; a failover before it has caught up would lose them", s.where, s.coverage().laggard)
 		}
-		if err := s.pause(firstRetry); err != nil {
+		if err := s.pause(retries.First); err != nil {
 			return err
 		}
 		if err := s.verify(); err != nil { // it may have become the master meanwhile

@@ -106,7 +106,7 @@ func (s *Store) makeRoom() error {
 		if err := s.probe(); err != nil {
 			return err
 		}
-		delay = firstRetry
+		delay = retries.First
 	}
 }
 

@@ -10,12 +10,17 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/backoff"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
+)
+
+var (
+	retries     = backoff.Doubling{First: 10 * time.Millisecond, Longest: 250 * time.Millisecond}
+	warningPace = throttle.Pace{Period: 10 * time.Second}
 )
 
 const (
-	firstRetry = 10 * time.Millisecond
-	lastRetry  = 250 * time.Millisecond
-
 	// An attempt gets firstTimeout, and as long again as its bytes take at
 	// slowestRate. After each that runs out it gets twice that, up to maxStretch
 	// times, so that a Redis that is only slow is not asked in vain for ever.
@@ -24,8 +29,7 @@ const (
 	maxStretch   = 16
 
 	// silence is how long Redis may say nothing before that is an outage.
-	silence   = time.Second
-	warnEvery = 10 * time.Second
+	silence = time.Second
 )
 
 // outage is whether Redis is taking writes.
@@ -36,22 +40,28 @@ type outage struct {
 
 	waiting atomic.Int32 // calls that have failed, and are trying again; changed under mu
 
-	mu            sync.Mutex
-	cause         string
-	began, warned time.Time
+	mu      sync.Mutex
+	cause   string
+	began   time.Time // the latest outage, or else the first warning
+	warning throttle.Line
 }
 
 func (o *outage) hear() { o.heard.Store(new(time.Now())) }
+
+// warningDue is called with mu held.
+func (o *outage) warningDue() bool {
+	if o.began.IsZero() {
+		o.began = time.Now()
+	}
+	return o.warning.Due(warningPace, time.Since(o.began), "")
+}
 
 // hold notes that the journal is full of what a server lacks.
 func (s *Store) hold(laggard string) {
 	o := &s.outage
 	o.held.Store(new("the broker's memory for writes that a failover would lose is full: " + laggard))
 	o.mu.Lock()
-	due := time.Since(o.warned) >= warnEvery
-	if due {
-		o.warned = time.Now()
-	}
+	due := o.warningDue()
 	o.mu.Unlock()
 	if due {
 		s.logger.Warn("a failover would lose more than the broker could write again, so what must be stored waits", "error", laggard, "remedy", remedyLag)
@@ -85,9 +95,10 @@ func (s *Store) Trouble() string {
 // stopped. A mistake of configuration ends it only while the store is being
 // opened: later, the operator can mend it with nothing lost.
 func (s *Store) retry(size int64, attempt func(context.Context) error) error {
-	timeout, stretch := firstTimeout+time.Duration(size/slowestRate)*time.Second, time.Duration(1)
-	for delay := firstRetry; s.Err() == nil; delay = min(2*delay, lastRetry) {
-		ctx, cancel := context.WithTimeout(s.life, stretch*timeout)
+	timeout := firstTimeout + time.Duration(size/slowestRate)*time.Second
+	timeouts, timedOut := backoff.Doubling{First: timeout, Longest: maxStretch * timeout}, 0
+	for waits := 0; s.Err() == nil; waits++ {
+		ctx, cancel := context.WithTimeout(s.life, timeouts.Wait(timedOut))
 		err := attempt(ctx)
 		cancel()
 		if err == nil {
@@ -103,13 +114,15 @@ func (s *Store) retry(size int64, attempt func(context.Context) error) error {
 		case remedy != "" && !s.opened.Load():
 			return s.fail(fmt.Errorf("cannot use %s: %s: %s", s.where, cause, remedy))
 		case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
-			cause, stretch = "it does not answer", min(2*stretch, maxStretch)
+			cause = "it does not answer"
+			timedOut++
 		}
-		first := delay == firstRetry
-		if s.beginWait(first, cause, remedy); first {
+		first := waits == 0
+		s.beginWait(first, cause, remedy)
+		if first {
 			defer s.endWait()
 		}
-		_ = s.pause(delay)
+		_ = s.pause(retries.Wait(waits))
 	}
 	return s.Err()
 }
@@ -120,13 +133,11 @@ func (s *Store) beginWait(first bool, cause, remedy string) {
 	if first {
 		if o.waiting.Add(1) == 1 {
 			o.began = time.Now()
+			o.warning = throttle.Line{} // a new outage is logged at once
 		}
 	}
 	o.cause = cause
-	due := time.Since(o.warned) >= warnEvery || o.warned.Before(o.began)
-	if due {
-		o.warned = time.Now()
-	}
+	due := o.warningDue()
 	o.mu.Unlock()
 	if due {
 		s.logger.Warn("Redis is unavailable, so what must be stored waits; retrying", "error", cause,
