@@ -7,7 +7,6 @@ import (
 	"math"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -40,14 +39,14 @@ func (l *lane) decline(m *message, why *refusal) {
 	case m.source.QoS == 0:
 		what = "message dropped"
 	case m.from == l.local:
-		m.from.answer(session.Refusal(m.source.QoS, m.ID, why.reason, why.detail))
+		l.local.Refuse(m.ID, m.source.QoS, why.reason, why.detail)
 		if m.kept {
 			return // it was counted as it came
 		}
 		l.freeIfBegun(m)
-	case m.from.version == packet.V5:
+	case l.remote.version == packet.V5:
 		what = "message refused"
-		m.from.reply(receiptFor(m.source.QoS), m.ID, packet.ImplementationSpecificError)
+		l.remote.refuse(m.ID, m.source.QoS)
 		if m.source.QoS == 2 {
 			l.refusedAtQoS2++
 		}
@@ -59,7 +58,7 @@ func (l *lane) decline(m *message, why *refusal) {
 
 func (l *lane) report(what string, m *message, why *refusal) {
 	l.traffic.refused.Add(1)
-	l.bridge.trouble(what, fmt.Errorf("%.100q cannot go to %s: %s", m.source.Topic, l.to.name, why.detail))
+	l.bridge.trouble(what, fmt.Errorf("%.100q cannot go to %s: %s", m.source.Topic, l.to.name(), why.detail))
 }
 
 // mayKeep reports whether a message that cannot cross is an incoming one for the queue.
@@ -77,7 +76,7 @@ func (l *lane) keep(ctx context.Context, m *message) error {
 	// By the time that it is retried, a newer value may be retained.
 	p := packet.Publish{Topic: append([]byte(keptPrefix), m.source.Topic...), QoS: 1, Props: withoutSubscriptionIDs(m.source.Props), Payload: m.source.Payload}
 	if err := l.bridge.hub.Enqueue(ctx, l.bridge.id, &p); err != nil {
-		return fmt.Errorf("%.100q can neither go to %s nor be set aside: %w", m.source.Topic, l.to.name, err)
+		return fmt.Errorf("%.100q can neither go to %s nor be set aside: %w", m.source.Topic, l.to.name(), err)
 	}
 	l.acknowledge(m)
 	l.report("message set aside", m, m.refusal)

@@ -78,7 +78,7 @@ func (l *link) blame(err error) bool {
 		return false
 	}
 	if end != nil && namesAMessage(end.code) && l.out.isAlone() {
-		l.out.decline(l.out.sent.PopFront(), refusalBy(end.side, end.code, end.detail))
+		l.out.decline(l.out.sent.PopFront(), refusalBy(l.remote, end.code, end.detail))
 		return false
 	}
 

@@ -8,8 +8,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
@@ -37,7 +37,7 @@ type terms struct {
 
 // remote is a connection that the remote has accepted.
 type remote struct {
-	*side
+	*wire
 	terms
 	manner    manner
 	resumed   bool // it had the session
@@ -69,9 +69,8 @@ func (b *bridge) connect(ctx context.Context) (*link, error) {
 		}
 		window = out.window // only the hub knows how many await PUBCOMP
 	}
-	local := newSide("this broker", b.hub.Dial(auth.Peer{Remote: "bridge", Internal: true}), packet.V5, packet.MaxSize)
-	props := packet.Props(nil).AddInt(packet.SessionExpiry, shard.NeverExpires).AddInt(packet.ReceiveMaximum, uint32(window))
-	if _, err := local.greet(ctx, &packet.Connect{Version: packet.V5, ClientID: b.id, Props: props}); err != nil {
+	here, err := b.connectLocal(ctx, window)
+	if err != nil {
 		b.dismiss(r)
 		return nil, err
 	}
@@ -79,7 +78,33 @@ func (b *bridge) connect(ctx context.Context) (*link, error) {
 		b.hub.RetryFor(b.id, shard.TooLarge)
 	}
 	b.maxPacket = r.maxPacket
-	return newLink(b, local, r, out), nil
+	return newLink(b, here, r, out), nil
+}
+
+func (b *bridge) connectLocal(ctx context.Context, window int) (local, error) {
+	patient, cancel := handshakeContext(ctx)
+	defer cancel()
+	conn, err := consumer.Open(patient, b.hub, consumer.Options{Owner: "bridge", ClientID: b.id, Persistent: true, Window: uint16(window)})
+	if err == nil {
+		return local{Conn: conn}, nil
+	}
+	if patient.Err() != nil {
+		err = fmt.Errorf("it was not accepted within %v", connectPatience)
+	}
+	return local{}, localError(err)
+}
+
+// handshakeContext bounds the wait for a broker to accept a connection. It outlasts ctx by a
+// moment, so that a broker which is about to answer can be left in order.
+func handshakeContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	patience := time.AfterFunc(connectPatience, cancel)
+	unwatch := context.AfterFunc(ctx, func() { patience.Reset(farewell) })
+	return patient, func() {
+		unwatch()
+		patience.Stop()
+		cancel()
+	}
 }
 
 func (b *bridge) connectRemote(ctx context.Context) (*remote, error) {
@@ -128,7 +153,7 @@ func (b *bridge) connectAfterHangup(ctx context.Context) (*remote, error) {
 // once: a Mosquitto that fails to write a PUBREL again goes back to its PUBLISH.
 func (b *bridge) dismiss(r *remote) {
 	r.start()
-	r.leave(new(packet.Disconnect), &b.record.in)
+	r.leave(&b.record.in)
 }
 
 func hungUp(err error) bool {
@@ -164,14 +189,14 @@ func (b *bridge) connectAs(ctx context.Context, how manner) (*remote, error) {
 		hello.Version = packet.V5
 		hello.Props = hello.Props.AddInt(packet.SessionExpiry, expiry).AddInt(packet.ReceiveMaximum, uint32(b.MaxInflight))
 	}
-	s := newSide("the remote", conn, hello.Version, int(b.hub.Limits.MaxPacketSize))
+	s := newWire(conn, hello.Version, int(b.hub.Limits.MaxPacketSize))
 	ack, err := s.greet(ctx, hello)
 	if err != nil {
 		return nil, err
 	}
 	says := ack.Props.Int
 	return &remote{
-		side: s, manner: how, resumed: ack.SessionPresent, keeps: says(packet.SessionExpiry, expiry) > 0,
+		wire: s, manner: how, resumed: ack.SessionPresent, keeps: says(packet.SessionExpiry, expiry) > 0,
 		keepAlive: cmp.Or(time.Duration(says(packet.ServerKeepAlive, 0))*time.Second, b.KeepAlive),
 		terms: terms{
 			window:    min(b.MaxInflight, int(says(packet.ReceiveMaximum, math.MaxUint16))),
@@ -182,23 +207,23 @@ func (b *bridge) connectAs(ctx context.Context, how manner) (*remote, error) {
 	}, nil
 }
 
-// greet sends a CONNECT and reads its CONNACK. If it fails, the connection is closed. The
-// end of the context leaves the broker a moment to answer, so that it can be left in order.
-func (s *side) greet(ctx context.Context, hello *packet.Connect) (*packet.Connack, error) {
-	patience := time.AfterFunc(connectPatience, func() { s.conn.Close() })
-	defer context.AfterFunc(ctx, func() { patience.Reset(farewell) })()
+// greet sends a CONNECT and reads its CONNACK. If it fails, the connection is closed.
+func (s *wire) greet(ctx context.Context, hello *packet.Connect) (*packet.Connack, error) {
+	patient, cancel := handshakeContext(ctx)
+	defer cancel()
+	keepOpen := context.AfterFunc(patient, func() { s.conn.Close() })
 	_, _ = s.conn.Write(hello.Append(nil, s.version)) // the read reports a failure, and any alert of TLS
 	p, err := s.reader.next()
 	ack, ok := p.(*packet.Connack)
 	switch {
-	case !patience.Stop():
-		return nil, fmt.Errorf("%s sent no CONNACK within %v", s.name, connectPatience)
+	case !keepOpen():
+		return nil, fmt.Errorf("%s sent no CONNACK within %v", s.name(), connectPatience)
 	case err != nil:
 		err = s.broken(err)
 	case !ok:
-		err = fmt.Errorf("%s did not answer with CONNACK", s.name)
+		err = fmt.Errorf("%s did not answer with CONNACK", s.name())
 	case ack.Code.Failed():
-		err = &ending{side: s, did: "refused the connection", code: ack.Code, detail: reasonOf(ack.Props)}
+		err = &ending{did: "refused the connection", code: ack.Code, detail: reasonOf(ack.Props)}
 	default:
 		return ack, nil
 	}

@@ -22,7 +22,7 @@ func TestStoppingAwaitsTheConnack(t *testing.T) {
 				time.Sleep(delay)
 				_, _ = far.Write(new(packet.Connack).Append(nil, packet.V5)) // greet reports its loss
 			}()
-			_, err := newSide("the remote", near, packet.V5, packet.MaxSize).greet(ctx, &packet.Connect{Version: packet.V5, ClientID: "b"})
+			_, err := newWire(near, packet.V5, packet.MaxSize).greet(ctx, &packet.Connect{Version: packet.V5, ClientID: "b"})
 			if (err == nil) != wantAnswer {
 				t.Errorf("a CONNACK %v after the stop: error %v", delay, err)
 			}

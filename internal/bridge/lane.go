@@ -26,14 +26,14 @@ const (
 type message struct {
 	packet.Publish
 	source  packet.Publish // as it came
-	from    *side
+	from    side
 	weight  int
 	refusal *refusal // it cannot be sent
 	echo    bool     // it is the bridge's own, and needs only its answer
 	kept    bool     // it came from the remote, and has waited in the bridge's queue
 }
 
-func newMessage(p *packet.Publish, from *side) *message {
+func newMessage(p *packet.Publish, from side) *message {
 	const overhead = 256
 	return &message{Publish: *p, source: *p, from: from, weight: len(p.Topic) + len(p.Props) + len(p.Payload) + overhead}
 }
@@ -41,13 +41,15 @@ func newMessage(p *packet.Publish, from *side) *message {
 // lane carries messages one way, in order, and their replies the other.
 type lane struct {
 	terms
-	bridge    *bridge
-	local, to *side
-	rules     rules
-	traffic   *traffic
-	releases  releases
-	limiter   *rate.Limiter // nil if there is no limit
-	echoes    *echoes       // unless nil, is told of those that will come back
+	bridge   *bridge
+	local    local
+	remote   *wire
+	to       side // one of those two
+	rules    rules
+	traffic  *traffic
+	releases releases
+	limiter  *rate.Limiter // nil if there is no limit
+	echoes   *echoes       // unless nil, is told of those that will come back
 
 	waiting deque.Deque[*message]
 	sent    deque.Deque[*message] // those that await PUBACK or PUBREC
@@ -98,7 +100,7 @@ func (l *lane) adapt(p *packet.Publish) *refusal {
 	if p.QoS = min(p.QoS, l.maxQoS); p.QoS == 0 {
 		p.Dup = false // [MQTT-3.3.1-2]
 	}
-	if size := p.Size(l.to.version); size > l.maxPacket {
+	if size := l.to.size(p); size > l.maxPacket {
 		return tooLarge(size, l.maxPacket)
 	}
 	if l.outgoing() {
@@ -183,7 +185,7 @@ func (l *lane) send(m *message, now time.Time) {
 	if l.echoes != nil && l.bridge.in.translate(m.Topic) != nil {
 		l.echoes.expect(&m.Publish, now)
 	}
-	l.to.send(&m.Publish)
+	l.to.publish(&m.Publish)
 	if m.source.QoS > 0 {
 		l.sent.PushBack(m)
 		return
@@ -192,12 +194,12 @@ func (l *lane) send(m *message, now time.Time) {
 	l.succeed(m)
 }
 
-// fence sends a ping behind the messages that a destination with only QoS 0 will not answer.
+// fence sends a ping behind the messages that a remote with only QoS 0 will not answer.
 // Its PINGRESP shows that it has read them.
 func (l *lane) fence() {
-	if l.sent.Len() > 0 && l.to.pings == 0 {
+	if l.sent.Len() > 0 && l.remote.pings == 0 {
 		l.fenced = l.sent.Len()
-		l.to.ping()
+		l.remote.ping()
 	}
 }
 
@@ -209,14 +211,11 @@ func (l *lane) passFence() {
 	}
 }
 
-// receiptFor returns the packet that answers a PUBLISH of QoS 1 or 2.
-func receiptFor(qos byte) packet.Type { return packet.PUBACK + packet.Type(qos-1) }
-
 // acknowledge answers the source, which then forgets the message.
 func (l *lane) acknowledge(m *message) {
 	l.forget(m)
 	if m.source.QoS > 0 {
-		m.from.reply(receiptFor(m.source.QoS), m.ID, packet.Success)
+		m.from.acknowledge(m.ID, m.source.QoS)
 	}
 }
 
@@ -234,7 +233,7 @@ func (l *lane) succeed(m *message) {
 		return
 	}
 	l.forget(m)
-	m.from.reply(packet.PUBACK, m.ID, packet.Success) // which ends a delivery of QoS 2 as well
+	m.from.acknowledge(m.ID, 1) // which ends a delivery of QoS 2 as well
 	l.freeIfBegun(m)
 }
 
@@ -248,20 +247,20 @@ func (l *lane) freeIfBegun(m *message) {
 
 // receipt handles a PUBACK or PUBREC from the destination, with any code, and whether or not
 // it is the one for the message's QoS.
-func (l *lane) receipt(ack *packet.Ack, now time.Time) (err error) {
-	m := l.takeSent(ack.ID)
+func (l *lane) receipt(r receipt, now time.Time) (err error) {
+	m := l.takeSent(r.id)
 	if m == nil {
 		return nil // it has answered twice
 	}
-	accepted := !ack.Code.Failed()
+	accepted := !r.code.Failed()
 	switch {
-	case ack.Type == packet.PUBACK:
+	case r.qos == 1:
 		m.QoS = 1
 	case m.QoS == 1 && accepted:
 		l.releases.free(m.ID)
-	case ack.Code == packet.PacketIDInUse && m.Dup: // some brokers answer a repeat so
+	case r.code == packet.PacketIDInUse && m.Dup: // some brokers answer a repeat so
 		accepted = true
-	case ack.Code == packet.PacketIDInUse:
+	case r.code == packet.PacketIDInUse:
 		l.releases.free(m.ID)
 	}
 	if l.outgoing() {
@@ -277,10 +276,10 @@ func (l *lane) receipt(ack *packet.Ack, now time.Time) (err error) {
 	case accepted:
 		l.succeed(m)
 		l.pauses = 0
-	case meansNotNow(ack.Code):
-		err = l.deferred(m, ack)
+	case meansNotNow(r.code):
+		err = l.deferred(m, r)
 	default:
-		l.decline(m, refusalBy(l.to, ack.Code, reasonOf(ack.Props)))
+		l.decline(m, refusalBy(l.to, r.code, r.reason))
 	}
 	l.allowance = min(l.allowance+1, l.window)
 	if len(l.again) > 0 && l.sent.Len() == 0 {
@@ -308,13 +307,13 @@ func (l *lane) nextPause() time.Duration {
 
 // deferred has a message sent again after a pause. It returns an error once the remote has
 // put one off so often that the hub should try others.
-func (l *lane) deferred(m *message, ack *packet.Ack) error {
+func (l *lane) deferred(m *message, r receipt) error {
 	m.Dup = false // [MQTT-4.3.3-9]
 	l.again = append(l.again, m)
 	if len(l.again) > 1 {
 		return nil
 	}
-	why := refusalBy(l.to, ack.Code, reasonOf(ack.Props)).detail
+	why := refusalBy(l.to, r.code, r.reason).detail
 	if l.outgoing() && l.bridge.deferrals.exhausts(m.ID) {
 		return fmt.Errorf("%.100q has been %w: %s", m.Topic, errDeferred, why)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/holdfast-mqtt/holdfast/internal/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
@@ -19,12 +20,15 @@ const (
 	farewell = time.Second
 	// beats is how often in each keep-alive period the remote connection is looked at.
 	beats = 4
+	// maxReplies is how many replies may wait for a side. No broker that reads them has so
+	// many outstanding, since there are fewer packet ids.
+	maxReplies = 1 << 18
 )
 
 // link is a bridge's two connections, for as long as both last. One goroutine runs it.
 type link struct {
 	*bridge
-	local    *side
+	local    local
 	remote   *remote
 	out, in  *lane
 	requests *requests
@@ -40,17 +44,17 @@ type link struct {
 	unanswered int
 }
 
-func newLink(b *bridge, local *side, r *remote, out terms) *link {
-	newLane := func(from, to *side, t terms, rs rules, counts *traffic) *lane {
+func newLink(b *bridge, here local, r *remote, out terms) *link {
+	newLane := func(from, to side, t terms, rs rules, counts *traffic) *lane {
 		return &lane{
-			bridge: b, local: local, to: to, terms: t, rules: rs, traffic: counts,
+			bridge: b, local: here, remote: r.wire, to: to, terms: t, rules: rs, traffic: counts,
 			allowance: 1, releases: newReleases(from, to),
 		}
 	}
 	in := terms{window: math.MaxUint16, maxQoS: 2, maxPacket: int(b.hub.Limits.MaxPacketSize), retain: true}
 	l := &link{
-		bridge: b, local: local, remote: r, requests: newRequests(b, r, time.Now()),
-		out: newLane(local, r.side, out, b.out, &b.record.out), in: newLane(r.side, local, in, b.in, &b.record.in),
+		bridge: b, local: here, remote: r, requests: newRequests(b, r, time.Now()),
+		out: newLane(here, r.wire, out, b.out, &b.record.out), in: newLane(r.wire, here, in, b.in, &b.record.in),
 	}
 	if b.MaxRate > 0 {
 		l.out.limiter = rate.NewLimiter(rate.Limit(b.MaxRate), 1+b.MaxRate/20)
@@ -65,7 +69,6 @@ func newLink(b *bridge, local *side, r *remote, out terms) *link {
 			l.in.releases.free(id)
 		}
 	}
-	local.start()
 	r.start()
 	return l
 }
@@ -87,20 +90,22 @@ func (l *link) carry(ctx context.Context) error {
 		} else if l.out.sent.Len()+l.in.sent.Len() == 0 {
 			return ctx.Err()
 		}
-		l.local.flush()
+		l.local.Flush()
 		l.remote.flush()
 
 		var err error
 		fromLocal, fromRemote := l.intake()
 		select {
-		case a := <-fromLocal:
-			if err := l.handle(ctx, l.local, a); err != nil {
+		case events, open := <-fromLocal:
+			if !open {
+				return localError(l.local.Err())
+			}
+			if err := l.handleLocal(ctx, events); err != nil {
 				return err
 			}
 		case a := <-fromRemote:
-			err = l.handle(ctx, l.remote.side, a)
-		case buf := <-l.local.written:
-			l.local.wrote(buf)
+			err = l.handleRemote(ctx, a)
+		case <-l.local.RoomMade():
 		case buf := <-l.remote.written:
 			l.remote.wrote(buf)
 		case now := <-beat.C:
@@ -129,7 +134,7 @@ func (l *link) advance(ctx context.Context, now time.Time) time.Time {
 		l.log.Info("bridge up", "client_id", l.remoteID, "version", l.remote.version, "session_present", l.remote.resumed)
 	}
 	if l.lacksPubcomp {
-		l.out.releases.fence()
+		l.out.releases.fence(l.remote.wire)
 	}
 	due := l.in.pump(ctx, now)
 	if l.up {
@@ -152,99 +157,127 @@ func earlier(a, b time.Time) time.Time {
 // intake returns the arrivals of each side whose lane has room. If neither has, each
 // may await replies that are behind the other's messages; then this broker is read on,
 // since its window is known.
-func (l *link) intake() (local, remote <-chan arrival) {
+func (l *link) intake() (fromLocal <-chan []consumer.Event, fromRemote <-chan arrival) {
 	if !l.in.full() {
-		remote = l.remote.arrivals
+		fromRemote = l.remote.arrivals
 	}
 	l.out.overrun = l.out.full() && l.in.full() && l.in.sent.Len() > 0
 	if !l.out.full() || l.out.overrun {
-		local = l.local.arrivals
+		fromLocal = l.local.Events()
 	}
-	return local, remote
+	return fromLocal, fromRemote
 }
 
-// lanes returns the lane of which a side is the source, and the one of which it is the destination.
-func (l *link) lanes(s *side) (onward, opposite *lane) {
-	if s == l.local {
-		return l.out, l.in
+// handleLocal takes what this broker has done.
+func (l *link) handleLocal(ctx context.Context, events []consumer.Event) error {
+	now := time.Now()
+	for _, e := range events {
+		switch e.Kind {
+		case consumer.Delivered:
+			l.onDelivery(ctx, e.Message)
+		case consumer.Answered:
+			r := receipt{id: e.ID, qos: e.QoS}
+			if e.Refusal != nil {
+				r.code, r.reason = e.Refusal.Code, quoted(e.Refusal.Reason)
+			}
+			if err := l.in.receipt(r, now); err != nil {
+				return err
+			}
+		case consumer.Released:
+			if l.remote.maxQoS < 2 { // the remote would not know the packet
+				l.local.Complete(e.ID)
+			} else {
+				l.out.releases.release(e.ID)
+			}
+		case consumer.Completed:
+			l.in.releases.complete(e.ID)
+		}
 	}
-	return l.in, l.out
+	return l.checkReplies(l.local)
 }
 
-// handle takes packets from a side.
-func (l *link) handle(ctx context.Context, s *side, a arrival) error {
-	onward, _ := l.lanes(s)
+// handleRemote takes packets from the remote.
+func (l *link) handleRemote(ctx context.Context, a arrival) error {
 	now := time.Now()
 	for _, p := range a.packets {
 		var err error
 		switch p := p.(type) {
 		case *packet.Publish:
-			err = l.onPublish(ctx, s, p)
+			err = l.onPublish(p)
 		case *oversized:
-			m := newMessage(&p.Publish, s)
-			m.refusal = tooLarge(p.size, onward.maxPacket)
-			onward.take(m)
+			m := newMessage(&p.Publish, l.remote.wire)
+			m.refusal = tooLarge(p.size, l.in.maxPacket)
+			l.in.take(m)
 		case *packet.Ack:
-			err = l.onAck(s, p, now)
+			err = l.onAck(p, now)
 		case *packet.Suback:
 			err = l.requests.answer(ctx, p, now)
 		case *packet.Ping:
 			l.onPingresp()
 		case *packet.Disconnect:
-			err = &ending{side: s, did: "ended the connection", code: p.Code, detail: reasonOf(p.Props)}
+			err = &ending{did: "ended the connection", code: p.Code, detail: reasonOf(p.Props)}
 		default:
-			err = s.broken(packet.Errorf(packet.ProtocolError, "it sent a packet that a client does not expect"))
+			err = l.remote.broken(packet.Errorf(packet.ProtocolError, "it sent a packet that a client does not expect"))
 		}
 		if err != nil {
 			return err
 		}
 	}
-	switch {
-	case a.err != nil:
-		return s.broken(a.err)
-	case max(s.replies, onward.to.replies) > maxReplies:
-		return fmt.Errorf("%s sends on while its replies go unread", s.name)
+	if a.err != nil {
+		return l.remote.broken(a.err)
+	}
+	return l.checkReplies(l.remote)
+}
+
+// checkReplies ends a link on which what a side has just sent leaves too many replies waiting.
+func (l *link) checkReplies(sender side) error {
+	if max(l.local.UnwrittenReplies(), l.remote.replies) > maxReplies {
+		return fmt.Errorf("%s sends on while its replies go unread", sender.name())
 	}
 	return nil
 }
 
-func (l *link) onPublish(ctx context.Context, s *side, p *packet.Publish) error {
+// onPublish takes a message from the remote.
+func (l *link) onPublish(p *packet.Publish) error {
 	if _, ok := p.Props.Find(packet.TopicAlias); ok { // [MQTT-3.1.2-27]
-		return s.broken(packet.Errorf(packet.TopicAliasInvalid, "it was allowed no topic aliases"))
+		return l.remote.broken(packet.Errorf(packet.TopicAliasInvalid, "it was allowed no topic aliases"))
 	}
-	m := newMessage(p, s)
-	if s != l.local {
-		m.echo = l.out.echoes != nil && l.out.echoes.take(p)
-		l.in.take(m)
-		return nil
-	}
+	m := newMessage(p, l.remote.wire)
+	m.echo = l.out.echoes != nil && l.out.echoes.take(p)
+	l.in.take(m)
+	return nil
+}
+
+// onDelivery takes a message from the bridge's queue.
+func (l *link) onDelivery(ctx context.Context, p *packet.Publish) {
+	m := newMessage(p, l.local)
 	if remoteName, kept := unwrap(p.Topic); kept {
 		m.Topic, m.kept = remoteName, true
 		m.QoS = min(m.QoS, 1) // its packet id may be one that the remote is using too
 		l.in.take(m)
-		return nil
+		return
 	}
 	// A dead letter comes after newer messages, and must not take their place at the remote.
 	if p.Retain && session.WasTried(p) {
 		m.Retain = l.hub.StillRetains(ctx, p)
 	}
 	l.out.take(m)
-	return nil
 }
 
-func (l *link) onAck(s *side, ack *packet.Ack, now time.Time) error {
-	onward, opposite := l.lanes(s)
-	switch {
-	case ack.Type == packet.PUBCOMP:
-		opposite.releases.complete(ack.ID)
-	case ack.Type != packet.PUBREL:
-		return opposite.receipt(ack, now)
-	case s == l.local && l.remote.maxQoS < 2: // the remote would not know the packet
-		s.reply(packet.PUBCOMP, ack.ID, packet.Success)
-	default:
-		onward.releases.release(ack.ID)
+// onAck takes a reply from the remote.
+func (l *link) onAck(ack *packet.Ack, now time.Time) error {
+	r := receipt{id: ack.ID, qos: 1, code: ack.Code, reason: reasonOf(ack.Props)}
+	switch ack.Type {
+	case packet.PUBREL:
+		l.in.releases.release(ack.ID)
+		return nil
+	case packet.PUBCOMP:
+		l.out.releases.complete(ack.ID)
+		return nil
+	case packet.PUBREC:
+		r.qos = 2
 	}
-	return nil
+	return l.out.receipt(r, now)
 }
 
 // onPingresp takes the remote's. This broker is sent no pings.
@@ -311,38 +344,16 @@ func (l *link) checkAnswers(alive bool) error {
 
 // close passes on the replies that have come, so that their messages are not sent again.
 func (l *link) close() {
-	var goodbye packet.Disconnect
+	var failure string
 	if l.failure != nil {
-		goodbye.Code = packet.UnspecifiedError
-		goodbye.Props = goodbye.Props.AddString(packet.ReasonString, printable(l.failure))
+		failure = printable(l.failure)
 	}
-	l.local.leave(&goodbye, l.out.traffic)
-	l.remote.leave(new(packet.Disconnect), l.in.traffic)
+	leaving, cancel := context.WithTimeout(context.Background(), farewell)
+	defer cancel()
+	lost, _ := l.local.Leave(leaving, failure) // what it has not read, it sends again
+	l.out.traffic.lost.Add(uint64(lost))
+	l.remote.leave(l.in.traffic)
 	for _, lane := range []*lane{l.out, l.in} {
 		lane.traffic.lost.Add(uint64(lane.qos0))
-	}
-}
-
-// leave sends a DISCONNECT, and waits a moment for the broker to close its end.
-func (s *side) leave(goodbye *packet.Disconnect, counts *traffic) {
-	defer s.close()
-	s.send(goodbye)
-	for deadline := time.After(farewell); ; {
-		s.flush()
-		select {
-		case buf := <-s.written:
-			s.wrote(buf)
-		case a, open := <-s.arrivals:
-			if !open {
-				return
-			}
-			for _, p := range a.packets {
-				if p, ok := p.(*packet.Publish); ok && p.QoS == 0 {
-					counts.lost.Add(1)
-				}
-			}
-		case <-deadline:
-			return
-		}
 	}
 }

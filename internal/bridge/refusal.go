@@ -23,8 +23,8 @@ func tooLarge(size, limit int) *refusal {
 }
 
 // refusalBy is that of a broker which has given a reason code.
-func refusalBy(s *side, code packet.Code, reasonString string) *refusal {
-	r := &refusal{reason: shard.Refused, detail: s.name + " answered " + code.String()}
+func refusalBy(s side, code packet.Code, reasonString string) *refusal {
+	r := &refusal{reason: shard.Refused, detail: s.name() + " answered " + code.String()}
 	if code == packet.PacketTooLarge {
 		r.reason = shard.TooLarge
 	}
@@ -51,16 +51,15 @@ func namesAMessage(code packet.Code) bool {
 	return code == packet.PacketTooLarge || code == packet.TopicNameInvalid || code == packet.PayloadFormatInvalid
 }
 
-// ending is the end of a connection that a broker, or the network, brought about.
+// ending is the end of a connection that the remote, or the network, brought about.
 type ending struct {
-	side   *side
 	did    string
 	code   packet.Code // Success unless it gave one
 	detail string
 }
 
 func (e *ending) Error() string {
-	text := e.side.name + " " + e.did
+	text := "the remote " + e.did
 	if !e.silent() {
 		text += ": " + e.code.String()
 	}
@@ -73,26 +72,34 @@ func (e *ending) Error() string {
 func (e *ending) silent() bool { return e.code == packet.Success }
 
 // broken explains a failure to read.
-func (s *side) broken(err error) error {
+func (s *wire) broken(err error) error {
 	if _, fault := errors.AsType[*packet.Error](err); fault {
-		return fmt.Errorf("%s does not keep to MQTT %v: %w", s.name, s.version, err)
+		return fmt.Errorf("%s does not keep to MQTT %v: %w", s.name(), s.version, err)
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		if err = op.Err; op.Timeout() { // without the port, which differs each time
-			return fmt.Errorf("%s cannot be reached: %w", s.name, err)
+			return fmt.Errorf("%s cannot be reached: %w", s.name(), err)
 		}
 	}
-	end := &ending{side: s, did: "closed the connection"}
+	end := &ending{did: "closed the connection"}
 	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 		end.detail = err.Error()
 	}
 	return end
 }
 
+// localError is for a failure of the bridge's connection to this broker.
+func localError(err error) error { return fmt.Errorf("its local session: %w", err) }
+
 // reasonOf returns the Reason String of a reply, quoted, or nothing.
 func reasonOf(props packet.Props) string {
-	if reason, ok := props.Find(packet.ReasonString); ok {
-		return fmt.Sprintf("%.200q", reason.Bytes)
+	reason, _ := props.Find(packet.ReasonString)
+	return quoted(string(reason.Bytes))
+}
+
+func quoted(reason string) string {
+	if reason == "" {
+		return ""
 	}
-	return ""
+	return fmt.Sprintf("%.200q", reason)
 }

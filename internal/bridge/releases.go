@@ -3,14 +3,12 @@ package bridge
 import (
 	"maps"
 	"slices"
-
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
 )
 
 // releases is the second half of a lane's QoS 2 exchanges: each PUBREL goes on to the
 // destination, and its PUBCOMP back.
 type releases struct {
-	from, to *side
+	from, to side
 
 	open  map[uint16]int  // by packet id, for how many beats a PUBCOMP has been awaited
 	stale map[uint16]bool // the destination awaited its PUBREL when the link began
@@ -19,7 +17,7 @@ type releases struct {
 	completed bool     // the destination has sent a PUBCOMP
 }
 
-func newReleases(from, to *side) releases {
+func newReleases(from, to side) releases {
 	return releases{from: from, to: to, open: map[uint16]int{}, stale: map[uint16]bool{}}
 }
 
@@ -33,7 +31,7 @@ func (r *releases) release(id uint16) {
 // that id for a repeat.
 func (r *releases) free(id uint16) {
 	delete(r.stale, id)
-	r.to.reply(packet.PUBREL, id, packet.Success)
+	r.to.release(id)
 }
 
 // complete takes a PUBCOMP from the destination.
@@ -45,7 +43,7 @@ func (r *releases) complete(id uint16) {
 func (r *releases) close(id uint16) {
 	if _, awaited := r.open[id]; awaited {
 		delete(r.open, id)
-		r.from.reply(packet.PUBCOMP, id, packet.Success)
+		r.from.complete(id)
 	}
 }
 
@@ -58,12 +56,12 @@ func (r *releases) beat() (oldest int) {
 	return oldest
 }
 
-// fence sends a ping behind the open PUBRELs, for a destination that does not answer them.
+// fence sends a ping behind the open PUBRELs, for a remote that does not answer them.
 // It has taken their messages already, and its PINGRESP will show that it has read them.
-func (r *releases) fence() {
-	if len(r.open) > 0 && r.to.pings == 0 {
+func (r *releases) fence(remote *wire) {
+	if len(r.open) > 0 && remote.pings == 0 {
 		r.fenced = slices.Collect(maps.Keys(r.open))
-		r.to.ping()
+		remote.ping()
 	}
 }
 

@@ -1,12 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
@@ -23,10 +25,11 @@ const (
 )
 
 type tail struct {
-	*errand
-	filter  string
-	sights  chan sight   // with room for a gap behind the messages
-	waiting atomic.Int64 // their bytes
+	consumer *consumer.Consumer
+	filter   string
+	sights   chan sight              // with room for a gap behind the messages
+	waiting  atomic.Int64            // their bytes
+	resting  chan context.CancelFunc // ends the rest that follows a gap
 }
 
 type sight struct {
@@ -39,17 +42,19 @@ func (b *Broker) Tail(ctx context.Context, filter string, visit func(string, *in
 	if _, _, shared := topic.SplitShared(filter); shared {
 		return fmt.Errorf("filter %.80q is %w: a tail would take messages from the group; leave out $share/NAME/", filter, inspect.ErrInvalid)
 	}
-	e, err := b.startErrand(ctx)
+	c, err := connectForAPI(ctx, b)
 	if err != nil {
-		return err
+		return apiError(err)
 	}
-	t := &tail{errand: e, filter: filter, sights: make(chan sight, tailMessages+1)}
+	t := &tail{consumer: c, filter: filter, sights: make(chan sight, tailMessages+1), resting: make(chan context.CancelFunc, 1)}
 	var reading sync.WaitGroup
 	defer reading.Wait()
-	defer t.close()
-	t.subscribe()
+	defer c.Close()
 	var ended error
-	reading.Go(func() { ended = t.watch(); close(t.sights) })
+	reading.Go(func() {
+		defer close(t.sights)
+		ended = t.watch(ctx)
+	})
 	for {
 		s, open := sight{kind: inspect.TailIdle}, true
 		select {
@@ -57,7 +62,7 @@ func (b *Broker) Tail(ctx context.Context, filter string, visit func(string, *in
 		case <-time.After(tailIdle):
 		}
 		if !open {
-			return ended
+			return apiError(ended)
 		}
 		var m *inspect.Message
 		if p := s.Publish; p != nil {
@@ -70,48 +75,69 @@ func (b *Broker) Tail(ctx context.Context, filter string, visit func(string, *in
 		if s.kind == inspect.TailGap {
 			select {
 			case <-time.After(tailRest):
-				t.subscribe()
+				endRest := <-t.resting
+				endRest()
 			case <-ctx.Done():
 			}
 		}
 	}
 }
 
-func (t *tail) subscribe() {
-	t.send(&packet.Subscribe{ID: 1, Subscriptions: []packet.Subscription{{Filter: t.filter, Options: packet.RetainedNever | packet.RetainAsPublished}}})
+// watch reads the connection to its end, and never waits for the viewer.
+func (t *tail) watch(ctx context.Context) error {
+	for first := true; ; first = false {
+		if err := t.consumer.Subscribe(ctx, t.filter, packet.RetainedNever|packet.RetainAsPublished); err != nil {
+			return err
+		}
+		if first {
+			t.sights <- sight{kind: inspect.TailSubscribed}
+		}
+		if err := t.takeFill(ctx); err != nil {
+			return err
+		}
+		if err := t.rest(ctx); err != nil {
+			return err
+		}
+	}
 }
 
-// watch reads the connection to its end, and never waits for the viewer.
-func (t *tail) watch() error {
+// takeFill passes messages to the viewer until one comes that would be too many.
+func (t *tail) takeFill(ctx context.Context) error {
 	var since time.Time
 	var messages, bytes int
-	for begun, resting := false, false; ; {
-		got, err := t.read()
+	for {
+		batch, err := t.consumer.Receive(ctx, tailMessages)
 		if err != nil {
 			return err
 		}
-		switch p := got.(type) {
-		case *packet.Suback:
-			if resting = p.Type == packet.UNSUBACK; !begun {
-				t.sights <- sight{kind: inspect.TailSubscribed}
-			}
-			begun = true
-		case *packet.Publish:
-			if resting || !begun {
-				continue
-			}
-			if time.Since(since) >= time.Second {
-				since, messages, bytes = time.Now(), 0, 0
-			}
-			if resting = max(messages, len(t.sights)) >= tailMessages || max(int64(bytes), t.waiting.Load()) >= tailBytes; resting {
-				t.send(&packet.Unsubscribe{ID: 2, Filters: []string{t.filter}})
-				t.sights <- sight{kind: inspect.TailGap}
-				continue
+		if time.Since(since) >= time.Second {
+			since, messages, bytes = time.Now(), 0, 0
+		}
+		for _, p := range batch {
+			if max(messages, len(t.sights)) >= tailMessages || max(int64(bytes), t.waiting.Load()) >= tailBytes {
+				return nil
 			}
 			size := p.Size(packet.V5)
-			messages, bytes = messages+1, bytes+size
+			messages++
+			bytes += size
 			t.waiting.Add(int64(size))
-			t.sights <- sight{inspect.TailMessage, p}
+			t.sights <- sight{kind: inspect.TailMessage, Publish: p}
+		}
+	}
+}
+
+// rest unsubscribes, and discards what was on its way, until the viewer is past the gap.
+func (t *tail) rest(ctx context.Context) error {
+	resting, endRest := context.WithCancel(ctx)
+	defer endRest()
+	t.resting <- endRest
+	t.sights <- sight{kind: inspect.TailGap}
+	if err := t.consumer.Unsubscribe(ctx, t.filter); err != nil {
+		return err
+	}
+	for {
+		if _, err := t.consumer.Receive(resting, tailMessages); err != nil {
+			return cmp.Or(t.consumer.Err(), ctx.Err()) // nil if only the rest has ended
 		}
 	}
 }
