@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // A call is one request to the API, and the writer of its answer.
@@ -57,13 +59,13 @@ func (c *call) readBody() (err error) {
 
 // decode reads the body. Like parse, it ignores nothing.
 func (c *call) decode(into any) error {
-	if !utf8.Valid(c.body) { // the decoder would quietly change it
+	text, err := textfile.Read(bytes.NewReader(c.body), 2*MaxBodyBytes) // UTF-16 grows by half at most
+	if err != nil || !utf8.ValidString(text) {                          // the decoder would quietly change it
 		return invalid("the body is not UTF-8; send binary data in base64")
 	}
-	c.body = bytes.TrimPrefix(c.body, []byte("\ufeff"))
-	dec := json.NewDecoder(bytes.NewReader(c.body))
+	dec := json.NewDecoder(strings.NewReader(text))
 	dec.DisallowUnknownFields()
-	err := dec.Decode(into)
+	err = dec.Decode(into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return invalid("%.80s cannot be that %.80s; see %s/openapi.json", cmp.Or(wrong.Field, "the body"), wrong.Value, Prefix)
 	}
@@ -72,7 +74,7 @@ func (c *call) decode(into any) error {
 		return invalid("the body is empty; send a JSON object")
 	case err != nil:
 		return invalid("cannot read the body: %.200s; see %s/openapi.json", strings.TrimPrefix(err.Error(), "json: "), Prefix)
-	case len(bytes.TrimSpace(c.body[dec.InputOffset():])) > 0:
+	case strings.TrimSpace(text[dec.InputOffset():]) != "":
 		return invalid("the body goes on after its JSON object; send one")
 	}
 	return nil

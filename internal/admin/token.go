@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // TokenFile is the name of the generated token's file in the data directory.
@@ -42,11 +42,11 @@ func ReadToken(fs vfs.FS, dataDir string) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, 4<<10))
-	if err != nil {
+	text, err := textfile.Read(f, 4<<10)
+	if err != nil && !errors.Is(err, textfile.ErrTooLarge) {
 		return "", err
 	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	token := strings.TrimSpace(text)
 	if !config.ValidToken(token) {
 		return "", fmt.Errorf("%q does not hold a token", path)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
@@ -32,7 +33,7 @@ type acl struct {
 func parseACL(path, text string) (*acl, error) {
 	a := &acl{users: map[string]*ruleSet{}}
 	section := &a.anonymous
-	err := eachLine(path, text, func(line string) error {
+	err := textfile.EachLine(path, text, func(_ int, line string) error {
 		switch keyword, rest := cutWord(line); keyword {
 		case "topic":
 			return parseRule(section, rest, false)

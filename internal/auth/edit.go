@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // SetPassword gives a user a hash in a password file, which it creates if need be.
@@ -41,7 +43,7 @@ func DeleteUser(path, user string) error {
 func replaceEntry(text, user, entry string) (edited string, found bool) {
 	var out strings.Builder
 	for line := range strings.Lines(text) {
-		line = trimLine(line)
+		line = textfile.TrimLine(line)
 		if name, _, ok := cutEntry(line); !ok || name != user || line[0] == '#' {
 			out.WriteString(line + "\n")
 		} else if !found {
@@ -71,12 +73,12 @@ func rewrite(path string, edit func(text string) (string, error)) (err error) {
 	var text string
 	if old, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		if err != nil {
-			return unreadable(path, err)
+			return textfile.Unreadable(path, err)
 		}
 		if !old.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a regular file; name a password file", path)
 		}
-		if text, err = readText(path); err != nil {
+		if text, err = textfile.ReadFile(path, maxFileSize); err != nil {
 			return err
 		}
 		if err := inherit(draft, old); err != nil {

@@ -25,7 +25,6 @@ func TestUntidyFilesReadLikeCleanOnes(t *testing.T) {
 	for name, change := range map[string]func(string) string{
 		"CRLF":             strings.NewReplacer("\n", "\r\n").Replace,
 		"byte-order mark":  func(text string) string { return "\ufeff" + text },
-		"files joined":     strings.NewReplacer("\n", "\n\ufeff").Replace,
 		"UTF-16":           utf16,
 		"blank lines":      strings.NewReplacer("\n", "\n\n \t\n").Replace,
 		"trailing spaces":  strings.NewReplacer("\n", " \t \n").Replace,
@@ -38,6 +37,13 @@ func TestUntidyFilesReadLikeCleanOnes(t *testing.T) {
 			t.Errorf("%s: read differently", name)
 		}
 	}
+}
+
+// Files that each have a byte-order mark, joined with cat, have one at the start of a line.
+func TestAMarkInsideAFileIsNamed(t *testing.T) {
+	const why = "an invisible character"
+	blamed(t, parseACL, "# one\n", map[string]string{"\ufeffuser a": why, "\ufeff# two": why, "\ufeff": why})
+	blamed(t, parsePasswords, "# one\n", map[string]string{"\ufeffa:hunter2": why, "\ufeff# two": why, "\ufeff": why})
 }
 
 // blamed checks that a parser refuses each line, as the third of a file.

@@ -8,6 +8,8 @@ import (
 	"math"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // passwords is a Mosquitto password file.
@@ -18,7 +20,7 @@ type passwords struct {
 
 func parsePasswords(path, text string) (*passwords, error) {
 	p := &passwords{index: map[string]int{}}
-	err := eachLine(path, text, func(line string) error {
+	err := textfile.EachLine(path, text, func(_ int, line string) error {
 		user, field, ok := cutEntry(line)
 		if !ok {
 			return errors.New("no colon; write USER:HASH, or start a comment with #")

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // A policy is the auth settings, and the files that they name as they were when
@@ -46,7 +47,7 @@ func load[T any](setting, path string, parse func(path, text string) (T, error))
 	if path == "" {
 		return parsed, nil
 	}
-	text, err := readText(path)
+	text, err := textfile.ReadFile(path, maxFileSize)
 	if err == nil {
 		parsed, err = parse(path, text)
 	}

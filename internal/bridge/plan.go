@@ -2,14 +2,14 @@ package bridge
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
-	"io"
 	"math"
-	"os"
 	"strings"
 
 	"github.com/holdfast-mqtt/holdfast/internal/client"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // Plan is a bridge's settings, and what the files that they name held.
@@ -57,17 +57,12 @@ func prepare(b config.Bridge) (p Plan, err error) {
 }
 
 func readPassword(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
+	text, err := textfile.ReadFile(path, math.MaxUint16)
+	if err != nil && !errors.Is(err, textfile.ErrTooLarge) {
 		return nil, err
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, math.MaxUint16+1))
-	if err != nil {
-		return nil, err
-	}
-	password := strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
-	if password == "" || len(text) > math.MaxUint16 {
+	password := strings.TrimRight(text, "\r\n")
+	if password == "" {
 		return nil, fmt.Errorf("%s is empty or over 65535 bytes; put only the password in it", path)
 	}
 	return []byte(password), nil

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // bindAdmin opens the HTTP endpoint.
@@ -59,7 +60,7 @@ func loadAdminCertificate(settings config.Admin) (*tls.Certificate, error) {
 	if !settings.TLS() {
 		return nil, nil
 	}
-	cert, err := tls.LoadX509KeyPair(settings.CertFile, settings.KeyFile)
+	cert, err := textfile.LoadKeyPair(settings.CertFile, settings.KeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use admin.cert_file and admin.key_file: %w; name a certificate and its unencrypted key, in PEM form", err)
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"unicode/utf8"
 
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // The values of --hash, as mosquitto_passwd spells them.
@@ -124,8 +126,11 @@ func (f passwdFlags) hash(password []byte, typed bool) (string, error) {
 func readNewPassword(cmd *cobra.Command) (password []byte, typed bool, err error) {
 	in, ok := cmd.InOrStdin().(*os.File)
 	if !ok || !term.IsTerminal(int(in.Fd())) {
-		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 2*math.MaxUint16))
-		return bytes.TrimRight(bytes.TrimPrefix(text, []byte("\ufeff")), "\r\n"), false, err
+		text, err := textfile.Read(cmd.InOrStdin(), 2*math.MaxUint16)
+		if err != nil {
+			return nil, false, fmt.Errorf("cannot read the password: %w; give only the password, of up to 65535 bytes", err)
+		}
+		return []byte(strings.TrimRight(text, "\r\n")), false, nil
 	}
 	password, err = askUnseen(cmd.ErrOrStderr(), int(in.Fd()), "Password: ")
 	if err != nil {

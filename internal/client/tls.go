@@ -5,7 +5,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // TLSOptions say whom a client trusts, and what it shows. The files are PEM.
@@ -25,9 +26,9 @@ type TLSOptions struct {
 func (o TLSOptions) Config() (*tls.Config, error) {
 	config := &tls.Config{ServerName: o.ServerName, NextProtos: o.ALPN}
 	if o.CAFile != "" {
-		text, err := os.ReadFile(o.CAFile)
+		text, err := textfile.ReadPEM(o.CAFile)
 		if err != nil {
-			return nil, fmt.Errorf("cannot read the CA file: %w; check its path and permissions", err)
+			return nil, fmt.Errorf("the CA file: %w", err)
 		}
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("%q holds no certificate; name a PEM file that has the authority's", o.CAFile)
@@ -37,7 +38,7 @@ func (o TLSOptions) Config() (*tls.Config, error) {
 	case (o.CertFile == "") != (o.KeyFile == ""):
 		return nil, errors.New("a client certificate and its key go together; give both files")
 	case o.CertFile != "":
-		pair, err := tls.LoadX509KeyPair(o.CertFile, o.KeyFile)
+		pair, err := textfile.LoadKeyPair(o.CertFile, o.KeyFile)
 		if err != nil {
 			return nil, fmt.Errorf("cannot use %q with the key %q: %w; name a PEM certificate and its unencrypted key", o.CertFile, o.KeyFile, err)
 		}

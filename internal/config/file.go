@@ -18,8 +18,8 @@ type fileWalker struct {
 	lines   map[string]int // where each key was first seen
 }
 
-func (l *loader) applyFile(name string, data []byte) error {
-	root, err := parse(name, data)
+func (l *loader) applyFile(name, text string) error {
+	root, err := parse(name, text)
 	if err != nil || root == nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // Layers are a broker's settings as they were read, with where each came from. Those that
@@ -19,7 +20,7 @@ type Layers struct {
 	Config Config
 
 	src     *Sources // nil for settings that a program made
-	file    []byte
+	file    string
 	saved   map[string]string
 	origins map[string]string
 	sources map[string]string // by key, for those that are not at their default
@@ -49,7 +50,7 @@ func ReadLayers(src Sources) (Layers, error) {
 
 func readSources(src Sources) (l Layers, err error) {
 	if l.src = &src; src.File != "" {
-		if l.file, err = readFile(src.File); err != nil {
+		if l.file, err = textfile.ReadFile(src.File, maxFileSize); err != nil {
 			return Layers{}, err
 		}
 	}

@@ -85,11 +85,11 @@ func TestNoSecretIsDescribed(t *testing.T) {
 func FuzzSaved(f *testing.F) {
 	f.Add([]byte(readSample(f, "saved-settings-v1.json")))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		saved, err := parseSaved(text)
+		saved, err := parseSaved(string(text))
 		if err != nil {
 			return
 		}
-		if again, err := parseSaved([]byte(Layers{saved: saved}.SavedText())); err != nil || !maps.Equal(saved, again) {
+		if again, err := parseSaved(Layers{saved: saved}.SavedText()); err != nil || !maps.Equal(saved, again) {
 			t.Errorf("%v is read back as %v: %v", saved, again, err)
 		}
 	})

@@ -11,11 +11,17 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
-func loadText(name, text string) (Config, error) {
+func loadText(name, saved string) (Config, error) {
+	text, err := textfile.Read(strings.NewReader(saved), maxFileSize)
+	if err != nil {
+		return Config{}, err
+	}
 	l := newLoader()
-	if err := l.applyFile(name, []byte(text)); err != nil {
+	if err := l.applyFile(name, text); err != nil {
 		return Config{}, err
 	}
 	return l.finish()
@@ -55,12 +61,11 @@ func TestFilesReadTheSameHoweverSaved(t *testing.T) {
 		variants := map[string]string{
 			"clean": text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r"), "BOM": "\ufeff" + crlf,
 			"UTF-16LE": utf16(unicode.LittleEndian, crlf), "UTF-16BE": utf16(unicode.BigEndian, text),
-			"tabs on blank lines": strings.ReplaceAll(text, "\n", "\n\t\n"),
+			"no final newline": strings.TrimSpace(text), "trailing spaces": strings.ReplaceAll(text, "\n", "  \n"),
 		}
 		if name == "sample.json" {
-			variants["tabs"] = "\t" + strings.ReplaceAll(text, "  ", "\t")
+			variants["tabs"] = strings.ReplaceAll(text, "  ", "\t")
 			variants["points"] = strings.ReplaceAll(text, "5000", "5000.0")
-			variants["escapes"] = strings.ReplaceAll(text, "/", `\/`)
 		} else {
 			variants["markers"] = "---\n" + text + "---\n"
 		}
@@ -71,6 +76,19 @@ func TestFilesReadTheSameHoweverSaved(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestAFileNamedJSONMayHaveWhatYAMLForbids(t *testing.T) {
+	got, err := loadText("f.JSON", "\t"+`{"data_dir": "\/\ud83d\ude00"}`+"\n\t\n")
+	if err != nil || got.DataDir != "/\U0001F600" {
+		t.Errorf("got %q and %v", got.DataDir, err)
+	}
+}
+
+func TestAValueThatIsTakenForAnAliasIsNotShown(t *testing.T) {
+	if _, err := loadText("f", "admin:\n  token: *hunter2"); err == nil || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -116,7 +134,7 @@ var badFiles = []struct{ name, text, want string }{
 	{"f", "queues.policies:\n- client_id: a\n- max_age: 1h", "f:3: queues.policies[1].client_id: missing"},
 	{"f", "queues.policies:\n- client_id: a\n  when_full: block", "f:3: queues.policies[0].when_full: unknown value"},
 	{"f", "queues.policies:\n- client_id: a\n  max_mesages: 1", "did you mean queues.policies[0].max_messages?"},
-	{"f", "queues.policies:\n- client_id: *-cam", "f:2: YAML takes a leading * for an alias"},
+	{"f", "queues.policies:\n- client_id: *-cam", "f: not valid YAML: a value that starts with * is an alias unless it is in quotes"},
 	{"f", "queues.policies: [a]", `write them like "client_id: …"`},
 	{"f", "data_dir: ''", "f:1: data_dir: empty"},
 	{"f", "data_dir: ~/data", "write the full path"},
@@ -129,8 +147,9 @@ var badFiles = []struct{ name, text, want string }{
 	{"f", "listeners:\n- protocol: tcp", "f:2: listeners[0].address: missing"},
 	{"f", "listeners:\n- address: localhost:1\n  protocol: quic", `f:3: listeners[0].protocol: unknown value "quic"; use tcp, tls, ws or wss`},
 	{"f", "admin: {address: '127.0.0.1:1883'}", "is also listeners[0].address"},
-	{"f", "log:\n\tlevel: info", "f:2: indented with a tab"},
-	{"f", "data_dir:\u00a0x\nlog:\n  level: info", "f:1: a no-break space"},
+	{"f", "log:\n\tlevel: info", "f:2: not valid YAML: found character that cannot start any token; from there on, check the indentation (spaces, never tabs)"},
+	{"f", `{"data_dir": "\/"}`, "name the file *.json if it is JSON"},
+	{"f", "data_dir:\u00a0x\nlog:\n  level: info", "the plain space after each colon"},
 	{"f", "\nlog: 'info", "f:2: not valid YAML"},
 	{"f", "log: {}\n---\nlimits: {}", "f:2: a second YAML document"},
 	{"f", "log: &a\n  level: *a", "write a single value"},
@@ -151,10 +170,10 @@ func TestMistakesInFiles(t *testing.T) {
 func TestUnreadableFiles(t *testing.T) {
 	dir := t.TempDir()
 	huge := filepath.Join(dir, "huge")
-	if err := os.WriteFile(huge, bytes.Repeat([]byte("\n"), int(maxFileSize)+1), 0o600); err != nil {
+	if err := os.WriteFile(huge, bytes.Repeat([]byte("\n"), maxFileSize+1), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for name, want := range map[string]string{dir: "give the path", dir + "/absent": "give the path", huge: "larger than 1Mi"} {
+	for name, want := range map[string]string{dir: "check the path", dir + "/absent": "check the path", huge: "too large: the limit is 1048576 bytes"} {
 		if _, err := Load(Sources{File: name}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v; want %q", name, err, want)
 		}

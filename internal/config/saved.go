@@ -1,12 +1,14 @@
 package config
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // SavedFile is the name, in the data directory, of the settings that were changed through
@@ -28,7 +30,7 @@ func readSaved(path string) (map[string]string, error) {
 	if _, err := os.Lstat(path); err != nil {
 		return nil, nil //nolint:nilerr // see above
 	}
-	text, err := readFile(path)
+	text, err := textfile.ReadFile(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}
@@ -39,9 +41,9 @@ func readSaved(path string) (map[string]string, error) {
 	return saved, nil
 }
 
-func parseSaved(text []byte) (map[string]string, error) {
+func parseSaved(text string) (map[string]string, error) {
 	var f savedFormat
-	dec := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	dec := json.NewDecoder(strings.NewReader(text))
 	dec.DisallowUnknownFields()
 	// The decoder's error is left out, as it may quote a secret.
 	switch err := dec.Decode(&f); {

@@ -1,19 +1,18 @@
 package listen
 
 import (
-	"bytes"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
 	"weak"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // Rules are a listener's settings, with the files that they name read. They do not
@@ -75,11 +74,11 @@ func (r *Rules) loadTLS() error {
 }
 
 func readFile(key, path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.ReadPEM(path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; check the path, and that the broker's user may read it", key, err)
+		return nil, fmt.Errorf("%s: %w", key, err)
 	}
-	return bytes.TrimPrefix(text, []byte("\ufeff")), nil
+	return text, nil
 }
 
 // Warn logs what has run out. That is no error, since it would keep the other

@@ -38,7 +38,7 @@ func TestFiles(t *testing.T) {
 	windows := func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") }
 	for want, edit := range map[string]func(*config.Listener){
 		"":                               func(l *config.Listener) { l.CAFile = edited(t, ca.File, windows) },
-		"key_file: open absent":          func(l *config.Listener) { l.KeyFile = "absent" },
+		"key_file: cannot read absent":   func(l *config.Listener) { l.KeyFile = "absent" },
 		"does not match":                 func(l *config.Listener) { l.KeyFile = ca.KeyFile },
 		"it holds no certificate":        func(l *config.Listener) { l.CAFile = ca.KeyFile },
 		"cut short; name a file of PEM":  func(l *config.Listener) { l.CAFile = edited(t, ca.Join(ca.File, other.File), cut) },

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,8 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // The bounds on a file and all that it includes, together. Past one is an error.
@@ -83,7 +81,7 @@ func (r *reader) include(dir line) error {
 	}
 	entries, err := os.ReadDir(dir.value)
 	if err != nil {
-		return dir.errorf("%w", unreadable(dir.value, err))
+		return dir.errorf("%w", textfile.Unreadable(dir.value, err))
 	}
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return compareNames(a.Name(), b.Name()) })
 	for _, entry := range entries {
@@ -124,27 +122,15 @@ func (r *reader) file(path string) ([]line, error) {
 	if r.files++; r.files > maxFiles {
 		return nil, fmt.Errorf("%s: there are more than %d files; check each include_dir", path, maxFiles)
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, unreadable(path, err)
-	}
-	defer f.Close()
-	decoded := transform.NewReader(f, textunicode.BOMOverride(transform.Nop))
-	text, err := io.ReadAll(io.LimitReader(decoded, int64(maxBytes-r.bytes+1)))
-	if err != nil {
-		return nil, unreadable(path, err)
-	}
-	if r.bytes += len(text); r.bytes > maxBytes {
+	text, err := textfile.ReadFile(path, maxBytes-r.bytes)
+	if errors.Is(err, textfile.ErrTooLarge) {
 		return nil, fmt.Errorf("%s: there is more than %d MiB to read; check that it is the right file", path, maxBytes>>20)
 	}
-	return split(path, r.files, string(text))
-}
-
-func unreadable(path string, err error) error {
-	if inner, ok := errors.AsType[*fs.PathError](err); ok {
-		err = inner.Err
+	if err != nil {
+		return nil, err
 	}
-	return fmt.Errorf("cannot read %s: %w; check the path, and that this user may read it", path, err)
+	r.bytes += len(text)
+	return split(path, r.files, text)
 }
 
 const blanks = " \t"
@@ -152,31 +138,23 @@ const blanks = " \t"
 var optionSyntax = regexp.MustCompile(`^([a-z][\w.-]{0,79})(?:[ \t]+(.*))?$`)
 
 // split returns the lines that are neither blank nor comments.
-func split(path string, reading int, text string) (lines []line, _ error) {
-	number := 0
-	for raw := range strings.Lines(text) {
-		number++
-		raw = strings.Trim(strings.TrimPrefix(raw, "\ufeff"), blanks+"\r\n")
-		var fault string
-		switch {
-		case strings.Contains(raw, "\r"): // which an editor may show as the end of a comment
-			fault = "a carriage return inside the line; end lines with LF or CRLF"
-		case raw == "" || raw[0] == '#':
-			continue
-		case !utf8.ValidString(raw) || strings.ContainsAny(raw, "\x00\ufffd"):
-			fault = "not UTF-8 text; save the file as UTF-8"
-		case strings.ContainsFunc(raw, invisible):
-			fault = "an invisible character, or a space that is not the usual one; type the line again"
-		default:
-			if m := optionSyntax.FindStringSubmatch(raw); m != nil {
-				lines = append(lines, line{file: path, number: number, name: m[1], value: m[2], reading: reading})
-				continue
-			}
-			fault = "not an option; write its name in small letters, a space and its value, or put # before a comment"
+func split(path string, reading int, text string) ([]line, error) {
+	var lines []line
+	err := textfile.EachLine(path, text, func(number int, raw string) error {
+		if strings.ContainsRune(raw, utf8.RuneError) { // a settings file may not have it
+			return errors.New("not UTF-8 text; save the file as UTF-8")
 		}
-		return nil, fmt.Errorf("%s:%d: %s", path, number, fault)
-	}
-	return lines, nil
+		if strings.ContainsFunc(raw, invisible) {
+			return errors.New("an invisible character, or a space that is not the usual one; type the line again")
+		}
+		m := optionSyntax.FindStringSubmatch(raw)
+		if m == nil {
+			return errors.New("not an option; write its name in small letters, a space and its value, or put # before a comment")
+		}
+		lines = append(lines, line{file: path, number: number, name: m[1], value: m[2], reading: reading})
+		return nil
+	})
+	return lines, err
 }
 
 func invisible(r rune) bool {

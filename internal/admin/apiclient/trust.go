@@ -6,17 +6,18 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"os"
 	"slices"
+
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 // Trust has the client speak TLS, and trust the certificates in a PEM file in place of the
 // system's. They are authorities, or the broker's own: that one is good under any name, so
 // a command beside the broker can call it on loopback. It comes before any request.
 func (c *Client) Trust(file string) error {
-	text, err := os.ReadFile(file)
+	text, err := textfile.ReadPEM(file)
 	if err != nil {
-		return fmt.Errorf("%w; name a file of PEM certificates", err)
+		return err
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(text) {

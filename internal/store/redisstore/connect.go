@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"sync"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
 const (
@@ -87,16 +87,16 @@ func tlsConfig(at config.Redis) (*tls.Config, error) {
 	}
 	c := &tls.Config{MinVersion: tls.VersionTLS12}
 	if at.CAFile != "" {
-		pem, err := os.ReadFile(at.CAFile)
+		pem, err := textfile.ReadPEM(at.CAFile)
 		if err != nil {
-			return nil, fmt.Errorf("cannot read the ca_file of the Redis URI: %w: name a file of PEM certificates", err)
+			return nil, fmt.Errorf("the ca_file of the Redis URI: %w", err)
 		}
 		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("the ca_file of the Redis URI, %q, holds no certificate: name a file in PEM form", at.CAFile)
 		}
 	}
 	if at.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(at.CertFile, at.KeyFile)
+		pair, err := textfile.LoadKeyPair(at.CertFile, at.KeyFile)
 		if err != nil {
 			return nil, fmt.Errorf("cannot use the cert_file and key_file of the Redis URI: %w: name a certificate and its key, in PEM form", err)
 		}
