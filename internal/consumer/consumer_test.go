@@ -185,8 +185,9 @@ func TestTheEndOfAConnectionSaysWhy(t *testing.T) {
 	if _, err := last.Receive(patient(t), 1); failure(t, err).Code != packet.ServerShuttingDown {
 		t.Errorf("a stop gave %v", err)
 	}
-	_, err := consumer.Connect(patient(t), b, clean)
-	failure(t, err)
+	if _, err := consumer.Connect(patient(t), b, clean); errors.Is(failure(t, err), net.ErrClosed) {
+		t.Errorf("connecting after a stop gave %v, as if its owner had closed it", err)
+	}
 }
 
 func TestReceiveOutlastsItsContext(t *testing.T) {
