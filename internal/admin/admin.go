@@ -66,6 +66,8 @@ type Broker interface {
 
 	// Unready returns why it accepts no clients, or "" if it does.
 	Unready() string
+	// PortsClosed returns why it sends its clients to other nodes, or "" if it does not.
+	PortsClosed() string
 	Status() Status
 	BacklogAge() session.BacklogAge
 	// Cluster returns nil for a broker that is in none.

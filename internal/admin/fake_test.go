@@ -41,6 +41,7 @@ func newFakeBroker() *fakeBroker {
 }
 
 func (b *fakeBroker) Running() bool              { return b.ready.Load() }
+func (b *fakeBroker) PortsClosed() string        { return "" }
 func (b *fakeBroker) Unready() string            { return "" }
 func (b *fakeBroker) Cluster() *inspect.Cluster  { return &inspect.Cluster{} }
 func (b *fakeBroker) Token() string              { return b.token }

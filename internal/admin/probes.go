@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 
@@ -27,9 +28,9 @@ func probe(b Broker, ask func(Broker) (yes bool, text string)) http.HandlerFunc 
 	}
 }
 
-// ready says no for a drained node, so that load balancers send its clients elsewhere.
+// ready says no for a node that is drained or stopping, so that load balancers send its clients elsewhere.
 func ready(b Broker) (bool, string) {
-	if why := b.Unready(); why != "" {
+	if why := cmp.Or(b.Unready(), b.PortsClosed()); why != "" {
 		return false, "not ready: " + why
 	}
 	if c := b.Cluster(); c != nil {

@@ -239,7 +239,7 @@ func (b *Broker) Addrs() []net.Addr {
 func (b *Broker) AdminAddr() net.Addr { return b.adminAddr }
 
 // Ready reports whether the broker accepts clients.
-func (b *Broker) Ready() bool { return b.Running() && b.Unready() == "" }
+func (b *Broker) Ready() bool { return b.Running() && b.Unready() == "" && b.PortsClosed() == "" }
 
 // Close says goodbye to the clients, stores what they leave, and writes a last
 // checkpoint. It fails if storage has, now or earlier.
@@ -253,9 +253,13 @@ func (b *Broker) Close() error {
 }
 
 func (b *Broker) stop() error {
-	if b.ready.Swap(false) && b.member != nil {
+	if b.Running() && b.member != nil {
+		s := b.member.shedder.Load()
+		s.beginStop()
 		b.member.handOver(b.cfg.Cluster.FailureTimeout)
+		s.await()
 	}
+	b.ready.Store(false)
 	if b.redis != nil {
 		b.redis.LimitPatience(stopPatience)
 	}

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
@@ -18,10 +19,11 @@ import (
 
 // member is what a broker has only as a node of a cluster.
 type member struct {
-	name string
-	node *cluster.Node
-	mesh *peer.Mesh
-	wake chan struct{}
+	name    string
+	node    *cluster.Node
+	mesh    *peer.Mesh
+	wake    chan struct{}
+	shedder atomic.Pointer[shedder]
 }
 
 func (b *Broker) bindPeers() (err error) {
@@ -96,6 +98,11 @@ func (b *Broker) startSurvey() {
 	m := b.member
 	b.stops = append(b.stops, survey.Serve(m.mesh.Streams(), ownView{b}, b.opts.Logger).Close)
 	b.view = survey.New(m.name, ownView{b}, m.others, m.mesh.DialStream)
+}
+
+func (m *member) status() inspect.Cluster {
+	c, _ := m.node.Status()
+	return c
 }
 
 // others returns the other members that serve, and why they and this one are not all

@@ -25,6 +25,14 @@ func (b *Broker) Unready() string {
 	return b.member.node.Problem()
 }
 
+// PortsClosed implements [admin.Broker].
+func (b *Broker) PortsClosed() string {
+	if b.member == nil || b.member.shedder.Load() == nil {
+		return ""
+	}
+	return b.member.shedder.Load().whyClosed()
+}
+
 // Cluster implements [admin.Broker].
 func (b *Broker) Cluster() *inspect.Cluster {
 	if b.member == nil {

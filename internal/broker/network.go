@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
@@ -72,6 +73,11 @@ func (b *Broker) serve(maxSockets int) error {
 	for _, l := range b.listeners {
 		server.Serve(l)
 		b.opts.Logger.Info("listening", "protocol", l.Rules().Scheme(), "address", l.Addr().String())
+	}
+	if b.member != nil {
+		s := &shedder{server: server, status: b.member.status, within: b.cfg.Cluster.ShedTime, log: b.log}
+		b.member.shedder.Store(s)
+		b.repeat(clock.Tick, func() { s.step() })
 	}
 	if b.adminAddr != nil {
 		scheme := "http"

@@ -64,8 +64,9 @@ func newDrainCommand() *cobra.Command {
 		Long: `Move this node's shards to the others, and wait until it can be stopped.
 
 A drained node serves no shard, keeps only the replicas that no other can take,
-and fails /readyz. It stays drained through restarts, until --cancel. The work
-goes on if this command is interrupted. A plain restart needs no drain.`,
+fails /readyz, closes its ports for clients, and disconnects those that it has
+within cluster.shed_time. It stays drained through restarts, until --cancel. The
+work goes on if this command is interrupted. A plain restart needs no drain.`,
 		Example: `  holdfast cluster drain
   holdfast cluster drain --cancel`,
 		Args: noArgs,

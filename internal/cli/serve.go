@@ -32,7 +32,8 @@ Settings come from the file, then from changes made in the dashboard, then from
 variables like HOLDFAST_PERSISTENCE__MODE, then from flags. To see them all:
 holdfast config check /dev/null --print
 
-SIGTERM or SIGINT stops the broker cleanly, and a second one at once. SIGHUP
+SIGTERM or SIGINT stops the broker cleanly, and a second one at once. A node of a
+cluster first sends its clients to the others, within cluster.shed_time. SIGHUP
 reads the settings again, with certificates, passwords, ACLs and bridges, and names
 those that need a restart.
 

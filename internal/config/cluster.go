@@ -22,6 +22,7 @@ type Cluster struct {
 	ReplicaCount   int           `key:"replica_count" min:"1" max:"5"`
 	FailureTimeout time.Duration `key:"failure_timeout" min:"500ms" max:"1m"`
 	RebuildAfter   time.Duration `key:"rebuild_after" min:"1s" zero:"off"`
+	ShedTime       time.Duration `key:"shed_time" min:"100ms" max:"10m" zero:"off"`
 	CopyRate       Size          `key:"copy_rate" min:"1Mi" zero:"none"` // in a second
 }
 

@@ -196,7 +196,7 @@ func Default() Config {
 			ReceiveMaximum:       1024,
 			ConnectTimeout:       10 * time.Second,
 		},
-		Cluster: Cluster{ReplicaCount: 2, FailureTimeout: 2 * time.Second, RebuildAfter: 10 * time.Minute, CopyRate: 32 << 20},
+		Cluster: Cluster{ReplicaCount: 2, FailureTimeout: 2 * time.Second, RebuildAfter: 10 * time.Minute, ShedTime: 10 * time.Second, CopyRate: 32 << 20},
 		Log:     Log{Level: "info", Format: "text"},
 	}
 }

@@ -53,7 +53,7 @@ func (ls *loops) adopt(conn *net.TCPConn, a arrival) error {
 	}
 	l := ls.choose()
 	s := &socket{loop: l, fd: fd}
-	l.server.attach(a, s, &s.session)
+	l.server.attach(a, s, &s.session, &s.entry)
 	l.put(fd, s)
 	s.start()
 	return nil

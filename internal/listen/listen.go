@@ -8,6 +8,7 @@
 package listen
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -38,7 +39,8 @@ type Options struct {
 	Logger           *slog.Logger
 }
 
-// Server drives the connections of any number of listeners.
+// Server drives the connections of any number of ports. Serve, ClosePorts, OpenPorts and
+// StopAccepting are called one at a time.
 type Server struct {
 	hub   *session.Hub
 	opts  Options
@@ -46,7 +48,8 @@ type Server struct {
 	lobby *lobby
 
 	sockets   atomic.Int64
-	listeners []net.Listener
+	clients   clientList
+	ports     []*Port
 	accepting sync.WaitGroup // counts listeners and handshakes
 	open      sync.WaitGroup // counts sockets
 }
@@ -98,10 +101,36 @@ func family(address string) string {
 
 // Serve accepts connections from a port in the background, until StopAccepting.
 func (s *Server) Serve(port *Port) {
-	s.listeners = append(s.listeners, port)
+	s.ports = append(s.ports, port)
+	s.accept(port)
+}
+
+// ClosePorts refuses new connections until OpenPorts. Those that have been accepted go on.
+func (s *Server) ClosePorts() {
+	for _, port := range s.ports {
+		port.Close()
+	}
+}
+
+// OpenPorts listens again on each port that is closed, or returns why it cannot.
+func (s *Server) OpenPorts() error {
+	var first error
+	for _, port := range s.ports {
+		reopened, err := port.reopen()
+		if reopened {
+			s.accept(port)
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// accept admits a port's connections until it is closed.
+func (s *Server) accept(port *Port) {
+	listener := port.current()
 	s.accepting.Go(func() {
 		for {
-			conn, err := port.Accept()
+			conn, err := listener.Accept()
 			switch {
 			case err == nil:
 				s.admit(conn, port)
@@ -160,14 +189,18 @@ func (s *Server) drive(a arrival) {
 }
 
 // attach starts the conversation of an arrival. It sets *to before anything is sent.
-func (s *Server) attach(a arrival, driver session.Transport, to *receiver) {
+func (s *Server) attach(a arrival, driver session.Transport, to *receiver, entry *clientEntry) {
 	s.hub.Do(func(t *session.Turn) {
+		var conn *session.Conn
 		if u := a.tunnel; u != nil {
 			u.under, *to = driver, u
-			u.session = s.hub.Accept(t, u, a.peer)
+			conn = s.hub.Accept(t, u, a.peer)
+			u.session = conn
 		} else {
-			*to = s.hub.Accept(t, driver, a.peer)
+			conn = s.hub.Accept(t, driver, a.peer)
+			*to = conn
 		}
+		s.clients.add(entry, conn)
 		if len(a.early) > 0 || a.tunnel != nil { // TLS may have read ahead
 			(*to).Receive(t, a.early)
 		}
@@ -182,9 +215,7 @@ func (s *Server) released() {
 
 // StopAccepting closes the listeners, and ends the handshakes under way.
 func (s *Server) StopAccepting() {
-	for _, l := range s.listeners {
-		l.Close()
-	}
+	s.ClosePorts()
 	s.lobby.close()
 	s.accepting.Wait()
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 	"time"
 	"weak"
 
@@ -99,23 +98,3 @@ func (r *Rules) trustsProxy(address net.Addr) bool {
 	ip := from.Addr().Unmap().WithZone("")
 	return slices.ContainsFunc(r.proxies, func(network netip.Prefix) bool { return network.Contains(ip) })
 }
-
-// Port is a listener under rules that can be replaced. It is safe for concurrent use.
-type Port struct {
-	net.Listener
-	rules atomic.Pointer[Rules]
-}
-
-// NewPort puts l under rules.
-func NewPort(l net.Listener, rules *Rules) *Port {
-	p := &Port{Listener: l}
-	p.SetRules(rules)
-	return p
-}
-
-// Rules returns those in force.
-func (p *Port) Rules() *Rules { return p.rules.Load() }
-
-// SetRules takes effect for new handshakes, and in the Revoked of each client's
-// peer. The protocol must be the same as before.
-func (p *Port) SetRules(rules *Rules) { p.rules.Store(rules) }

@@ -125,7 +125,7 @@ func TestResumedSessionIsJudgedAgain(t *testing.T) {
 		}
 		for _, resumed := range []bool{false, true} {
 			state, err := shake()
-			if name, _ := NewPort(nil, rules).identify(rules, state); err != nil || state.DidResume != resumed || name != "pump" {
+			if name, _ := portUnder(rules).identify(rules, state); err != nil || state.DidResume != resumed || name != "pump" {
 				t.Fatalf("%s: got %q and %v, resumed %v", tls.VersionName(version), name, err, state.DidResume)
 			}
 		}
@@ -167,7 +167,7 @@ func TestNewRulesJudgeOldConnections(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	port := NewPort(nil, first)
+	port := portUnder(first)
 	_, certified := port.identify(first, tls.ConnectionState{PeerCertificates: chain, VerifiedChains: [][]*x509.Certificate{chain}})
 	_, bare := port.identify(first, tls.ConnectionState{})
 
@@ -192,4 +192,11 @@ func TestNewRulesJudgeOldConnections(t *testing.T) {
 			t.Errorf("%s: got %v, and without a certificate %v", c.name, certified(), bare())
 		}
 	}
+}
+
+// portUnder returns a port that has rules, and no socket.
+func portUnder(rules *Rules) *Port {
+	port := new(Port)
+	port.SetRules(rules)
+	return port
 }

@@ -18,6 +18,7 @@ type socket struct {
 	loop    *loop
 	fd      int
 	session receiver
+	entry   clientEntry
 	paused  atomic.Bool
 
 	mu       sync.Mutex
@@ -128,6 +129,7 @@ func (s *socket) releaseIfDone() {
 		}
 		s.released = true
 		unix.Close(s.fd)
+		s.loop.server.clients.remove(&s.entry)
 		s.loop.server.released()
 	}
 }

@@ -26,6 +26,7 @@ type stream struct {
 	hub     *session.Hub
 	conn    net.Conn
 	session receiver
+	entry   clientEntry
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -44,7 +45,8 @@ func (s *Server) read(a arrival) {
 	defer a.conn.Close()
 	st := &stream{hub: s.hub, conn: a.conn}
 	st.changed.L = &st.mu
-	s.attach(a, st, &st.session)
+	s.attach(a, st, &st.session, &st.entry)
+	defer s.clients.remove(&st.entry)
 
 	var small [idleRead]byte
 	for err := error(nil); err == nil; {

@@ -63,7 +63,7 @@ func newCluster(t *testing.T, settings ...string) *cluster {
 	c := &cluster{t: t, network: newNetwork(t)}
 	for i := range c.nodes {
 		name := fmt.Sprint("n", i+1)
-		c.nodes[i] = &node{name: name, Broker: rig.New(t, append([]string{"admin.token=chaos"}, settings...)...)}
+		c.nodes[i] = &node{name: name, Broker: rig.New(t, append([]string{"admin.token=chaos", "cluster.shed_time=100ms"}, settings...)...)}
 		c.nodes[i].settle()
 	}
 	t.Cleanup(c.keepLogs)

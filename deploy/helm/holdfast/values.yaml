@@ -64,7 +64,7 @@ settings: {}
 #    max_age: 7d
 
 shutdown:
-  # The longest that a pod waits for its turn, and for replication, before it is killed.
+  # The longest that a pod waits for its turn and for replication, and sheds its clients, before it is killed.
   gracePeriodSeconds: 3600
   # The longest that it waits while nothing improves, as when another pod stays down.
   patienceSeconds: 120
