@@ -94,9 +94,8 @@ type Options struct {
 	// Certificate turns TLS on, and is called for each handshake.
 	Certificate func() *tls.Certificate
 
-	// For tests.
-	stall time.Duration // replaces stallTimeout
-	now   func() time.Time
+	stall time.Duration    // zero means stallTimeout
+	now   func() time.Time // nil means the wall clock
 }
 
 const (

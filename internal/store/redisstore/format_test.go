@@ -30,7 +30,7 @@ var sample = model{
 func TestGoldenSample(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{})
-	s := open(t, server.URI(), Options{SegmentSize: stringOverhead + 30, unwatched: true})
+	s := openUnwatched(t, server.URI(), Options{SegmentSize: stringOverhead + 30})
 	for _, batch := range sample.batches {
 		_, err := s.Log.Append(batch)
 		must(t, err)

@@ -46,7 +46,7 @@ func betweenParts(s *Store, f func()) {
 func TestAnUpdateInPartsIsAtomic(t *testing.T) {
 	t.Parallel()
 	server, m := redistest.Start(t, redistest.Options{}), newModel()
-	s := open(t, server.URI(), unwatched)
+	s := openUnwatched(t, server.URI(), small)
 	must(t, m.update(s, 2000))
 	before, size, parts := m.clone(), s.KV.Size(), 0
 	betweenParts(s, func() {
@@ -94,7 +94,7 @@ func TestASnapshotKeepsABoundedPast(t *testing.T) {
 
 func TestRoundTrips(t *testing.T) {
 	t.Parallel()
-	s := open(t, redistest.Start(t, redistest.Options{}).URI(), unwatched)
+	s := openUnwatched(t, redistest.Start(t, redistest.Options{}).URI(), small)
 	must(t, s.KV.Update(func(w store.Writer) {
 		for i := range 100 {
 			w.Set(fmt.Appendf(nil, "%03d", i), []byte(strings.Repeat("c", 2000))) // like a full chunk

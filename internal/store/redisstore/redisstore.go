@@ -48,9 +48,7 @@ type Options struct {
 	replace func(Head) bool
 	id      string
 
-	// For tests.
-	limits    journalLimits
-	unwatched bool
+	limits journalLimits // zero means defaultLimits
 }
 
 // Store is the keys of one broker, which it owns from [Open] until another opens
@@ -92,6 +90,16 @@ var errClosed = errors.New("the store in Redis is closed")
 // Redis that cannot be reached until ctx ends. Each error is one line that names
 // a cause and a remedy.
 func Open(ctx context.Context, at config.Redis, opts Options) (*Store, error) {
+	s, err := takeOver(ctx, at, opts)
+	if err != nil {
+		return nil, err
+	}
+	s.workers.Go(s.watch)
+	return s, nil
+}
+
+// takeOver returns a store that notices only what its callers lead it to.
+func takeOver(ctx context.Context, at config.Redis, opts Options) (*Store, error) {
 	s, err := newStore(at, opts)
 	if err != nil {
 		return nil, err
@@ -107,9 +115,6 @@ func Open(ctx context.Context, at config.Redis, opts Options) (*Store, error) {
 		return nil, err
 	}
 	s.opened.Store(true)
-	if !opts.unwatched {
-		s.workers.Go(s.watch)
-	}
 	return s, nil
 }
 

@@ -9,11 +9,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store/redistest"
 )
 
-var (
-	// A store with these notices only what its callers lead it to.
-	unwatched = Options{SegmentSize: 2000, unwatched: true}
-	forgetful = Options{SegmentSize: 2000, limits: journalLimits{most: 1 << 20}}
-)
+var forgetful = Options{SegmentSize: 2000, limits: journalLimits{most: 1 << 20}}
 
 func wantStopped(t *testing.T, s *Store, why error) {
 	t.Helper()
@@ -42,9 +38,9 @@ func TestWhatRedisLosesIsWrittenAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server, m, opts, log := redistest.Start(t, redistest.Options{}), newModel(), unwatched, new(logs)
+			server, m, opts, log := redistest.Start(t, redistest.Options{}), newModel(), small, new(logs)
 			opts.Logger = log.logger()
-			s := open(t, server.URI(), opts)
+			s := openUnwatched(t, server.URI(), opts)
 			must(t, m.work(s, 50))
 			rewind := server.Mark()
 			must(t, errors.Join(m.work(s, 100), m.update(s, 3*partKeys)))
@@ -130,11 +126,11 @@ func TestAForgottenTakeoverLeavesOneWriter(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			server, m := redistest.Start(t, redistest.Options{}), newModel()
-			winner := open(t, server.URI(), unwatched)
+			winner := openUnwatched(t, server.URI(), small)
 			must(t, m.work(winner, 30))
 			rewind := server.Mark()
 			must(t, m.work(winner, c.alsoLost))
-			loser, other := open(t, server.URI(), unwatched), m.clone()
+			loser, other := openUnwatched(t, server.URI(), small), m.clone()
 			must(t, other.work(loser, 30))
 			rewind()
 			if c.secondWins {
@@ -189,7 +185,7 @@ func TestJournalLimits(t *testing.T) {
 func TestAFullJournalKeepsWhatRedisMayNotHaveSynced(t *testing.T) {
 	t.Parallel()
 	server, m := redistest.Start(t, redistest.Options{}), newModel()
-	s := open(t, server.URI(), Options{SegmentSize: 2000, unwatched: true, limits: journalLimits{age: time.Hour, most: 50_000}})
+	s := openUnwatched(t, server.URI(), Options{SegmentSize: 2000, limits: journalLimits{age: time.Hour, most: 50_000}})
 	rewind, done := server.Mark(), make(chan error, 1)
 	go func() { done <- m.work(s, 300) }()
 	measured := s.server.Load()
@@ -208,7 +204,7 @@ func TestAFullJournalKeepsWhatRedisMayNotHaveSynced(t *testing.T) {
 func TestAFullJournalMakesWayForWhatRedisHasSynced(t *testing.T) {
 	t.Parallel()
 	server, m := redistest.Start(t, redistest.Options{Config: []string{"appendfsync always"}}), newModel()
-	s := open(t, server.URI(), Options{SegmentSize: 2000, unwatched: true, limits: journalLimits{age: time.Hour, most: 50_000}})
+	s := openUnwatched(t, server.URI(), Options{SegmentSize: 2000, limits: journalLimits{age: time.Hour, most: 50_000}})
 	must(t, m.work(s, 300))
 	if s.journal.trim(unreplicated); s.journal.bytes > 100_000 {
 		t.Errorf("the journal holds %d bytes", s.journal.bytes)

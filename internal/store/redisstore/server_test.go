@@ -221,7 +221,7 @@ func TestSegmentsWasteLittleMemory(t *testing.T) {
 func TestRoom(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{Config: []string{"maxmemory 32mb"}})
-	s := open(t, server.URI(), Options{MinFree: 256 << 20, unwatched: true})
+	s := openUnwatched(t, server.URI(), Options{MinFree: 256 << 20})
 	room := s.Check(0)
 	if room < 20<<20 || room > 28<<20 {
 		t.Errorf("the room is %d, want most of 28 MiB", room)

@@ -39,6 +39,15 @@ func open(t testing.TB, uri string, opts Options) *Store {
 	return s
 }
 
+// openUnwatched returns a store that notices only what the test leads it to.
+func openUnwatched(t testing.TB, uri string, opts Options) *Store {
+	t.Helper()
+	s, err := takeOver(t.Context(), parse(t, uri), opts)
+	must(t, err)
+	t.Cleanup(func() { kill(s) })
+	return s
+}
+
 func kill(s *Store) {
 	s.end(errClosed)
 	s.workers.Wait()
