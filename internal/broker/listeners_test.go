@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -14,8 +13,9 @@ func TestReloadCannotOpenAPortThatStays(t *testing.T) {
 	running := config.Default()
 	running.Listeners[0].Address, running.Auth.PasswordFile = "0.0.0.0:1883", "passwords"
 	b := &Broker{cfg: running}
-	var unbound net.Listener
-	b.listeners = append(b.listeners, listen.NewPort(unbound, &listen.Rules{Listener: running.Listeners[0]}))
+	unbound := new(listen.Port)
+	unbound.SetRules(&listen.Rules{Listener: running.Listeners[0]})
+	b.listeners = append(b.listeners, unbound)
 	b.onReload(reloader{covers: b.coversListeners, prepare: b.prepareListeners})
 
 	moved := config.Default() // valid, but only once the public port has closed
