@@ -18,8 +18,8 @@ CORES    ?= $(shell getconf _NPROCESSORS_ONLN)
 SIM   := ./internal/cluster/sim
 TOOLS := mosquitto redis haproxy mqttjs chromium promtool helm compose
 
-.PHONY: help build run cluster web dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos large sim sim-metadata soak clean
-.PHONY: bench bench-api bench-cores bench-deep bench-join bench-latency bench-modes bench-scale $(TOOLS) kubernetes nats nfpm
+.PHONY: help build run cluster web proto dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos large sim sim-metadata soak clean
+.PHONY: bench bench-api bench-cores bench-deep bench-join bench-latency bench-modes bench-scale $(TOOLS) kubernetes nats nfpm protoc
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -39,6 +39,10 @@ web: web/node_modules ## Rebuild the dashboard that the binary embeds
 web/node_modules: web/package-lock.json
 	@scripts/install-tool node
 	cd web && npm ci --no-audit --no-fund && touch node_modules
+
+proto: protoc ## Regenerate the Go code of the .proto files (needs micromamba)
+	GOBIN=$(CURDIR)/.tools/bin go install google.golang.org/protobuf/cmd/protoc-gen-go
+	protoc --go_out=. --go_opt=paths=source_relative $$(find internal -name '*.proto')
 
 dist: nfpm ## Build the archives, Debian packages and checksums into dist/
 	VERSION=$(VERSION) scripts/dist
@@ -137,7 +141,7 @@ bench-join: ## Join a fourth node to a large cluster under load, and measure wha
 soak: build ## Check that memory and disk stay level under an hour of traffic (Linux)
 	go run ./tools/soak $(ARGS) bin/holdfast
 
-$(TOOLS) kubernetes nats nfpm:
+$(TOOLS) kubernetes nats nfpm protoc:
 	@scripts/install-tool $@
 
 clean: ## Remove what the other targets made, but not a broker's data

@@ -2,151 +2,141 @@ package cluster
 
 import (
 	"fmt"
-	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/replica"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// host is a node as its Raft groups see it.
-type host struct{ *Node }
+// host is the [raftgroup.Host] of a node. It hands what happens in the control group to the layout
+// and the timekeeper, and what happens in a shard to the applier and those that wait for it.
+type host struct{ node *Node }
 
 func (h host) Apply(group int, term uint64, data []byte, end store.Position) error {
+	n := h.node
 	if invariant.Enabled {
-		h.claimEntry(group, term, data)
+		replica.ClaimEntry(n.view, group, term, data)
 	}
-	if group == controlGroup && len(data) > 0 && data[0] == recordTime {
-		d := store.NewDecoder(data[1:])
-		return h.applyTime(&d)
+	if group == layout.ControlGroup {
+		return h.applyControl(data)
 	}
-	if group == controlGroup {
-		if err := h.control.apply(data); err != nil {
-			return err
-		}
-		h.controlChanged()
-		return nil
+	origin, err := shard.OriginOf(data)
+	if err == nil && origin.Version > n.opts.Version {
+		return fmt.Errorf("the cluster is at version %d, and this build knows version %d; upgrade it", origin.Version, n.opts.Version)
 	}
-	o, err := shard.OriginOf(data)
-	if err == nil && o.Version > h.opts.Version {
-		return fmt.Errorf("the cluster is at version %d, and this build knows version %d; upgrade it", o.Version, h.opts.Version)
-	}
-	h.applying(group, o)
-	last, err := h.applyEntry(group, term, data, end)
+	n.sender.Applying(group, origin)
+	last, err := n.applier.ApplyEntry(group, term, data, end)
 	if err == nil {
-		h.applied(group, o, last)
+		n.intake.Applied(group, origin, last)
 	}
 	return err
 }
 
-func (h host) Changed(group int) {
-	if invariant.Enabled {
-		h.claimLeader(group)
+func (h host) applyControl(record []byte) error {
+	if fields, isTime := control.TimeOf(record); isTime {
+		d := store.NewDecoder(fields)
+		return h.applyTime(&d)
 	}
-	h.unreviewed, h.pulseDue = true, true
-	if group == controlGroup {
-		h.excuseAll()
-		h.time.newTerm()
-		h.condemned, h.grants, h.confirming = nil, nil, nil
+	if err := h.node.view.Layout.Apply(record); err != nil {
+		return err
+	}
+	h.node.followLayout()
+	return nil
+}
+
+func (h host) applyTime(d *store.Decoder) error {
+	n, agreed := h.node, control.DecodeTime(d)
+	if d.Err() != nil || agreed.Now == 0 {
+		return d.Err()
+	}
+	if n.hub.started() {
+		n.hub.setDowntime(agreed)
+	}
+	n.time.Apply(agreed, &n.effects)
+	n.carryOut()
+	return nil
+}
+
+func (h host) Changed(group int) {
+	n := h.node
+	if invariant.Enabled {
+		replica.ClaimLeader(n.view, group)
+	}
+	n.view.Due = view.Due{Heartbeat: true, Review: true}
+	if group == layout.ControlGroup {
+		n.leases.NewTerm()
+		n.time.NewTerm()
 		return
 	}
-	s := h.raft.Status(group)
-	h.shards[group].proposed = nil
-	h.sawTerm(group, s.Term, h.byID[s.Leader])
+	status := n.raft.Status(group)
+	n.intake.NewTerm(group)
+	n.terms.SawTerm(group, status.Term, n.view.Peers.ByID(status.Leader))
 }
 
-func (h host) Confirmed(_ int, _ uint64, token []byte) { h.confirmed(token) }
+func (h host) Confirmed(_ int, _ uint64, token []byte) {
+	h.node.leases.Confirmed(token, &h.node.effects)
+	h.node.carryOut()
+}
 
-func (h host) Export(group int) raftgroup.Image {
-	if group == controlGroup {
-		return wholeImage(appendTime(h.control.append(nil), h.time.agreed))
+// Snapshot of the control group is one chunk:
+//
+//	| layout | time, if one has been committed |
+func (h host) Snapshot(group int) pull.Source {
+	n := h.node
+	if group == layout.ControlGroup {
+		return oneChunk(control.AppendTime(n.view.Layout.Append(nil), n.time.Agreed()))
 	}
-	return h.state.Export(group).At(h.control.version)
+	return n.State().Export(group).At(n.view.Layout.Version)
 }
 
-func (h host) ImageSize(group int) int64 {
-	if group == controlGroup {
+type oneChunk []byte
+
+func (c oneChunk) Next() (chunk []byte, last bool, err error) { return c, true, nil }
+func (oneChunk) Close()                                       {}
+
+func (h host) SnapshotSize(group int) int64 {
+	if group == layout.ControlGroup {
 		return 0
 	}
-	return h.state.ImageSizes()[group]
+	return h.node.State().ImageSizes()[group]
 }
 
-type wholeImage []byte
-
-func (i wholeImage) Next() (chunk []byte, last bool, err error) { return i, true, nil }
-func (wholeImage) Close()                                       {}
+func (h host) Fits(group int, size int64) bool {
+	return group == layout.ControlGroup || h.node.capacity.Fit.Fits(group, size)
+}
 
 func (h host) Wipe(group int) {
-	if group != controlGroup {
-		h.beforeWipe(group)
-		h.state.Wipe(group)
-		h.noteChange(group, change{kind: changeWipe}, nil)
-		h.swept[group] = false
+	n := h.node
+	if group == layout.ControlGroup {
+		return
 	}
+	if n.State().Holdings(group).Queues > 0 {
+		n.mending.keepFormer()
+	}
+	n.applier.Wipe(group)
 }
 
-func (h host) ApplyImage(group int, chunk []byte, end store.Position) error {
-	if group != controlGroup {
-		return h.applyChunk(group, chunk, end)
+func (h host) ApplyChunk(group int, chunk []byte, end store.Position) error {
+	if group != layout.ControlGroup {
+		return h.node.applier.ApplyChunk(group, chunk, end)
 	}
 	d := store.NewDecoder(chunk)
-	h.control = decodeControl(&d)
+	h.node.view.Layout = layout.Decode(&d)
 	return h.applyTime(&d)
 }
 
 func (h host) Installed(group int) {
-	if h.Changed(group); group == controlGroup {
-		h.controlChanged()
-	} else {
-		h.mended(group)
-		h.installed(group)
+	n := h.node
+	h.Changed(group)
+	if group == layout.ControlGroup {
+		n.followLayout()
+		return
 	}
+	n.applier.Installed(group)
+	n.takeFacts(group)
 }
-
-// addressed names whom a message is for. A node that has come back empty has the address of
-// the voter that it was, and must not answer for that.
-//
-//	| Raft id | message |
-func addressed(to uint64, build func([]byte) []byte) func([]byte) []byte {
-	return func(dst []byte) []byte { return build(store.AppendUint(dst, to)) }
-}
-
-func (h host) Send(to uint64, build func([]byte) []byte) {
-	if c := h.byID[to]; c != nil {
-		h.send(c, itemRaft, addressed(to, build))
-	}
-}
-
-func (h host) SendUrgent(to uint64, build func([]byte) []byte) {
-	if c := h.byID[to]; c != nil {
-		h.sendUrgent(c, itemRaft, addressed(to, build))
-	}
-}
-
-func (h host) SendBulk(to uint64, build func([]byte) []byte) {
-	if c := h.byID[to]; c != nil {
-		h.sendBulk(c, itemRaft, addressed(to, build))
-	}
-}
-
-func (h host) Congested(to uint64) bool { return h.byID[to] != nil && h.congested(h.byID[to]) }
-
-func (h host) Now() time.Duration { return h.now }
-
-func (h host) Elapsed(peer uint64, since time.Duration) time.Duration {
-	return h.elapsed(h.byID[peer], since)
-}
-
-func (h host) Flush() { h.flush() }
-
-// Hears counts a node that has been dismissed too, since its vote is needed until it is dropped.
-func (h host) Hears(id uint64) bool {
-	if m := h.control.withID(id); m != nil {
-		return h.hears(m)
-	}
-	c := h.byID[id]
-	return c != nil && c.hello.id == id && h.now-c.helloAt < h.opts.Lease/2
-}
-
-func (h host) Lost(id uint64) bool { return !h.isMember(id) && !h.Hears(id) }

@@ -95,6 +95,7 @@ func (w *world) open(name string, d *data) (m *machine, err error) {
 			}
 		},
 	}
+	opts.SendBulk = opts.Send
 	if d == nil {
 		return &machine{Node: New(opts)}, nil
 	}
@@ -136,7 +137,8 @@ func (w *world) start(all ...*data) {
 	w.boot(all...)
 	w.until("every shard was served", func() bool {
 		return !slices.ContainsFunc(w.machines, func(m *machine) bool {
-			return !m.serving || slices.ContainsFunc(m.shards[:], func(v shardView) bool { return v.server == 0 })
+			servers := m.terms.Servers()
+			return !m.Ready() || slices.Contains(servers[:], 0)
 		})
 	})
 }
@@ -178,7 +180,7 @@ func (*client) Close()              {}
 
 func (w *world) connect(node int, p packet.Connect) *client {
 	w.t.Helper()
-	c := &client{w: w, hub: w.machines[node].hub}
+	c := &client{w: w, hub: w.machines[node].hub.sessions}
 	c.hub.Do(func(t *session.Turn) { c.conn = c.hub.Accept(t, c, auth.Peer{Remote: "client"}) })
 	p.Version = packet.V311
 	c.ask(&p)

@@ -1,6 +1,5 @@
-// Package meta is what each node needs a whole copy of. The shards own the retained
-// messages, each its share by hash, and a subscription needs them by filter: that is
-// [Retained]. In a cluster, a [Store] brings them to every node, with the routes.
+// Package meta is the index of retained messages by filter. The shards own them, each its share by
+// hash, and a subscription needs all that match, so every node has a whole [Retained].
 package meta
 
 import (

@@ -20,7 +20,7 @@ var nextRelease = []rig.Edit{
 	{File: "internal/shard/record_cluster.go", Old: "const Version = 2\n", New: "const Version = 3\n"},
 	{File: "internal/shard/record.go", Old: "\ttypeEndOfTypes", New: "\ttypeNovelty\n\ttypeEndOfTypes"},
 	{File: "internal/shard/replica.go", Old: "case typeOwned:", New: "case typeNovelty:\napplyNovelty()\ncase typeOwned:"},
-	{File: "internal/cluster/stream.go", Old: "o.Append(s.spare)", New: "o.AppendNovelty(o.Append(s.spare))"},
+	{File: "internal/cluster/proposal/stream.go", Old: "origin.Append(b.bytes)", New: "origin.AppendNovelty(origin.Append(b.bytes))"},
 	{File: "internal/shard/novelty.go", New: `package shard
 
 import "sync"
@@ -37,11 +37,14 @@ func (o Origin) AppendNovelty(dst []byte) []byte {
 }
 
 // farRelease has dropped the versions up to 3.
-var farRelease = rig.Edit{File: "internal/broker/cluster.go", Old: "cluster.Options{", New: "cluster.Options{Version: 5, OldestVersion: 4,"}
+var farRelease = []rig.Edit{
+	{File: "internal/broker/cluster.go", Old: "cluster.Options{", New: "cluster.Options{Version: 5,"},
+	{File: "internal/cluster/layout/state.go", Old: "OldestVersion = 1", New: "OldestVersion = 4"},
+}
 
 func TestRollingUpgrade(t *testing.T) {
 	c := newCluster(t)
-	next, far := rig.Variant(t, nextRelease...), rig.Variant(t, farRelease)
+	next, far := rig.Variant(t, nextRelease...), rig.Variant(t, farRelease...)
 	c.found(founders)
 	c.begin(trickle)
 

@@ -1,10 +1,23 @@
-// Package lineage tells whether a node's stored state descends from the one that its
-// peers last knew.
+// Package lineage tells whether a node's stored state descends from the one that its peers last knew.
 //
-// A node counts the writes that it answers for. A count alone would not do: a node that is
-// put back to an old copy, and writes again, would come to pass for its former self. So the
-// writes are counted in runs, each with a random id, and a node starts a new run whenever it
-// may have been put back. Two histories of one node then show whether one continues the other.
+// Raft counts on a voter to forget nothing that it has answered for. One that is put back to an old
+// copy of its directory has, and cannot tell by itself. So a node counts the writes that it has
+// synced. A count alone would not do: an old copy that writes again would come to pass for its
+// former self. The writes are counted in runs, each with a random id, and a node starts a new run
+// when it starts, and when a peer seems to have restarted or jumped in time, which is how a machine
+// restored with its memory would see it. Two histories then show whether one continues the other.
+//
+// Every node's [Witness] keeps the [History] of every member, and ends each frame with them, so
+// what one member knows reaches all. Nothing else in a frame is read before that has been compared:
+//
+//   - A node that is told of writes of its own that it lacks is an old copy. It stops, and is refilled.
+//   - If it has gone on meanwhile, with members that knew no better, its history has forked. Terms
+//     may then have had two leaders, so Raft cannot tell which entries differ, and either side may
+//     hold acknowledged messages that the other lacks. Nodes that know different branches drop each
+//     other's frames, and the side with a majority carries on. That follows from the stored
+//     histories alone, so no verdict is stored, and none need be undone.
+//
+// A node tells only of writes that are synced, so a power cut never makes it look put back.
 package lineage
 
 import (

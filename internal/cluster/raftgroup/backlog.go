@@ -8,18 +8,18 @@ import (
 )
 
 // Backlog is what a node owes to replicas that are catching up. A batch is an entry of a
-// log, or a chunk of an image. Replicas that keep up are owed nothing.
+// log, or a chunk of a snapshot. Replicas that keep up are owed nothing.
 type Backlog struct {
 	Queued, Sent int64 // batches that wait, and that are not yet confirmed
-	Bytes        int64 // of images that wait, roughly
+	Bytes        int64 // of snapshots that wait, roughly
 }
 
-// chunkBytes is about the size of an image's chunk.
+// chunkBytes is about the size of a snapshot's chunk.
 const chunkBytes = 256 << 10
 
-// estimate is the size of a group's image, which is too dear to ask for at each tick.
+// estimate is the size of a group's snapshot, which is too dear to ask for at each tick.
 type estimate struct {
-	size  int64
+	bytes int64
 	until time.Duration
 }
 
@@ -30,18 +30,20 @@ func (d *Driver) Backlog(now time.Duration) (b Backlog) {
 			continue
 		}
 		g.node.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
-			switch o := d.offers[offerKey{g.number, id}]; {
-			case id == d.id || g.keepsUp(pr) || !d.host.Hears(id):
+			progress, offered := d.offers.Progress(id, uint64(g.number))
+			switch {
+			case id == d.id || g.keepsUp(pr) || !d.links.Hears(id):
 			case pr.Next > g.base:
 				b.Queued += int64(g.last() - min(pr.Next-1, g.last()))
 				if pr.State == tracker.StateReplicate {
 					b.Sent += int64(pr.Next - 1 - pr.Match)
 				}
-			case o == nil:
-				b.await(d.imageSize(now, g))
+			case !offered:
+				b.await(d.snapshotSize(now, g))
 			default:
-				if b.Sent++; !o.last {
-					b.await(d.imageSize(now, g) - o.sent)
+				b.Sent++
+				if !progress.Done {
+					b.await(d.snapshotSize(now, g) - progress.Sent)
 				}
 			}
 		})
@@ -54,9 +56,9 @@ func (b *Backlog) await(bytes int64) {
 	b.Queued += 1 + max(bytes, 0)/chunkBytes
 }
 
-func (d *Driver) imageSize(now time.Duration, g *group) int64 {
-	if now >= g.image.until {
-		g.image = estimate{d.host.ImageSize(g.number), now + 15*time.Second}
+func (d *Driver) snapshotSize(now time.Duration, g *group) int64 {
+	if now >= g.size.until {
+		g.size = estimate{bytes: d.host.SnapshotSize(g.number), until: now + 15*time.Second}
 	}
-	return g.image.size
+	return g.size.bytes
 }

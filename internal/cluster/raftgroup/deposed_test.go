@@ -13,7 +13,7 @@ func TestDeposedLeaderPassesNothingOn(t *testing.T) {
 			w := newWorld(t, 1, 2)
 			old := w.replicas[0]
 			old.down = true
-			w.until("another led", func() bool { return w.replicas[1].Status(0).Settled || w.replicas[2].Status(0).Settled })
+			w.until("another led", func() bool { return w.replicas[1].Status(0).LeaderReady || w.replicas[2].Status(0).LeaderReady })
 			w.pass = func(m message) bool {
 				if m.to == old.id {
 					must(t, old.Receive(w.now, m.from, m.bytes))

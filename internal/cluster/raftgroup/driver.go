@@ -1,9 +1,17 @@
 // Package raftgroup drives all the Raft groups of a node, with one write and one
 // sync for whatever they have to store.
 //
-// The entries of every group go to the node's one log, where the bodies in them
-// stay to be read by the message store. A replica that has fallen behind the
-// leader's log pulls an image of the group's state instead.
+// The entries of every group go to the node's one log, where the bodies in them stay to be read
+// by the message store. An entry that a checkpoint finds unapplied is saved in that checkpoint,
+// and copied to the end of the log when it is applied. The store's rule, that a body before the
+// checkpoint is in the index, then holds unchanged, and a shard without a quorum pins nothing.
+//
+// Applied entries are kept only while a peer lacks them: 32 MiB in memory, and beyond that by
+// position, in up to an eighth of the store. A replica that is further behind pulls a snapshot,
+// whose chunks it logs and applies like entries, so the usual checkpoints bound its memory.
+//
+// A replica that moves away keeps its term and vote. Its node keeps one Raft id for all groups,
+// and can be given the shard back without having forgotten anything that Raft counts on.
 //
 // A [Driver] starts no goroutine and reads no clock. It has one caller at a time.
 package raftgroup
@@ -16,6 +24,7 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
@@ -30,29 +39,17 @@ type Host interface {
 	// Confirmed answers [Driver.Confirm] with the group's commit index.
 	Confirmed(group int, index uint64, token []byte)
 
-	// Export starts an image of a group as of the last entry applied.
-	Export(group int) Image
-	// ImageSize estimates the bytes of one.
-	ImageSize(group int) int64
+	// Snapshot starts a snapshot of a group as of the last entry applied.
+	Snapshot(group int) pull.Source
+	// SnapshotSize estimates the bytes of one.
+	SnapshotSize(group int) int64
 	// Fits reports whether the node has room for so many bytes in place of a group's state.
 	Fits(group int, size int64) bool
-	// Wipe empties a group, ApplyImage is given each chunk of an image, and Installed
+	// Wipe empties a group, ApplyChunk is given each chunk of a snapshot, and Installed
 	// follows the last.
 	Wipe(group int)
-	ApplyImage(group int, chunk []byte, end store.Position) error
+	ApplyChunk(group int, chunk []byte, end store.Position) error
 	Installed(group int)
-
-	Links
-	// Hears reports whether a peer has lately shown that it is running.
-	Hears(id uint64) bool
-	// Lost reports whether it never will again, as when it has come back empty under another id.
-	Lost(id uint64) bool
-}
-
-// Image is a group's state at one moment.
-type Image interface {
-	Next() (chunk []byte, last bool, err error)
-	Close()
 }
 
 // Journal is the node's log.
@@ -77,6 +74,8 @@ const (
 // Driver is a node's replicas.
 type Driver struct {
 	host    Host
+	links   Links
+	opts    Options
 	journal Journal // nil without persistence
 	log     *slog.Logger
 	library *slog.Logger // for Raft's own lines
@@ -85,9 +84,11 @@ type Driver struct {
 
 	readies      []ready // not yet stored, if the disk is full
 	batch        []byte
+	oversized    int            // for how many batches that buffer has been far too large
 	checkpointed store.Position // where the last checkpoint was gathered
 
-	transfers
+	pulls  *pull.Client
+	offers *pull.Server
 }
 
 // group is one replica.
@@ -99,18 +100,18 @@ type group struct {
 	pauses int  // while any lasts, nothing is applied
 
 	halted, resting bool
-	spoilt          bool // a chunk of its image has failed, in the replay of the journal
+	spoilt          bool // a chunk of its snapshot has failed, in the replay of the journal
 
-	leader  uint64
-	commit  uint64 // the last entry that Raft has handed over
-	settled bool   // it leads, and has applied an entry of its own term
+	leader      uint64
+	commit      uint64 // the last entry that Raft has handed over
+	leaderReady bool   // it leads, and has applied an entry of its own term
 
 	// An append with no entries waits among the notices, unless it may be a probe.
 	notices []*pb.Message
 	probing bool
 
 	placement
-	image estimate
+	size estimate // of its snapshot
 }
 
 type ready struct {
@@ -118,10 +119,27 @@ type ready struct {
 	raft.Ready
 }
 
-// New returns a driver with room for some groups, and no replica of any. It may be
-// loaded and replayed, and must then be started.
-func New(groups int, host Host, log *slog.Logger) *Driver {
-	return &Driver{host: host, log: log, library: throttle.Logger(log), groups: make([]*group, groups), transfers: transfers{offers: map[offerKey]*offer{}}}
+// Options is what a [Driver] is built from.
+type Options struct {
+	Groups int
+	// CopyRate, unless zero, is the most bytes of snapshots that the node pulls in a second.
+	CopyRate int64
+	// KeptEntries returns how many entries the groups together may keep for replicas that are behind.
+	KeptEntries func() int
+	Logger      *slog.Logger
+}
+
+// New returns a driver with no replica of any group. It may be loaded and replayed, and must
+// then be started.
+func New(host Host, links Links, opts Options) *Driver {
+	d := &Driver{
+		host: host, links: links, opts: opts, log: opts.Logger, library: throttle.Logger(opts.Logger),
+		groups: make([]*group, opts.Groups),
+	}
+	transfers := pullLinks{Links: links, urgent: uint64(opts.Groups - 1)}
+	d.pulls = pull.NewClient(transfers, maxPulls, opts.CopyRate)
+	d.offers = pull.NewServer(transfers, d.offer)
+	return d
 }
 
 // Start gives the driver its Raft id, and its journal if it has one.
@@ -135,8 +153,15 @@ func (d *Driver) Start(id uint64, journal Journal) {
 }
 
 func (d *Driver) start(g *group) {
-	g.journal, g.commit, g.leader, g.settled, g.dirty = d.journal, g.applied, 0, false, true
-	g.hard.commit, g.voting, g.changed, g.notices = max(g.hard.commit, g.applied), len(g.conf.Voters), 0, nil
+	g.journal = d.journal
+	g.commit = g.applied
+	g.hard.commit = max(g.hard.commit, g.applied)
+	g.leader = 0
+	g.leaderReady = false
+	g.dirty = true
+	g.voting = len(g.conf.Voters)
+	g.changed = 0
+	g.notices = nil
 	var err error
 	g.node, err = raft.NewRawNode(&raft.Config{
 		ID: d.id, Storage: &g.raftLog, Applied: g.applied, Logger: raftLogger{log: d.library, group: g.number},
@@ -152,30 +177,32 @@ func (d *Driver) start(g *group) {
 
 func (d *Driver) group(number int) *group {
 	if d.groups[number] == nil {
-		d.groups[number] = &group{number: number, raftLog: raftLog{hollow: true, conf: &pb.ConfState{}}}
+		d.groups[number] = &group{number: number, raftLog: raftLog{stateless: true, conf: &pb.ConfState{}}}
 	}
 	return d.groups[number]
 }
 
-// Found makes a replica of a new group, from the state that the host has. Each of its
+// Bootstrap makes a replica of a new group, from the state that the host has. Each of its
 // voters must do the same, and store that before it takes part.
-func (d *Driver) Found(number int, term uint64, voters []uint64) {
+func (d *Driver) Bootstrap(number int, term uint64, voters []uint64) {
 	d.Forget(number, term)
 	d.groups[number].install(1, term, &pb.ConfState{Voters: voters})
 }
 
-// Refound makes this node the only voter of a group that has lost its majority, in a
-// term above all that it has had. Whatever is in its log will be committed. Like Found
+// Rebootstrap makes this node the only voter of a group that has lost its majority, in a
+// term above all that it has had. Whatever is in its log will be committed. Like Bootstrap
 // and Forget, it must be stored, and followed by Start.
-func (d *Driver) Refound(number int, term, id uint64) {
+func (d *Driver) Rebootstrap(number int, term, id uint64) {
 	g := d.group(number)
-	if g.hollow {
+	if g.stateless {
 		d.host.Wipe(number)
-		d.Found(number, term, []uint64{id})
+		d.Bootstrap(number, term, []uint64{id})
 		return
 	}
 	d.stopTransfers(g)
-	g.hard.term, g.hard.vote, g.conf = term, 0, &pb.ConfState{Voters: []uint64{id}}
+	g.hard.term = term
+	g.hard.vote = 0
+	g.conf = &pb.ConfState{Voters: []uint64{id}}
 	for index := g.applied + 1; index <= g.last(); index++ {
 		if s := g.at(index); s.kind == pb.EntryConfChange { // which would bring back the old voters
 			g.cached -= int64(s.size)
@@ -184,12 +211,12 @@ func (d *Driver) Refound(number int, term, id uint64) {
 	}
 }
 
-// Forget drops the log of a group that another node has refounded.
+// Forget drops the log of a group that another node has bootstrapped again.
 func (d *Driver) Forget(number int, term uint64) {
 	g := d.group(number)
 	d.stopTransfers(g)
 	g.halted = false
-	g.raftLog = raftLog{hollow: true, conf: &pb.ConfState{}, hard: hardState{term: term}}
+	g.raftLog = raftLog{stateless: true, conf: &pb.ConfState{}, hard: hardState{term: term}}
 }
 
 // Join makes an empty replica of a group that exists, unless there is one.
@@ -201,13 +228,13 @@ func (d *Driver) Join(number int) {
 
 // Status is what a node knows of a group.
 type Status struct {
-	Hosted  bool
-	Hollow  bool // it has no state until an image has come
-	Term    uint64
-	Leader  uint64
-	Leading bool
-	Settled bool // it leads, and has applied all that earlier leaders committed
-	Applied uint64
+	Hosted      bool
+	Stateless   bool // it has no state until a snapshot has come
+	Term        uint64
+	Leader      uint64
+	Leading     bool
+	LeaderReady bool // it leads, and has applied all that earlier leaders committed
+	Applied     uint64
 	// Last is the last entry that it has stored.
 	Last, LastTerm uint64
 }
@@ -218,8 +245,8 @@ func (d *Driver) Status(number int) Status {
 	if g == nil {
 		return Status{}
 	}
-	s := Status{Hosted: true, Hollow: g.hollow, Term: g.hard.term, Leader: g.leader, Leading: g.leader == d.id, Settled: g.settled}
-	if !g.hollow {
+	s := Status{Hosted: true, Stateless: g.stateless, Term: g.hard.term, Leader: g.leader, Leading: g.leader == d.id, LeaderReady: g.leaderReady}
+	if !g.stateless {
 		s.Applied, s.Last = g.applied, g.last()
 		s.LastTerm, _ = g.Term(s.Last)
 	}
@@ -248,7 +275,7 @@ func (g *group) leads() bool { return g.node.BasicStatus().RaftState == raft.Sta
 
 // Campaign starts an election now, unless the group has a leader or this replica has no vote.
 func (d *Driver) Campaign(number int) {
-	if g := d.groups[number]; g != nil && !g.hollow && g.leader == 0 && slices.Contains(g.conf.Voters, d.id) {
+	if g := d.groups[number]; g != nil && !g.stateless && g.leader == 0 && slices.Contains(g.conf.Voters, d.id) {
 		g.dirty = true
 		_ = g.node.Campaign() // it fails only for a message of the wrong kind
 	}
@@ -263,16 +290,19 @@ func (d *Driver) Tick(now time.Duration) {
 		switch {
 		case g == nil:
 			continue
-		case g.hollow:
+		case g.stateless:
 			g.node.TickQuiesced() // it must vote, and must not stand
 		default:
 			g.node.Tick()
 		}
-		if g.dirty = true; g.leader == d.id { // it may not settle until it has a new replica
+		g.dirty = true
+		if g.leader == d.id { // it may not be ready until it has a new replica
 			d.reconfigure(g)
 		}
 	}
-	d.tickTransfers(now)
+	d.offers.Tick()
+	d.pulls.Tick()
+	d.startPulls(now)
 	d.trim()
 }
 

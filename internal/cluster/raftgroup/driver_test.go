@@ -25,18 +25,18 @@ func (w *world) fallBehind() (leader, other, behind *replica) {
 func TestCatchUp(t *testing.T) {
 	shed := func(r *replica) {
 		for _, g := range r.groups {
-			g.shed(0)
+			g.evict(0)
 		}
 	}
 	for name, c := range map[string]struct {
-		prepare          func(leader *replica)
-		readsBack, image bool
+		prepare             func(leader *replica)
+		readsBack, snapshot bool
 	}{
 		"from memory":            {func(*replica) {}, false, false},
 		"from the journal":       {shed, true, false},
 		"once that is compacted": {func(r *replica) { shed(r); r.lost = store.Position(len(r.bytes)) }, true, true},
 		"once that is damaged":   {func(r *replica) { shed(r); clear(r.bytes) }, true, true},
-		"by an image":            {(*replica).forget, false, true},
+		"by a snapshot":          {(*replica).forget, false, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, 1, 2)
@@ -44,35 +44,35 @@ func TestCatchUp(t *testing.T) {
 			c.prepare(leader)
 			w.write(5)
 			w.converge()
-			if leader.reads > 0 != c.readsBack || behind.wipes > 0 != c.image || len(behind.state[0]) != 38 {
-				t.Errorf("it has %d entries, after %d reads and %d images", len(behind.state[0]), leader.reads, behind.wipes)
+			if leader.reads > 0 != c.readsBack || behind.wipes > 0 != c.snapshot || len(behind.state[0]) != 38 {
+				t.Errorf("it has %d entries, after %d reads and %d snapshots", len(behind.state[0]), leader.reads, behind.wipes)
 			}
 		})
 	}
 }
 
-// The two that are left can commit nothing until the one that is behind has its image.
+// The two that are left can commit nothing until the one that is behind has its snapshot.
 func TestLeaderDiesDuringCatchUp(t *testing.T) {
-	for _, hollow := range []bool{false, true} {
-		t.Run(fmt.Sprint("hollow=", hollow), func(t *testing.T) {
+	for _, stateless := range []bool{false, true} {
+		t.Run(fmt.Sprint("stateless=", stateless), func(t *testing.T) {
 			w := newWorld(t, 1, 2)
 			leader, other, behind := w.fallBehind()
 			leader.forget()
 			other.forget()
-			w.until("the image began", func() bool { return !hollow || behind.Status(0).Hollow })
+			w.until("the snapshot began", func() bool { return !stateless || behind.Status(0).Stateless })
 			leader.down = true
 			w.converge()
 		})
 	}
 }
 
-// The new leader still has the entries that the hollow replica lacks, but they would be no
+// The new leader still has the entries that the stateless replica lacks, but they would be no
 // use to it.
-func TestHollowReplicaIsNoCopy(t *testing.T) {
+func TestStatelessReplicaIsNoCopy(t *testing.T) {
 	w := newWorld(t, 1, 2)
 	leader, other, behind := w.fallBehind()
 	leader.forget()
-	w.until("the image began", func() bool { return behind.Status(0).Hollow })
+	w.until("the snapshot began", func() bool { return behind.Status(0).Stateless })
 	leader.down, w.pass = true, func(m message) bool { return m.bytes[0] != kindChunk }
 	w.until("there was a new leader", func() bool { return other.Status(0).Leading })
 	before := len(w.history[0])
@@ -102,10 +102,10 @@ func TestEntriesSpanACheckpoint(t *testing.T) {
 	}
 }
 
-// One node loses its power at each append and sync in turn, while the third takes an image.
+// One node loses its power at each append and sync in turn, while the third takes a snapshot.
 func TestPowerCutAtEveryWrite(t *testing.T) {
 	for victim := range 3 {
-		hollow := 0
+		stateless := 0
 		for at := 1; ; at++ {
 			w := newWorld(t, uint64(at), 2)
 			leader, _, behind := w.fallBehind()
@@ -113,8 +113,8 @@ func TestPowerCutAtEveryWrite(t *testing.T) {
 			w.replicas[victim].cutIn = at
 			for step := range 8 {
 				cuts := w.cuts
-				if w.write(1); w.cuts > cuts && behind.Status(0).Hollow {
-					hollow++
+				if w.write(1); w.cuts > cuts && behind.Status(0).Stateless {
+					stateless++
 				}
 				if step%3 == at%3 {
 					w.replicas[victim].checkpoint()
@@ -128,8 +128,8 @@ func TestPowerCutAtEveryWrite(t *testing.T) {
 				break
 			}
 		}
-		if hollow == 0 {
-			t.Errorf("no cut of node %d came while the third was hollow", victim+1)
+		if stateless == 0 {
+			t.Errorf("no cut of node %d came while the third was stateless", victim+1)
 		}
 	}
 }
@@ -183,8 +183,8 @@ func TestReplaceAVoter(t *testing.T) {
 	}
 }
 
-// A late copy of the first request makes a second image under the same number.
-func TestImagesAreNeverMixed(t *testing.T) {
+// A late copy of the first request makes a second snapshot under the same number.
+func TestSnapshotsAreNeverMixed(t *testing.T) {
 	w := newWorld(t, 1, 2)
 	leader, _, behind := w.fallBehind()
 	leader.forget()
@@ -195,7 +195,7 @@ func TestImagesAreNeverMixed(t *testing.T) {
 		case first == nil:
 			first = m.bytes
 		default:
-			leader.withdraw(offerKey{0, behind.id})
+			leader.offers.Withdraw(0)
 			must(t, leader.Receive(w.now, behind.id, first))
 			w.pass = nil
 		}
@@ -206,7 +206,7 @@ func TestImagesAreNeverMixed(t *testing.T) {
 
 // Each replica checks every entry against the history as it applies it.
 func TestRandomFaults(t *testing.T) {
-	images := 0
+	snapshots := 0
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			w := newWorld(t, seed, 2+int(seed%4/3))
@@ -235,7 +235,7 @@ func TestRandomFaults(t *testing.T) {
 				case 5, 6:
 					r.forget()
 				case 7:
-					r.groups[0].shed(0)
+					r.groups[0].evict(0)
 				case 8:
 					if group := w.IntN(groups); r.Status(group).Leading {
 						r.Transfer(group, w.voters[w.IntN(3)])
@@ -248,12 +248,12 @@ func TestRandomFaults(t *testing.T) {
 			}
 			w.pass = nil
 			for _, r := range w.replicas {
-				r.full, images = false, images+r.wipes
+				r.full, snapshots = false, snapshots+r.wipes
 			}
 			w.converge()
 		})
 	}
-	if images < int(*seeds) {
-		t.Errorf("only %d images were taken", images)
+	if snapshots < int(*seeds) {
+		t.Errorf("only %d snapshots were taken", snapshots)
 	}
 }

@@ -23,6 +23,11 @@ type Links interface {
 	// Flush says that what has been sent should leave now.
 	Flush()
 
+	// Hears reports whether a peer has lately shown that it is running.
+	Hears(id uint64) bool
+	// Lost reports whether it never will again, as when it has come back empty under another id.
+	Lost(id uint64) bool
+
 	// Now returns the time, and Elapsed how long a peer has had to answer what was sent at an
 	// earlier one. That leaves out the time for which either was still on its way.
 	Now() time.Duration
@@ -37,9 +42,9 @@ func (d *Driver) post(g *group, m *pb.Message) {
 	case kind == pb.MsgApp:
 		d.postAppend(g, m)
 	case d.isUrgent(g) || kind != pb.MsgAppResp && kind != pb.MsgSnap:
-		d.host.SendUrgent(to, build)
+		d.links.SendUrgent(to, build)
 	default:
-		d.host.Send(to, build)
+		d.links.Send(to, build)
 	}
 }
 
@@ -48,9 +53,9 @@ func (d *Driver) isUrgent(g *group) bool { return g.number == len(d.groups)-1 }
 // sendData is [Links.SendBulk], but for the last group.
 func (d *Driver) sendData(g *group, to uint64, build func([]byte) []byte) {
 	if d.isUrgent(g) {
-		d.host.SendUrgent(to, build)
+		d.links.SendUrgent(to, build)
 	} else {
-		d.host.SendBulk(to, build)
+		d.links.SendBulk(to, build)
 	}
 }
 
@@ -59,7 +64,7 @@ func (d *Driver) postAppend(g *group, m *pb.Message) {
 		if d.repeats(g, m) {
 			return
 		}
-		if d.host.Congested(m.GetTo()) { // it may wait for longer than the log keeps them in memory
+		if d.links.Congested(m.GetTo()) { // it may wait for longer than the log keeps them in memory
 			m.Entries = slices.Clone(m.Entries)
 			for i, e := range m.Entries {
 				m.Entries[i] = standIn(e.GetTerm(), e.GetIndex(), e.GetType(), len(e.Data))
@@ -94,13 +99,13 @@ func (d *Driver) repeats(g *group, m *pb.Message) bool {
 		return false
 	}
 	to := m.GetTo()
-	if last := g.appended[to]; last.term == m.GetTerm() && last.index == m.GetIndex() && d.host.Elapsed(to, last.at) <= 0 {
+	if last := g.appended[to]; last.term == m.GetTerm() && last.index == m.GetIndex() && d.links.Elapsed(to, last.at) <= 0 {
 		return true
 	}
 	if g.appended == nil {
 		g.appended = map[uint64]appended{}
 	}
-	g.appended[to] = appended{term: m.GetTerm(), index: m.GetIndex(), at: d.host.Now()}
+	g.appended[to] = appended{term: m.GetTerm(), index: m.GetIndex(), at: d.links.Now()}
 	return false
 }
 
@@ -136,7 +141,7 @@ func (l *raftLog) fill(m *pb.Message) bool {
 }
 
 // load returns an entry, or nil if it is only in the journal and cannot be read. The log then
-// starts after it, so a peer that lacks it will pull an image.
+// starts after it, so a peer that lacks it will pull a snapshot.
 func (l *raftLog) load(index uint64) *pb.Entry {
 	s := l.at(index)
 	if s.entry != nil {
@@ -167,7 +172,7 @@ func (d *Driver) trimBatch() {
 // has a leader and so may soon do that.
 func (d *Driver) Awaits(size int) bool {
 	for _, g := range d.groups {
-		if g == nil || g.hollow || g.leader == 0 {
+		if g == nil || g.stateless || g.leader == 0 {
 			continue
 		}
 		for index := g.applied + 1; index <= g.last(); index++ {

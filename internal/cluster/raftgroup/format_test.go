@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log/slog"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
@@ -35,7 +35,7 @@ type golden struct {
 // meaning describes a replica that has just been restarted, and some messages.
 func meaning(r *replica, messages [][]byte) (lines []string) {
 	for _, g := range r.groups {
-		line := fmt.Sprintf("%+v applied=%d hollow=%v voters=%v learners=%v %v", g.hard, g.applied, g.hollow, g.conf.Voters, g.conf.Learners, r.state[g.number])
+		line := fmt.Sprintf("%+v applied=%d hollow=%v voters=%v learners=%v %v", g.hard, g.applied, g.stateless, g.conf.Voters, g.conf.Learners, r.state[g.number])
 		for index := g.applied + 1; index <= g.last(); index++ {
 			line += fmt.Sprintf(" %d:%d:%q", g.at(index).term, g.at(index).kind, g.at(index).entry.Data)
 		}
@@ -65,7 +65,7 @@ func makeGolden(t *testing.T) (g golden) {
 	}
 	w.write(6)
 	r := w.replace(w.replicas[0])
-	w.until("an image had begun", func() bool { return r.wipes > 0 })
+	w.until("a snapshot had begun", func() bool { return r.wipes > 0 })
 	r.checkpoint()
 	w.converge()
 	w.write(2)
@@ -107,7 +107,7 @@ func TestGoldenFormat1(t *testing.T) {
 }
 
 func TestRefusesANewerFormat(t *testing.T) {
-	d, kv := New(groups, nil, slog.Default()), new(storetest.MemoryKV)
+	d, kv := newDriver(nil), new(storetest.MemoryKV)
 	must(t, kv.Update(func(w store.Writer) { w.Set(store.Key(keyGroup, 0), []byte{format + 1}) }))
 	for _, err := range []error{d.Load(kv, 0), d.Replay([]byte{shard.ReplicatedBatch, format + 1}, 2)} {
 		if err == nil || !strings.Contains(err.Error(), "format 2") {
@@ -142,18 +142,20 @@ func allowLies() {
 	}
 }
 
-// FuzzReceive gives a message to a leader, a follower, and a replica that pulls an image.
+// FuzzReceive gives a message to a leader, a follower, and a replica that pulls a snapshot.
 func FuzzReceive(f *testing.F) {
 	for _, m := range readGolden(f).Messages {
 		f.Add(m)
 	}
+	f.Add(clusterpb.Append([]byte{kindRequest, 0}, &clusterpb.PullRequest{Pull: 1}))
+	head := &clusterpb.PullChunk{Pull: 1, Last: true, Snapshot: &clusterpb.Snapshot{Index: 9, Term: 2, Voters: []uint64{1, 2, 3}}}
+	f.Add(append(store.AppendBytes([]byte{kindChunk, 0}, clusterpb.Append(nil, head)), "e1 e2"...))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		w := newWorld(t, 1, 2)
 		w.lied = true
 		w.write(1)
-		pulling, in := w.replicas[2], store.NewDecoder(message)
-		_, _ = in.Uint(), in.Uint()
-		pulling.pulls = []*pull{{group: pulling.groups[0], id: in.Uint(), from: 1}}
+		w.now = 0 // so that the pull has the number 1
+		w.replicas[2].pulls.Start(0, 1, 0)
 		defer allowLies()
 		for i, from := range []uint64{2, 1, 1} {
 			if err := w.replicas[i].Receive(w.now, from, message); err != nil && !errors.Is(err, store.ErrMalformed) {
@@ -172,7 +174,7 @@ func FuzzReplay(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, batch, saved []byte) {
 		r := (&world{t: t, lied: true, Rand: newRand(0)}).add()
-		r.Driver, r.bytes = New(groups, r, slog.Default()), append([]byte{shard.ReplicatedBatch}, batch...)
+		r.Driver, r.bytes = newDriver(r), append([]byte{shard.ReplicatedBatch}, batch...)
 		must(t, r.kv.Update(func(w store.Writer) { w.Set(store.Key(keyGroup, 0), saved) }))
 		if r.Load(&r.kv, 0) == nil && r.Replay(r.bytes, store.Position(len(r.bytes))) == nil {
 			r.checkpoint()

@@ -10,9 +10,9 @@ import (
 // ErrHalted is what a [Host] returns for an entry or a chunk that one group cannot apply, if
 // the others can go on.
 //
-// After an entry, the replica steps down, and applies nothing until it has had an image. It still
+// After an entry, the replica steps down, and applies nothing until it has had a snapshot. It still
 // stores, votes and stands, since the others may need its log in order to try the entry themselves.
-// After a chunk it stays hollow, and pulls another image in a while.
+// After a chunk it stays stateless, and pulls another snapshot in a while.
 var ErrHalted = errors.New("the replica has halted")
 
 // pullAgain is that while.
@@ -25,7 +25,7 @@ func (d *Driver) halt(g *group) {
 	d.host.Changed(g.number)
 }
 
-// Rest says whether a replica is to take no entries or images. It still votes, and knows
+// Rest says whether a replica is to take no entries or snapshots. It still votes, and knows
 // its leader, to which it seems to be down.
 func (d *Driver) Rest(number int, rest bool) {
 	g := d.groups[number]

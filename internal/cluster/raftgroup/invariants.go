@@ -5,7 +5,7 @@ import "github.com/holdfast-mqtt/holdfast/internal/invariant"
 // checkInvariants asserts the order of each replica's indexes and terms, and its counts.
 func (d *Driver) checkInvariants() {
 	for _, g := range d.groups {
-		if g == nil || g.hollow {
+		if g == nil || g.stateless {
 			continue
 		}
 		invariant.Ascending("base <= applied <= handed over <= commit <= last", g.base, g.applied, g.commit, g.hard.commit, g.last())
@@ -19,12 +19,12 @@ func (d *Driver) checkInvariants() {
 				invariant.Equal("the index of an entry", s.entry.GetIndex(), index)
 				cached += int64(s.size)
 			case index > g.applied:
-				invariant.Fail("group %d has shed entry %d, and applied only %d", g.number, index, g.applied)
+				invariant.Fail("group %d has evicted entry %d, and applied only %d", g.number, index, g.applied)
 			}
 		}
 		invariant.Equal("the size of a log's cache", g.cached, cached)
-		if g.settled {
-			invariant.Equal("the leader of a group that has settled", g.leader, d.id)
+		if g.leaderReady {
+			invariant.Equal("the leader of a group that is ready", g.leader, d.id)
 		}
 	}
 }

@@ -25,9 +25,9 @@ type raftLog struct {
 	cached         int64  // bytes of those that are
 	needed         uint64 // some replica may lack what follows this
 
-	applied uint64
-	conf    *pb.ConfState // as of that
-	hollow  bool          // the state is not that of applied, but part of an image
+	applied   uint64
+	conf      *pb.ConfState // as of that
+	stateless bool          // the state is not that of applied, but part of a snapshot
 }
 
 type hardState struct{ term, vote, commit uint64 }
@@ -66,7 +66,9 @@ func (l *raftLog) put(e *pb.Entry, end store.Position) {
 func (l *raftLog) compact(index uint64) {
 	for l.base < index && l.slots.Len() > 0 {
 		s := l.slots.PopFront()
-		if l.base, l.baseTerm = l.base+1, s.term; s.entry != nil {
+		l.base++
+		l.baseTerm = s.term
+		if s.entry != nil {
 			l.cached -= int64(s.size)
 		}
 	}
@@ -79,12 +81,16 @@ func (l *raftLog) install(index, term uint64, conf *pb.ConfState) {
 	} else {
 		l.compact(math.MaxUint64)
 	}
-	l.base, l.baseTerm, l.applied, l.conf, l.hollow = index, term, index, conf, false
+	l.base = index
+	l.baseTerm = term
+	l.applied = index
+	l.conf = conf
+	l.stateless = false
 	l.hard.commit = max(l.hard.commit, index)
 }
 
-// shed frees the memory of the oldest entries that are applied, down to a size.
-func (l *raftLog) shed(size int64) {
+// evict frees the memory of the oldest entries that are applied, down to a size.
+func (l *raftLog) evict(size int64) {
 	for index := max(l.base, l.onDisk) + 1; index <= l.applied && l.cached > size; index++ {
 		if s := l.at(index); s.end == 0 {
 			l.compact(index)
@@ -99,7 +105,6 @@ func (l *raftLog) shed(size int64) {
 const (
 	maxCached           = 32 << 20
 	maxCachedWithNoDisk = 128 << 20
-	maxSlots            = 1 << 20
 )
 
 // Needed says that no replica of a group lacks the entries up to an index.
@@ -111,8 +116,9 @@ func (d *Driver) Needed(number int, index uint64) {
 
 // trim forgets what no peer needs, and then keeps to the limits.
 func (d *Driver) trim() {
-	hosted := slices.DeleteFunc(slices.Clone(d.groups), func(g *group) bool { return g == nil || g.hollow })
+	hosted := slices.DeleteFunc(slices.Clone(d.groups), func(g *group) bool { return g == nil || g.stateless })
 	limit, cached, slots, keep := int64(maxCached), int64(0), 0, store.Position(0)
+	maxSlots := d.opts.KeptEntries()
 	if d.journal == nil {
 		limit = maxCachedWithNoDisk
 	}
@@ -123,10 +129,11 @@ func (d *Driver) trim() {
 	for _, g := range hosted {
 		// Each gives up the same share of what it has.
 		if cached > limit {
-			g.shed(int64(float64(g.cached) * float64(limit) / float64(cached)))
+			g.evict(int64(float64(g.cached) * float64(limit) / float64(cached)))
 		}
 		if slots > maxSlots {
-			g.compact(min(g.applied, g.base+uint64(g.slots.Len()/8)))
+			kept := uint64(g.slots.Len()) * uint64(maxSlots) / uint64(slots)
+			g.compact(min(g.applied, g.last()-kept))
 		}
 		if g.base < g.applied {
 			if s := g.slots.At(0); s.end != 0 && (keep == 0 || s.end-store.Position(s.size) < keep) {
@@ -153,7 +160,8 @@ func (l *raftLog) Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error) {
 	entries := make([]*pb.Entry, 0, min(hi-lo, 16))
 	for index, size := lo, uint64(0); index < hi; index++ {
 		s := l.at(index)
-		if size += uint64(s.size) + 16; size > maxSize && index > lo {
+		size += uint64(s.size) + 16
+		if size > maxSize && index > lo {
 			break
 		}
 		e := s.entry
@@ -182,7 +190,7 @@ func (l *raftLog) FirstIndex() (uint64, error) { return l.base + 1, nil }
 func (l *raftLog) LastIndex() (uint64, error) { return l.last(), nil }
 
 // Snapshot holds no state. It tells a peer where the log starts, and one that lacks
-// that entry pulls an image.
+// that entry pulls a snapshot.
 func (l *raftLog) Snapshot() (*pb.Snapshot, error) {
 	return snapshotAt(l.base, l.baseTerm, l.conf), nil
 }

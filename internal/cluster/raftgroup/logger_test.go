@@ -9,8 +9,8 @@ import (
 // Raft warns each time that a replica which does not vote is asked to stand.
 func TestRaftsWarningsAreLoggedAndThrottled(t *testing.T) {
 	var out strings.Builder
-	d := New(4, nil, slog.New(slog.NewTextHandler(&out, nil)))
-	d.Found(3, 1, []uint64{2})
+	d := New(nil, nil, Options{Groups: 4, Logger: slog.New(slog.NewTextHandler(&out, nil))})
+	d.Bootstrap(3, 1, []uint64{2})
 	d.Start(1, nil)
 	d.Campaign(3)
 	if out.Len() > 0 {

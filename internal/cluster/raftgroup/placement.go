@@ -23,9 +23,9 @@ type placement struct {
 	patience int    // ticks until the next change of members may be proposed
 	recent   uint64 // what was committed a tick ago
 
-	toldToPull  []uint64      // the peers that a Ready has sent to fetch an image
+	toldToPull  []uint64      // the peers that a Ready has sent to fetch a snapshot
 	behindUntil time.Duration // this replica has been told so, and believes it until then
-	pullAfter   time.Duration // as there was no room for the last image
+	pullAfter   time.Duration // as there was no room for the last snapshot
 
 	appended map[uint64]appended // by peer
 }
@@ -51,7 +51,8 @@ func (d *Driver) Insist(number, copies int) {
 // that changed the members may have included one that has gone, so that is counted out.
 func (d *Driver) held(g *group) uint64 {
 	copies := max(min(g.copies, g.voting), g.fewest, 1)
-	if g.leader != d.id || copies <= g.voting/2+1 && g.applied >= g.changed || !guard.Copies.On() {
+	majorityWillDo := copies <= g.voting/2+1 && g.applied >= g.changed
+	if g.leader != d.id || majorityWillDo || !guard.Copies.On() {
 		return g.commit
 	}
 	var matches []uint64
@@ -66,7 +67,7 @@ func (d *Driver) held(g *group) uint64 {
 // Members returns a group's voters and learners, as of the last entry applied here. The
 // caller must not change them.
 func (d *Driver) Members(number int) (voters, learners []uint64) {
-	if g := d.groups[number]; g != nil && !g.hollow {
+	if g := d.groups[number]; g != nil && !g.stateless {
 		return g.conf.Voters, g.conf.Learners
 	}
 	return nil, nil
@@ -107,17 +108,19 @@ func (d *Driver) Transfer(number int, to uint64) {
 // while another is under way.
 func (d *Driver) reconfigure(g *group) {
 	defer func() { g.recent = g.commit }()
-	if g.patience--; g.patience > 0 || g.voters == nil {
+	g.patience--
+	if g.patience > 0 || g.voters == nil {
 		return
 	}
 	missing, learning, following := slices.Clone(g.voters), false, 0
 	var promote, dropLearner, dropIdle, dropVoter uint64
 	g.node.WithProgress(func(id uint64, _ raft.ProgressType, pr tracker.Progress) {
 		missing = slices.DeleteFunc(missing, func(other uint64) bool { return other == id })
-		follows := id == d.id || g.keepsUp(pr) && d.host.Hears(id)
+		follows := id == d.id || g.keepsUp(pr) && d.links.Hears(id)
 		switch wanted := slices.Contains(g.voters, id); {
 		case wanted && pr.IsLearner:
-			if learning = true; follows {
+			learning = true
+			if follows {
 				promote = id
 			}
 		case pr.IsLearner:
@@ -140,7 +143,7 @@ func (d *Driver) reconfigure(g *group) {
 	switch {
 	case len(missing) > 0:
 		change(pb.ConfChangeAddLearnerNode, missing[0])
-	case promote != 0 && dropIdle != 0 && d.host.Lost(dropIdle) && enough(following):
+	case promote != 0 && dropIdle != 0 && d.links.Lost(dropIdle) && enough(following):
 		// The other way round, losing the new voter as well would lose the majority. One that
 		// may only be cut off is kept meanwhile, as its vote could save it.
 		change(pb.ConfChangeRemoveNode, dropIdle)
@@ -156,25 +159,25 @@ func (d *Driver) reconfigure(g *group) {
 	}
 }
 
-// Vacate gives up a replica that the group has dropped. It goes on as a hollow one, which
+// Drop gives up a replica that the group has dropped. It goes on as a stateless one, which
 // remembers its votes in case it is wanted again. The host is left to empty it.
-func (d *Driver) Vacate(number int) error {
+func (d *Driver) Drop(number int) error {
 	g := d.groups[number]
 	if d.journal != nil {
-		if _, err := d.journal.Append(store.AppendUint(startBatch(nil), itemVacate, uint64(number), g.applied)); err != nil {
+		if _, err := d.journal.Append(store.AppendUint(startBatch(nil), itemDrop, uint64(number), g.applied)); err != nil {
 			return err
 		}
 	}
 	d.stopTransfers(g)
-	g.vacate(g.applied)
+	g.drop(g.applied)
 	d.start(g)
 	d.host.Changed(number)
 	return nil
 }
 
-func (l *raftLog) vacate(applied uint64) {
+func (l *raftLog) drop(applied uint64) {
 	l.compact(applied)
-	l.applied, l.hollow = applied, true
+	l.applied, l.stateless = applied, true
 }
 
 func decodeConfChange(data []byte) *pb.ConfChange {

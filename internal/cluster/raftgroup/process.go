@@ -50,7 +50,7 @@ func (d *Driver) gather() {
 		if g == nil || !g.dirty || !g.node.HasReady() {
 			continue
 		}
-		r := ready{g, g.node.Ready()}
+		r := ready{group: g, Ready: g.node.Ready()}
 		if r.SoftState == nil && g.leader == d.id && r.hardState().term == g.hard.term {
 			d.send(g, r.Messages)
 			r.Messages = nil
@@ -63,7 +63,7 @@ func (d *Driver) persist() error {
 	var end store.Position
 	ends := d.encodeReadies()
 	if len(d.batch) > batchHeaderLen {
-		d.host.Flush()
+		d.links.Flush()
 		var err error
 		if end, err = d.journal.Append(d.batch); err == nil && guard.Sync.On() {
 			err = d.journal.Sync()
@@ -87,25 +87,27 @@ func (d *Driver) persist() error {
 
 func (r ready) hardState() hardState {
 	if h := r.HardState; h != nil {
-		return hardState{h.GetTerm(), h.GetVote(), h.GetCommit()}
+		return hardState{term: h.GetTerm(), vote: h.GetVote(), commit: h.GetCommit()}
 	}
 	return r.hard
 }
 
 func (d *Driver) advance(r ready) {
 	g, term, leader := r.group, r.hard.term, r.leader
-	if g.hard = r.hardState(); r.SoftState != nil {
+	g.hard = r.hardState()
+	if r.SoftState != nil {
 		g.leader = r.Lead
 	}
 	if g.hard.term != term || g.leader != leader {
-		g.settled = false
+		g.leaderReady = false
 		d.host.Changed(g.number)
 	}
 	d.send(g, r.Messages)
 	g.probing = false
 	for _, e := range r.CommittedEntries {
 		// Members change at once, even while the entries before wait for more copies.
-		if g.commit = e.GetIndex(); e.GetType() == pb.EntryConfChange {
+		g.commit = e.GetIndex()
+		if e.GetType() == pb.EntryConfChange {
 			g.at(g.commit).conf = g.node.ApplyConfChange(decodeConfChange(e.Data))
 			g.voting, g.changed = len(g.at(g.commit).conf.Voters), g.commit
 		}
@@ -121,7 +123,7 @@ func (d *Driver) advance(r ready) {
 }
 
 func (d *Driver) apply(g *group) error {
-	if g.hollow || g.halted || g.pauses > 0 || g.applied == g.commit {
+	if g.stateless || g.halted || g.pauses > 0 || g.applied == g.commit {
 		return nil
 	}
 	for limit := d.held(g); g.applied < limit; {
@@ -139,10 +141,11 @@ func (d *Driver) apply(g *group) error {
 				return err
 			}
 		}
-		if g.applied++; s.conf != nil {
+		g.applied++
+		if s.conf != nil {
 			g.conf = s.conf
 		}
-		g.settled = g.leader == d.id && s.term == g.hard.term
+		g.leaderReady = g.leader == d.id && s.term == g.hard.term
 	}
 	return nil
 }

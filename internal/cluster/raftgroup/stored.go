@@ -22,11 +22,11 @@ import (
 //	       | itemWipe | group |
 //	       | itemChunk | group | chunk |
 //	       | itemInstall | group | index | term | members |
-//	       | itemVacate | group | applied |
+//	       | itemDrop | group | applied |
 //
 // and a checkpoint has, with the entries that are yet to be applied,
 //
-//	'G' group:8 | format | hard state | hollow | applied | its term | members | entry … |
+//	'G' group:8 | format | hard state | stateless | applied | its term | members | entry … |
 //
 //	hard state = | term | vote | commit |
 //	entry      = | term | type | data |
@@ -44,7 +44,7 @@ const (
 	itemWipe
 	itemChunk
 	itemInstall
-	itemVacate
+	itemDrop
 )
 
 func startBatch(dst []byte) []byte { return append(dst[:0], shard.ReplicatedBatch, format) }
@@ -58,7 +58,9 @@ func checkFormat(version uint64) error {
 
 func (h hardState) append(dst []byte) []byte { return store.AppendUint(dst, h.term, h.vote, h.commit) }
 
-func decodeHardState(d *store.Decoder) hardState { return hardState{d.Uint(), d.Uint(), d.Uint()} }
+func decodeHardState(d *store.Decoder) hardState {
+	return hardState{term: d.Uint(), vote: d.Uint(), commit: d.Uint()}
+}
 
 func appendEntry(dst []byte, e *pb.Entry) []byte {
 	return store.AppendBytes(store.AppendUint(dst, e.GetTerm(), uint64(e.GetType())), e.Data)
@@ -138,29 +140,30 @@ func (d *Driver) Replay(batch []byte, end store.Position) error {
 			g.hard = decodeHardState(&in)
 		case itemEntry:
 			e := decodeEntry(&in, in.Uint())
-			if e.Data = bytes.Clone(e.Data); e.GetIndex() <= g.applied || e.GetIndex() > g.last()+1 {
+			e.Data = bytes.Clone(e.Data)
+			if e.GetIndex() <= g.applied || e.GetIndex() > g.last()+1 {
 				return fmt.Errorf("entry %d of group %d is out of place: %w", e.GetIndex(), number, store.ErrMalformed)
 			}
 			g.put(e, end-store.Position(in.Len()))
 		case itemWipe:
-			g.hollow, g.spoilt = true, false
+			g.stateless, g.spoilt = true, false
 			d.host.Wipe(g.number)
 		case itemChunk:
 			chunk := in.Bytes()
 			if g.spoilt {
 				continue
 			}
-			err := d.host.ApplyImage(g.number, chunk, end-store.Position(in.Len()))
+			err := d.host.ApplyChunk(g.number, chunk, end-store.Position(in.Len()))
 			if err != nil && !errors.Is(err, ErrHalted) {
 				return err
 			}
 			g.spoilt = err != nil
 		case itemInstall:
 			g.install(in.Uint(), in.Uint(), decodeConf(&in))
-			g.hollow = g.spoilt
-		case itemVacate:
+			g.stateless = g.spoilt
+		case itemDrop:
 			if applied := in.Uint(); applied >= g.applied && applied <= g.last() {
-				g.vacate(applied)
+				g.drop(applied)
 			} else {
 				in.Fail()
 			}
@@ -179,7 +182,7 @@ func (d *Driver) Save(c *store.Checkpoint, pos store.Position) {
 			continue
 		}
 		term, _ := g.Term(g.applied) // no entry is compacted before it is applied
-		b := store.AppendUint(g.hard.append([]byte{format}), store.Bit(g.hollow), g.applied, term)
+		b := store.AppendUint(g.hard.append([]byte{format}), store.Bit(g.stateless), g.applied, term)
 		b = appendConf(b, g.conf)
 		for index := g.applied + 1; index <= g.last(); index++ {
 			b = appendEntry(b, g.at(index).entry)
@@ -197,9 +200,11 @@ func (d *Driver) Load(kv store.Reader, pos store.Position) (err error) {
 			return
 		}
 		g := d.group(int(number))
-		hard, hollow := decodeHardState(in), in.Bool()
+		hard, stateless := decodeHardState(in), in.Bool()
 		g.install(in.Uint(), in.Uint(), decodeConf(in))
-		for g.hard, g.hollow = hard, hollow; in.More(); {
+		g.hard = hard
+		g.stateless = stateless
+		for in.More() {
 			e := decodeEntry(in, g.last()+1)
 			e.Data = bytes.Clone(e.Data)
 			g.put(e, 0)

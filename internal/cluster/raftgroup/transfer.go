@@ -1,274 +1,181 @@
 package raftgroup
 
 import (
-	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// A replica that lacks entries which the leader no longer has pulls an image, a chunk
-// at a time, and is hollow from the first chunk to the last. That costs the group no
-// copy: the entries that it lacks were committed without it. While hollow it votes by
-// the log that it had, and takes no entries.
-const (
-	maxPulls = 2 // at once
+// A replica that lacks entries which the leader no longer has pulls a snapshot, and has no state
+// from the first chunk to the last. That costs the group no copy: the entries that it lacks were
+// committed without it. Meanwhile it votes by the log that it had, and takes no entries.
 
-	askAgain = 300 * time.Millisecond
-	giveUp   = 3 * time.Second
+// maxPulls is how many snapshots a node pulls at once.
+const maxPulls = 2
 
-	// A throttle lets the bytes of this long pass at once, and holds up no chunk for over maxPause.
-	burst    = 200 * time.Millisecond
-	maxPause = time.Second
-)
-
-type transfers struct {
-	pulls     []*pull
-	offers    map[offerKey]*offer
-	lastID    uint64
-	oversized int // for how many batches the driver's buffer has been far too large
-
-	rate    int64         // in bytes a second, or zero for any
-	nextAsk time.Duration // what has come so far is paid for then
+// pullLinks carries the messages of package pull among the driver's own.
+type pullLinks struct {
+	Links
+	urgent uint64 // the group that nothing may wait behind
 }
 
-// Throttle limits the bytes of images that the node pulls in a second. Zero is no limit.
-func (d *Driver) Throttle(rate int64) { d.rate = rate }
-
-// Pulling reports whether an image of a group is on its way.
-func (d *Driver) Pulling(number int) bool {
-	return slices.ContainsFunc(d.pulls, func(p *pull) bool { return p.number == number })
+func (l pullLinks) SendRequest(peer, group uint64, build func([]byte) []byte) {
+	l.SendUrgent(peer, func(dst []byte) []byte { return build(store.AppendUint(dst, kindRequest, group)) })
 }
 
-type pull struct {
-	*group
-	id, from uint64
-	offer    uint64 // the serial of the one that the first chunk came from
-	next     uint64 // chunk
-	bytes    int
-	size     int64 // of the image, roughly
-	paused   bool  // by the throttle
-
-	began, asked, heard time.Duration
+func (l pullLinks) SendChunk(peer, group uint64, build func([]byte) []byte) {
+	send := l.SendBulk
+	if group == l.urgent {
+		send = l.SendUrgent
+	}
+	send(peer, func(dst []byte) []byte { return build(store.AppendUint(dst, kindChunk, group)) })
 }
 
-type offerKey struct {
-	group int
-	peer  uint64
-}
-
-type offer struct {
-	image       Image
-	id, next    uint64
-	serial      uint64 // a late request can make a second offer for one pull
-	index, term uint64
-	conf        *pb.ConfState
-	chunk       []byte // the one before next, in case it is lost
-	last        bool
-	sent, size  int64 // bytes; the second is an estimate of all
-	asked       time.Duration
-}
-
-func (d *Driver) offered() []offerKey {
-	return slices.SortedFunc(maps.Keys(d.offers), func(a, b offerKey) int {
-		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(a.peer, b.peer))
-	})
-}
+// Pulling reports whether a snapshot of a group is on its way.
+func (d *Driver) Pulling(number int) bool { return d.pulls.Pulling(uint64(number)) }
 
 func (d *Driver) stopTransfers(g *group) {
 	d.endPull(g)
-	for _, key := range d.offered() {
-		if key.group == g.number {
-			d.withdraw(key)
-		}
-	}
-}
-
-func (d *Driver) tickTransfers(now time.Duration) {
-	for _, key := range d.offered() {
-		if d.host.Elapsed(key.peer, d.offers[key].asked) > giveUp {
-			d.withdraw(key)
-		}
-	}
-	d.pulls = slices.DeleteFunc(d.pulls, func(p *pull) bool { return d.host.Elapsed(p.from, p.heard) > giveUp })
-	for _, p := range d.pulls {
-		if p.paused && now >= d.nextAsk || !p.paused && d.host.Elapsed(p.from, p.asked) > askAgain {
-			d.ask(now, p)
-		}
-	}
-	d.startPulls(now)
+	d.offers.Withdraw(uint64(g.number))
 }
 
 // startPulls begins with the last group, which says where the others belong.
 func (d *Driver) startPulls(now time.Duration) {
 	for _, g := range slices.Backward(d.groups) {
-		if g == nil || len(d.pulls) >= maxPulls || g.leader == 0 || g.leader == d.id || now >= g.behindUntil || now < g.pullAfter || d.Pulling(g.number) || g.resting {
+		if g == nil || g.leader == 0 || g.leader == d.id || g.resting {
 			continue
 		}
-		d.pulls = append(d.pulls, &pull{group: g, id: d.newID(now), from: g.leader, began: now, heard: now})
-		d.ask(now, d.pulls[len(d.pulls)-1])
+		if now < g.behindUntil && now >= g.pullAfter {
+			d.pulls.Start(uint64(g.number), g.leader, g.applied)
+		}
 	}
-}
-
-// newID returns a number that neither this process nor the one before it has used.
-func (d *Driver) newID(now time.Duration) uint64 {
-	d.lastID = max(d.lastID+1, uint64(now))
-	return d.lastID
 }
 
 func (d *Driver) endPull(g *group) {
-	d.pulls, g.behindUntil = slices.DeleteFunc(d.pulls, func(p *pull) bool { return p.group == g }), 0
+	d.pulls.Stop(uint64(g.number))
+	g.behindUntil = 0
 }
 
-func (d *Driver) ask(now time.Duration, p *pull) {
-	p.asked, p.paused = now, false
-	d.host.SendUrgent(p.from, func(dst []byte) []byte { return store.AppendUint(dst, kindRequest, uint64(p.number), p.id, p.next) })
-}
-
-func (d *Driver) withdraw(key offerKey) {
-	if o := d.offers[key]; o != nil {
-		o.image.Close()
-		delete(d.offers, key)
+// offer is a [pull.Open]. The leader need not be ready: that may take the very replica that asks.
+func (d *Driver) offer(peer, number, _ uint64) (pull.Source, *clusterpb.Snapshot) {
+	g := d.groups[number]
+	if g.leader != d.id || g.halted || !g.includes(peer) {
+		return nil, nil
 	}
-}
-
-func (d *Driver) answer(now time.Duration, g *group, peer, id, n uint64) {
-	key := offerKey{g.number, peer}
-	o := d.offers[key]
-	// A leader need not have settled: that may take the very replica that asks.
-	if (o == nil || o.id != id) && n == 0 && g.leader == d.id && !g.halted && g.includes(peer) {
-		d.withdraw(key)
-		o = &offer{image: d.host.Export(g.number), id: id, serial: d.newID(now), index: g.applied, conf: g.conf}
-		o.term, _ = g.Term(g.applied)
-		o.size = d.host.ImageSize(g.number)
-		d.offers[key] = o
-	}
-	if o == nil || o.id != id {
-		return
-	}
-	if n == o.next && !o.last {
-		var err error
-		o.chunk, o.last, err = o.image.Next()
-		if errors.Is(err, store.ErrMending) {
-			o.chunk, o.asked = nil, now
-			return // it is asked for again
-		}
-		if err != nil {
-			d.log.Warn("copying a shard to a peer failed, and will start again", "group", g.number, "error", err)
-			d.withdraw(key)
-			return
-		}
-		if o.next, o.sent = o.next+1, o.sent+int64(len(o.chunk)); o.last {
-			o.image.Close()
-		}
-	}
-	if o.asked = now; n+1 == o.next && o.chunk != nil {
-		d.sendData(g, peer, func(dst []byte) []byte {
-			if n+1 != o.next { // it has had another copy
-				return nil
-			}
-			dst = store.AppendUint(dst, kindChunk, uint64(g.number), id, o.serial, n, store.Bit(o.last), o.index, o.term)
-			dst = slices.Grow(appendConf(dst, o.conf), len(o.chunk)+slack)
-			return store.AppendUint(store.AppendBytes(dst, o.chunk), uint64(o.size))
-		})
+	term, _ := g.Term(g.applied) // no entry is compacted before it is applied
+	return d.host.Snapshot(g.number), &clusterpb.Snapshot{
+		Index:    g.applied,
+		Term:     term,
+		Voters:   g.conf.Voters,
+		Learners: g.conf.Learners,
+		Size:     d.host.SnapshotSize(g.number),
 	}
 }
 
-func (d *Driver) take(now time.Duration, g *group, from uint64, in *store.Decoder) error {
-	id, serial, n, last, index, term, conf, chunk := in.Uint(), in.Uint(), in.Uint(), in.Bool(), in.Uint(), in.Uint(), decodeConf(in), in.Bytes()
-	size := int64(in.Uint())
-	at := slices.IndexFunc(d.pulls, func(p *pull) bool { return p.group == g && p.from == from && p.id == id && p.next == n })
-	if in.Err() != nil || at < 0 || n > 0 && d.pulls[at].offer != serial {
-		return in.Err()
-	}
-	p := d.pulls[at]
-	if n == 0 && index < g.applied {
-		d.endPull(g)
+func (d *Driver) answer(g *group, from uint64, request []byte) error {
+	err := d.offers.Answer(from, uint64(g.number), request)
+	if failure, ok := errors.AsType[*pull.SourceError](err); ok {
+		d.log.Warn("copying a shard to a peer failed, and will start again", "group", g.number, "error", failure.Cause)
 		return nil
 	}
-	if n == 0 {
-		p.size = size
-	}
-	if n == 0 && !d.fits(p, last) {
-		d.endPull(g)
-		g.pullAfter = now + giveUp
-		return nil
-	}
-	end, err := d.logChunk(g, n == 0, chunk, last, index, term, conf)
-	if errors.Is(err, store.ErrNoSpace) {
-		return nil // it is asked for again
-	} else if err != nil {
+	return err
+}
+
+func (d *Driver) takeChunk(now time.Duration, g *group, from uint64, message []byte) error {
+	chunk, err := d.pulls.Match(from, uint64(g.number), message)
+	if chunk == nil {
 		return err
 	}
-	if n == 0 {
-		g.hollow, p.offer = true, serial
+	if chunk.First && chunk.Snapshot.Index < g.applied {
+		d.endPull(g)
+		return nil
+	}
+	if chunk.First && !d.fits(g, chunk) {
+		d.endPull(g)
+		g.pullAfter = now + pull.GiveUp
+		return nil
+	}
+	end, err := d.logChunk(g, chunk)
+	if errors.Is(err, store.ErrNoSpace) {
+		return nil // it is asked for again
+	}
+	if err != nil {
+		return err
+	}
+	return d.applyChunk(now, g, chunk, end)
+}
+
+func (d *Driver) applyChunk(now time.Duration, g *group, chunk *pull.Chunk, end store.Position) error {
+	if chunk.First {
+		g.stateless = true
 		d.host.Wipe(g.number)
 	}
-	if err := d.host.ApplyImage(g.number, chunk, end); errors.Is(err, ErrHalted) {
+	snapshot := chunk.Snapshot
+	err := d.host.ApplyChunk(g.number, chunk.Data, end)
+	if errors.Is(err, ErrHalted) {
 		d.endPull(g)
 		g.pullAfter = now + pullAgain
-		if last { // as the journal has it
-			g.install(index, term, conf)
-			g.hollow = true
+		if chunk.Last { // as the journal has it
+			g.install(snapshot.Index, snapshot.Term, membersOf(snapshot))
+			g.stateless = true
 			d.start(g)
 		}
 		return nil
-	} else if err != nil {
-		return errors.New("an image does not apply: " + err.Error())
 	}
-	if d.rate > 0 {
-		d.nextAsk = min(max(d.nextAsk, now-burst)+time.Duration(int64(len(chunk))*int64(time.Second)/d.rate), now+maxPause)
+	if err != nil {
+		return errors.New("a snapshot does not apply: " + err.Error())
 	}
-	if p.next, p.heard, p.bytes = n+1, now, p.bytes+len(chunk); !last {
-		if p.paused = now < d.nextAsk; !p.paused {
-			d.ask(now, p)
-		}
+	d.pulls.Accept(chunk)
+	if !chunk.Last {
 		return nil
 	}
-	g.install(index, term, conf)
+	g.install(snapshot.Index, snapshot.Term, membersOf(snapshot))
 	g.halted = false
 	d.endPull(g)
 	d.start(g)
 	d.host.Installed(g.number)
-	d.log.Info("replica copied", "group", g.number, "bytes", p.bytes, "duration_ms", (now - p.began).Milliseconds())
+	d.log.Info("replica copied", "group", g.number, "bytes", chunk.Pull.Bytes, "duration_ms", (now - chunk.Pull.Began).Milliseconds())
 	d.startPulls(now)
 	return nil
 }
 
-// fits asks for room for an image, and for the rest of those that are on their way. One that is
+func membersOf(s *clusterpb.Snapshot) *pb.ConfState {
+	return pb.EnsureConfState(&pb.ConfState{Voters: s.Voters, Learners: s.Learners})
+}
+
+// fits asks for room for a snapshot, and for the rest of those that are on their way. One that is
 // no more than a chunk is not worth going without.
-func (d *Driver) fits(p *pull, whole bool) bool {
-	var size int64
-	if !whole {
-		for _, each := range d.pulls {
-			size += max(each.size-int64(each.bytes), 0)
-		}
+func (d *Driver) fits(g *group, first *pull.Chunk) bool {
+	if first.Last {
+		return d.host.Fits(g.number, 0)
 	}
-	return d.host.Fits(p.number, size)
+	return d.host.Fits(g.number, d.pulls.Remaining())
 }
 
 // logChunk returns the position at which the chunk ends.
-func (d *Driver) logChunk(g *group, first bool, chunk []byte, last bool, index, term uint64, conf *pb.ConfState) (store.Position, error) {
+func (d *Driver) logChunk(g *group, chunk *pull.Chunk) (store.Position, error) {
 	if d.journal == nil {
 		return 0, nil
 	}
 	number, b := uint64(g.number), startBatch(d.batch)
-	if first {
+	if chunk.First {
 		b = store.AppendUint(b, itemWipe, number)
 	}
-	b = store.AppendBytes(store.AppendUint(b, itemChunk, number), chunk)
+	b = store.AppendBytes(store.AppendUint(b, itemChunk, number), chunk.Data)
 	chunkEnd := len(b)
-	if last {
-		b = appendConf(store.AppendUint(b, itemInstall, number, index, term), conf)
+	if chunk.Last {
+		b = store.AppendUint(b, itemInstall, number, chunk.Snapshot.Index, chunk.Snapshot.Term)
+		b = appendConf(b, membersOf(chunk.Snapshot))
 	}
 	d.batch = b
 	end, err := d.journal.Append(b)
-	if err == nil && last {
+	if err == nil && chunk.Last {
 		err = d.journal.Sync()
 	}
 	return end - store.Position(len(b)-chunkEnd), err

@@ -8,14 +8,15 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
 // The messages between drivers, in the fields of package store.
 //
 //	| 1 | group | type | term | log term | index | commit | reject | hint | context | n | entry … | members, for a snapshot |
-//	| 2 | group | transfer | chunk number |
-//	| 3 | group | transfer | offer | chunk number | last | index | term | members | chunk | size of the image |
+//	| 2 | group | a request of package pull |
+//	| 3 | group | a chunk of package pull |
 const (
 	kindRaft = iota + 1
 	kindRequest
@@ -32,7 +33,7 @@ func (d *Driver) send(g *group, messages []*pb.Message) {
 		}
 		if m.GetType() == pb.MsgApp {
 			g.notices = slices.DeleteFunc(g.notices, func(old *pb.Message) bool { return old.GetTo() == m.GetTo() })
-			if len(m.Entries) == 0 && !g.probing && g.settled {
+			if len(m.Entries) == 0 && !g.probing && g.leaderReady {
 				g.notices = append(g.notices, m)
 				continue
 			}
@@ -124,9 +125,9 @@ func (d *Driver) Receive(now time.Duration, from uint64, message []byte) error {
 		}
 		d.step(now, g, m)
 	case kind == kindRequest:
-		d.answer(now, g, from, in.Uint(), in.Uint())
+		return d.answer(g, from, in.Rest())
 	case kind == kindChunk:
-		return d.take(now, g, from, &in)
+		return d.takeChunk(now, g, from, in.Rest())
 	default:
 		in.Fail()
 	}
@@ -156,23 +157,24 @@ func (d *Driver) step(now time.Duration, g *group, m *pb.Message) {
 	switch kind := m.GetType(); {
 	case g.ignores(m):
 		return
-	case g.hollow && kind == pb.MsgApp:
+	case g.stateless && kind == pb.MsgApp:
 		// It could not apply entries, so it must not count as holding them. By saying that it
 		// has none, it is sent no more.
 		d.post(g, &pb.Message{Type: new(pb.MsgAppResp), To: m.From, Term: m.Term, Index: m.Index, Reject: new(true)})
 		return
-	case g.hollow && (kind == pb.MsgSnap || kind == pb.MsgTimeoutNow):
+	case g.stateless && (kind == pb.MsgSnap || kind == pb.MsgTimeoutNow):
 		return
-	case g.hollow && kind == pb.MsgHeartbeat && m.GetTerm() >= g.hard.term:
-		g.behindUntil = now + giveUp
+	case g.stateless && kind == pb.MsgHeartbeat && m.GetTerm() >= g.hard.term:
+		g.behindUntil = now + pull.GiveUp
 	case kind == pb.MsgSnap && m.GetIndex() > g.hard.commit && !g.has(m.GetIndex(), m.GetLogTerm()):
 		if m.GetTerm() >= g.hard.term {
-			g.behindUntil = now + giveUp
+			g.behindUntil = now + pull.GiveUp
 		}
 		return
 	case kind == pb.MsgApp && g.behindUntil != 0 && g.has(m.GetIndex(), m.GetLogTerm()):
 		d.endPull(g) // it can follow after all, and may be the copy that a commit counts on
 	}
-	g.dirty, g.probing = true, g.probing || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
+	g.dirty = true
+	g.probing = g.probing || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
 	_ = g.node.Step(m) // it fails only for an answer from a node that is no longer a member
 }

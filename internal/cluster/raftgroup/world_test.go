@@ -11,6 +11,7 @@ import (
 	"testing/cryptotest"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
@@ -111,29 +112,29 @@ func (r *replica) add(group int, entry string) {
 	}
 }
 
-// image has chunks of a size of its own, so two images of one state cannot be mixed.
-type image struct {
+// snapshot has chunks of a size of its own, so two snapshots of one state cannot be mixed.
+type snapshot struct {
 	entries []string
 	each    int
 }
 
-func (i *image) Next() ([]byte, bool, error) {
+func (i *snapshot) Next() ([]byte, bool, error) {
 	n := min(i.each, len(i.entries))
 	chunk := strings.Join(i.entries[:n], " ")
 	i.entries = i.entries[n:]
 	return []byte(chunk), len(i.entries) == 0, nil
 }
 
-func (*image) Close() {}
+func (*snapshot) Close() {}
 
-func (r *replica) Export(group int) Image {
+func (r *replica) Snapshot(group int) pull.Source {
 	r.w.exports++
-	return &image{slices.Clone(r.state[group]), 2 + r.w.exports%3}
+	return &snapshot{slices.Clone(r.state[group]), 2 + r.w.exports%3}
 }
 
 func (r *replica) Wipe(group int) { r.state[group], r.wipes = nil, r.wipes+1 }
 
-func (r *replica) ApplyImage(group int, chunk []byte, end store.Position) error {
+func (r *replica) ApplyChunk(group int, chunk []byte, end store.Position) error {
 	r.expectLogged(chunk, end)
 	for entry := range strings.FieldsSeq(string(chunk)) {
 		r.add(group, entry)
@@ -153,7 +154,7 @@ func (r *replica) Congested(uint64) bool                               { return 
 func (r *replica) Now() time.Duration                                  { return r.w.now }
 func (r *replica) Elapsed(_ uint64, since time.Duration) time.Duration { return r.w.now - since }
 
-func (r *replica) ImageSize(group int) int64 { return int64(len(r.state[group])) }
+func (r *replica) SnapshotSize(group int) int64 { return int64(len(r.state[group])) }
 
 func (*replica) Fits(int, int64) bool          { return true }
 func (*replica) Hears(uint64) bool             { return true }
@@ -173,10 +174,14 @@ func (r *replica) checkpoint() {
 	}
 }
 
+func newDriver(r *replica) *Driver {
+	return New(r, r, Options{Groups: groups, KeptEntries: func() int { return 1000 }, Logger: slog.New(slog.DiscardHandler)})
+}
+
 // restart recovers from a power cut, which takes some of what was not synced.
 func (r *replica) restart() {
 	r.ends = r.ends[:r.synced+r.w.IntN(1+len(r.ends)-r.synced)]
-	r.Driver, r.down, r.cutIn, r.synced = New(groups, r, slog.New(slog.DiscardHandler)), false, 0, len(r.ends)
+	r.Driver, r.down, r.cutIn, r.synced = newDriver(r), false, 0, len(r.ends)
 	for group, entries := range r.saved {
 		r.state[group] = slices.Clone(entries)
 	}
@@ -210,7 +215,7 @@ func (r *replica) run(do func() error) {
 	}
 }
 
-// forget drops the entries that it has applied, so that a peer which lacks them needs an image.
+// forget drops the entries that it has applied, so that a peer which lacks them needs a snapshot.
 func (r *replica) forget() {
 	for group := range groups {
 		r.Needed(group, r.Status(group).Applied)
@@ -250,7 +255,7 @@ func newWorld(t *testing.T, seed uint64, copies int) *world {
 	for range w.voters {
 		r := w.add()
 		for group := range groups {
-			r.Found(group, 1, w.voters)
+			r.Bootstrap(group, 1, w.voters)
 		}
 		r.checkpoint()
 		r.restart()
@@ -332,7 +337,7 @@ func (w *world) until(what string, done func() bool) {
 	}
 }
 
-// converge waits until each group has a settled leader, and every node that is up has all of it.
+// converge waits until each group has a ready leader, and every node that is up has all of it.
 func (w *world) converge() {
 	w.t.Helper()
 	w.until("the replicas agreed", func() bool {
@@ -340,10 +345,10 @@ func (w *world) converge() {
 			settled := false
 			for _, r := range w.replicas {
 				s := r.Status(group)
-				if !r.down && (s.Hollow || !r.Placed(group) || len(r.state[group]) < len(w.history[group])) {
+				if !r.down && (s.Stateless || !r.Placed(group) || len(r.state[group]) < len(w.history[group])) {
 					return false
 				}
-				settled = settled || !r.down && s.Settled && s.Applied == r.groups[group].last()
+				settled = settled || !r.down && s.LeaderReady && s.Applied == r.groups[group].last()
 			}
 			if !settled {
 				return false
@@ -356,6 +361,6 @@ func (w *world) converge() {
 // Placed reports whether a group's voters are those that it should have.
 func (d *Driver) Placed(number int) bool {
 	g := d.groups[number]
-	return g != nil && !g.hollow && len(g.conf.Voters) == len(g.voters) && len(g.conf.Learners) == 0 &&
+	return g != nil && !g.stateless && len(g.conf.Voters) == len(g.voters) && len(g.conf.Learners) == 0 &&
 		!slices.ContainsFunc(g.voters, func(id uint64) bool { return !slices.Contains(g.conf.Voters, id) })
 }

@@ -46,7 +46,8 @@ func (w *world) finish() {
 func (w *world) heal() {
 	w.trace("world", "HEALS")
 	w.network, w.healed = calm(), true
-	w.noBroadcast, w.noAntiEntropy, w.shortLog = false, false, false
+	w.noBroadcast, w.noAntiEntropy = false, false
+	w.keepEntries()
 	for _, m := range w.all {
 		m.failing = nil
 		m.freeDisk()

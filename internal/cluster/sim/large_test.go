@@ -13,8 +13,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
-// tightBounds are to a message of largeSize about what the usual ones are to one of 16 MiB.
-var tightBounds = cluster.Bounds{Lane: 32 << 10, Step: 16 << 10, Unapplied: 32 << 10, Small: 4 << 10}
+// tightLimits are to a message of largeSize about what the usual ones are to one of 16 MiB.
+var tightLimits = cluster.Limits{LaneBytes: 32 << 10, StepBytes: 16 << 10, UnappliedBytes: 32 << 10, SmallBytes: 4 << 10}
 
 const largeSize = 64 << 10
 
@@ -114,7 +114,7 @@ func (w *world) withLeases(what string, done func() bool) {
 	})
 }
 
-var tight = setup{nodes: 3, replicas: 2, bounds: tightBounds}
+var tight = setup{nodes: 3, replicas: 2, tight: true}
 
 // Each copy of the message takes a lease to cross.
 func publishOverSlowLinks(w *world) {
@@ -137,7 +137,7 @@ func outrunAFollower(w *world) {
 	w.narrow(largeSize, slow)
 	publisher.publish("news/0", 1, false, largeSize)
 	w.withLeases("the message is acknowledged", publisher.idle)
-	if most := a.pipes[slow.number][bulkPipe].most; most > tightBounds.Lane+2*largeSize {
+	if most := a.pipes[slow.number][bulkPipe].most; most > tightLimits.LaneBytes+2*largeSize {
 		panic(violated(leaked, "%d bytes were queued for %s", most, slow))
 	}
 }
@@ -151,7 +151,7 @@ func refillOverASlowLink(w *world) {
 	publisher.publish("news/0", 1, false, 2*largeSize)
 	publisher.awaitIdle()
 	w.run(w.lease)
-	w.shortLog = true
+	w.keepNoEntries()
 	slow.wipe()
 	w.narrow(largeSize/2, slow)
 	slow.start()
@@ -184,7 +184,7 @@ func refillWithoutRoom(w *world) {
 	}
 	publisher.awaitIdle()
 	w.run(w.lease)
-	w.shortLog = true
+	w.keepNoEntries()
 	small.wipe()
 	w.tuning = append(w.tuning, func(m *machine, cfg *config.Config) {
 		if m == small {

@@ -172,13 +172,8 @@ func (m *machine) assemble(p *process) (err error) {
 		MemoryCap: cmp.Or(m.memoryCap, config.AmpleMemory), Gate: gate, Logger: log, Throttled: log,
 		Go: func(job func()) { m.later(p, w.upTo(2*time.Millisecond), job) },
 		Node: cluster.Options{
-			Send: m.sender(p, urgentPipe), SendBulk: m.sender(p, bulkPipe), Bounds: w.bounds,
-			Wake:   func() { m.wake(p) },
-			Random: w.rand.Uint64, Version: m.version, Tombstones: w.tombstones,
-
-			NoBroadcast:   func() bool { return w.noBroadcast },
-			NoAntiEntropy: func() bool { return w.noAntiEntropy },
-			ShortLog:      func() bool { return w.shortLog },
+			Send: m.sender(p, urgentPipe), SendBulk: m.sender(p, bulkPipe), Wake: func() { m.wake(p) },
+			Random: w.rand.Uint64, Version: m.version, Limits: &w.limits,
 		},
 	})
 	p.core.Refill(m.refill)

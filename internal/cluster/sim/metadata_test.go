@@ -21,7 +21,7 @@ func metadataTest(t *testing.T, s setup, script func(w *world, observer, other *
 	for seed := range seedsUpTo(1) {
 		if _, v := simulate(t, seed, traceOut(), func(w *world) {
 			w.found(s)
-			w.run(w.lease) // A node that has just joined pulls, whatever is turned off.
+			w.run(w.lease)
 			observer := w.except(w.controlLeader())[0]
 			script(w, observer, w.except(observer)[0])
 		}); v != nil {

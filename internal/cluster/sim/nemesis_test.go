@@ -246,8 +246,8 @@ func (n *nemesis) fillDisk() {
 
 func (n *nemesis) trimLogs() {
 	n.trace("world", "trims logs")
-	n.shortLog = true
-	n.lasting("short log", func() { n.shortLog = false })
+	n.keepNoEntries()
+	n.lasting("short log", n.keepEntries)
 	n.split()
 }
 

@@ -2,7 +2,11 @@ package sim
 
 import (
 	"bytes"
+	"slices"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/cluster"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 )
 
 // network carries the frames between nodes.
@@ -21,6 +25,7 @@ func calm() network { return network{latency: 200 * time.Microsecond, jitter: 10
 
 func (w *world) send(from *machine, address string, frame []byte) {
 	to := w.named(address)
+	frame = w.loseMetadata(frame)
 	w.record(frame)
 	w.traffic += len(frame)
 	if address != to.address || w.cuts[from.number][to.number] > 0 || w.rand.Float64() < w.loss || w.drop != nil && w.drop(from, to, frame) {
@@ -31,6 +36,26 @@ func (w *world) send(from *machine, address string, frame []byte) {
 	}
 	w.carry(from, to, frame)
 }
+
+// loseMetadata takes out of a frame the metadata that is to be lost.
+func (w *world) loseMetadata(encoded []byte) []byte {
+	if !w.noBroadcast && !w.noAntiEntropy {
+		return encoded
+	}
+	frame, err := transport.Parse(encoded, nil)
+	if err != nil {
+		panic(violated(broken, "a node has sent a frame that cannot be read"))
+	}
+	frame.Items = slices.DeleteFunc(frame.Items, func(item transport.Item) bool {
+		return item.Kind == transport.KindFacts && w.noBroadcast || item.Kind == transport.KindFactsPull && w.noAntiEntropy
+	})
+	return frame.Encode()
+}
+
+// keepNoEntries has every replica that falls behind need a snapshot, until it is undone.
+func (w *world) keepNoEntries() { w.limits.KeptEntries = 0 }
+
+func (w *world) keepEntries() { w.limits.KeptEntries = cluster.DefaultLimits().KeptEntries }
 
 func (w *world) carry(from, to *machine, frame []byte) {
 	delay := w.latency + w.upTo(w.jitter)

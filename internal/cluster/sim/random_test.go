@@ -24,7 +24,7 @@ func randomRun(w *world) {
 	}
 	s.rebuildAfter, s.copyRate = pick(w, 0, 0, s.lease/2, 2*s.lease), pick[int64](w, 0, 0, 1<<20)
 	s.spill = s.memoryOnly && w.oneIn(2)
-	s.bounds = pick(w, s.bounds, tightBounds)
+	s.tight = w.oneIn(2)
 	w.build(s)
 	for _, m := range w.machines {
 		m.rate, m.version = pick(w, 950, 1050, 950+w.upTo(100)), pick[uint64](w, 1, 1, 2)

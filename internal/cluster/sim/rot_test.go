@@ -245,7 +245,7 @@ func damageTwoWithTheThirdBehind(w *world) {
 	_, messages := w.backlog(w.machines[0], 24, 40<<10)
 	behind := w.machines[2]
 	behind.keepUp()
-	w.shortLog = true
+	w.keepNoEntries()
 	w.isolate(behind)
 	w.run(2 * w.lease)
 	w.join("late", clean, w.machines[0]).publish("news/0", 1, false, 0)

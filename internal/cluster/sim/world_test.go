@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"container/heap"
 	"fmt"
 	"hash/crc32"
@@ -27,7 +28,7 @@ type setup struct {
 	indexInMemory   bool
 	rebuildAfter    time.Duration
 	copyRate        int64
-	bounds          cluster.Bounds
+	tight           bool   // the limits in bytes are tightLimits
 	version         uint64 // of the machines' first build, if not this one's
 }
 
@@ -53,11 +54,13 @@ type world struct {
 	network
 	ledger
 
-	noBroadcast, noAntiEntropy, shortLog bool
-	scrubEvery                           time.Duration // unless it is the usual; set before the cluster is built
-	healed                               bool          // no fault is left, or will come
-	interleaving                         bool          // events are being run inside a checkpoint
-	ambush                               func()        // a fault that waits for a client or a node to do something
+	limits cluster.Limits // of every node
+	// The network loses what writers broadcast, and what nodes pull.
+	noBroadcast, noAntiEntropy bool
+	scrubEvery                 time.Duration // unless it is the usual; set before the cluster is built
+	healed                     bool          // no fault is left, or will come
+	interleaving               bool          // events are being run inside a checkpoint
+	ambush                     func()        // a fault that waits for a client or a node to do something
 
 	digest uint32    // of every frame, and every byte to or from a client
 	out    io.Writer // for the trace, or nil
@@ -115,6 +118,12 @@ func simulate(t *testing.T, seed uint64, trace io.Writer, script func(*world)) (
 // build starts a cluster.
 func (w *world) build(s setup) {
 	w.setup, w.network, w.retains = s, calm(), map[string][]*message{}
+	w.limits = cluster.DefaultLimits()
+	if s.tight {
+		w.limits.LaneBytes, w.limits.StepBytes = tightLimits.LaneBytes, tightLimits.StepBytes
+		w.limits.UnappliedBytes, w.limits.SmallBytes = tightLimits.UnappliedBytes, tightLimits.SmallBytes
+	}
+	w.limits.Tombstones = cmp.Or(s.tombstones, w.limits.Tombstones)
 	w.trace("world", "%+v", s)
 	for i := range s.nodes {
 		w.machines = append(w.machines, newMachine(w, i))
