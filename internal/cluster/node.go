@@ -47,7 +47,7 @@ type Node struct {
 	view      *view.View
 
 	// What it is given when it starts.
-	hub     *hub
+	hub     *hubLink
 	clock   Clock
 	journal Journal           // nil without persistence
 	writes  raftgroup.Journal // that journal, as the node writes to it
@@ -102,7 +102,7 @@ func New(opts Options) *Node {
 	if opts.Limits == nil {
 		opts.Limits = new(DefaultLimits())
 	}
-	n := &Node{opts: opts, log: opts.Logger, throttled: throttle.Logger(opts.Logger), hub: new(hub), failure: opts.Distrust}
+	n := &Node{opts: opts, log: opts.Logger, throttled: throttle.Logger(opts.Logger), hub: new(hubLink), failure: opts.Distrust}
 	n.requests.wake = opts.Wake
 	n.status.init()
 
