@@ -1,46 +1,137 @@
 package broker
 
 import (
+	"log/slog"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/listen"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
-// startAlone makes the hub of a single broker, and runs what drives it.
-func (b *Broker) startAlone(limits config.Limits) {
-	hubOpts := b.core.HubOptions(limits)
+// single is the backend of a broker that is in no cluster.
+type single struct {
+	*base
+	storage  *storage
+	hub      *session.Hub
+	pipeline *commit.Pipeline
+}
+
+func (*single) links() cluster.Options { return cluster.Options{} }
+
+func (s *single) recover(storage *storage) error {
+	s.storage = storage
+	dir, err := storage.prepare()
+	if err != nil {
+		return err
+	}
+	switch settings := &s.cfg.Persistence; {
+	case !settings.Enabled:
+		s.opts.Logger.Warn("persistence is off, so a restart forgets every session and message")
+		err = storage.core.StartEmpty()
+	case settings.RedisURI != "":
+		err = storage.recoverRedis()
+	default:
+		err = storage.recoverDisk(dir)
+	}
+	if err != nil {
+		return err
+	}
+	storage.restartOnFailure(needsOperator)
+	return nil
+}
+
+func (s *single) limits(memoryCap config.Size) config.Limits {
+	return s.cfg.Limits.Within(memoryCap, false)
+}
+
+func (s *single) start(limits config.Limits) error {
+	core := s.storage.core
+	local := core.Local
+	hubOpts := core.HubOptions(limits)
 	var committer shard.Committer = commit.Memory{State: hubOpts.State}
-	if b.local != nil {
-		committer, hubOpts.Storage = b.local, b.local
+	if local != nil {
+		committer, hubOpts.Storage = local, local
 	}
-	syncsLater := b.local != nil && b.redis == nil && b.cfg.Persistence.DiskMode() == config.ModeDurable
+	syncsLater := local != nil && s.storage.redis == nil && s.cfg.Persistence.DiskMode() == config.ModeDurable
 	if syncsLater {
-		hubOpts.Syncer = commit.NewSyncer(b.local.Sync)
+		hubOpts.Syncer = commit.NewSyncer(local.Sync)
 	}
-	inline := b.local == nil || syncsLater
-	if b.opts.WrapCommitter != nil {
-		committer, inline = b.opts.WrapCommitter(committer), false
+	inline := local == nil || syncsLater
+	if s.opts.WrapCommitter != nil {
+		committer, inline = s.opts.WrapCommitter(committer), false
 	}
 	last, _ := hubOpts.State.LastClock()
-	now, start := clock.Restart(last, hubOpts.State.LastDowntime(), b.opts.Wall)
-	pipeline := commit.NewPipeline(committer, hubOpts.State.LastBatch(), inline, b.log)
-	hubOpts.Pipeline, hubOpts.Clock, hubOpts.Start = pipeline, now, start
-	b.core.Hub = session.NewHub(hubOpts)
-	b.hub = b.core.Hub
-	b.keepWriteWindow()
-	if b.local != nil {
-		b.local.Start(now.Now)
-		b.startMender(now)
+	now, start := clock.Restart(last, hubOpts.State.LastDowntime(), s.opts.Wall)
+	s.pipeline = commit.NewPipeline(committer, hubOpts.State.LastBatch(), inline, s.log)
+	hubOpts.Pipeline, hubOpts.Clock, hubOpts.Start = s.pipeline, now, start
+	core.Hub = session.NewHub(hubOpts)
+	s.hub = core.Hub
+	keepWriteWindow(s.base, s.storage, s.hub)
+	if local != nil {
+		local.Start(now.Now)
+		startMender(&s.life, core, now)
 	}
-	takeTurn := func() { b.hub.Do(nil) }
-	b.onStop(b.hub.Wait)
+	takeTurn := func() { s.hub.Do(nil) }
+	s.life.onStop(s.hub.Wait)
 	if syncsLater {
 		hubOpts.Syncer.Start(takeTurn)
-		b.onStop(hubOpts.Syncer.Close)
+		s.life.onStop(hubOpts.Syncer.Close)
 	}
-	pipeline.Start(takeTurn)
-	b.onStop(pipeline.Close)
-	b.repeat(clock.Tick, func() { b.hub.Do(b.hub.Tick) })
+	s.pipeline.Start(takeTurn)
+	s.life.onStop(s.pipeline.Close)
+	s.life.repeat(clock.Tick, func() { s.hub.Do(s.hub.Tick) })
+	return nil
+}
+
+func (*single) widen(own *ownView) inspect.Broker { return own }
+
+// Its clients have nowhere else to go, so it neither sheds them nor hands anything over.
+func (*single) attend(*listen.Server) {}
+func (*single) prepareStop()          {}
+func (*single) portsClosed() string   { return "" }
+
+func (s *single) announce(log *slog.Logger, took time.Duration) {
+	stats := s.hub.Stats()
+	log.Info("ready", "sessions", stats.Sessions, "queued", stats.Queued, "retained", stats.Retained, "duration_ms", took.Milliseconds())
+}
+
+func (s *single) abandon() { s.pipeline.Abandon() }
+
+func (*single) nodeName() string          { return "" }
+func (*single) cluster() *inspect.Cluster { return nil }
+func (*single) givesUpStore() bool        { return false }
+
+func (s *single) unready() string {
+	if err := s.storage.failure(); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+func (s *single) addStatus(status *admin.Status) {
+	status.AcceptingWrites = !s.pipeline.Stopped()
+	if mender := s.storage.core.Mender; mender != nil {
+		for _, f := range mender.Report().Faults {
+			f.Node = "the broker"
+			status.Faults = append(status.Faults, f)
+		}
+	}
+}
+
+func (s *single) persistence() string {
+	if s.storage.redis != nil {
+		return s.storage.redis.Durability().Mode
+	}
+	return s.cfg.Persistence.DiskMode()
+}
+
+func (s *single) outlivesRestart(next config.Config) bool {
+	return s.cfg.Persistence.Enabled && next.Persistence.Enabled
 }

@@ -3,29 +3,26 @@ package broker
 import (
 	"strings"
 
+	"github.com/holdfast-mqtt/holdfast/internal/assembly"
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 )
 
-// access is who may use a broker.
-type access struct {
-	gate *auth.Gate
-}
-
 // openAccess reads the files that the auth settings name.
-func (b *Broker) openAccess() (err error) {
-	if b.gate, err = auth.Open(b.cfg, b.log); err != nil {
-		return err
+func openAccess(base *base) (*auth.Gate, error) {
+	gate, err := auth.Open(base.cfg, base.log)
+	if err != nil {
+		return nil, err
 	}
-	b.onStop(b.gate.Close)
-	return nil
+	base.life.onStop(gate.Close)
+	return gate, nil
 }
 
 // reloadAccess has the hub follow those settings. Its reloader follows the listeners',
 // so that the review sees their new revocation lists.
-func (b *Broker) reloadAccess() {
-	b.onReload(reloader{
+func reloadAccess(reloads *reloads, core *assembly.Core) {
+	reloads.add(reloader{
 		covers:  func(key string, _ config.Config) bool { return strings.HasPrefix(key, "auth.") },
-		prepare: b.core.PrepareAccess,
+		prepare: core.PrepareAccess,
 	})
 }

@@ -1,14 +1,20 @@
-// Package broker puts the parts of a node together, starts them, and stops them
-// in order.
+// Package broker puts the parts of a node together, starts them, and stops them in order.
+//
+// [Broker] is that order, and little else. Whether it runs alone or in a cluster is its backend:
+// a single or a member. Each other job has a type with its own state:
+//
+//   - lifecycle: goroutines, and what to stop
+//   - ports, endpoint: the sockets for clients and for HTTP; shedder: closing a node's
+//   - storage: the data directory and the store; refiller: giving a node's up
+//   - reloads: the settings in force; configurer, consent: changing them through the API
+//   - ownView, reporter: what an operator sees; outlook: room; history: charts
 package broker
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,17 +22,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/holdfast-mqtt/holdfast/internal/assembly"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
-	"github.com/holdfast-mqtt/holdfast/internal/move"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/hostfs"
-	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
-	"github.com/holdfast-mqtt/holdfast/internal/store/space"
 	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
@@ -58,47 +59,30 @@ type Options struct {
 	SegmentSize, CheckpointBytes int64
 }
 
+// base is what every part of a broker starts from.
+type base struct {
+	cfg     config.Config // as at the start
+	opts    Options
+	log     *slog.Logger // throttled
+	life    lifecycle
+	reloads *reloads
+}
+
 // Broker is a running node. It is safe for concurrent use.
 type Broker struct {
 	view
-	network
-	access
-	bridges
+	inspect.Maintainer
+	inspect.Configurer
 
-	cfg   config.Config
-	opts  Options
-	log   *slog.Logger // throttled
-	began time.Time
-	ready atomic.Bool
+	base     base
+	backend  backend
+	ports    *ports
+	endpoint *endpoint
+	storage  *storage
+	hub      *session.Hub
+	reporter *reporter
 
-	memoryCap config.Size // the most that the process may use
-
-	core *assembly.Core // whose parts mem, hub, disk and local are
-
-	token   string
-	keeper  *move.Keeper
-	mem     *store.Memory
-	hub     *session.Hub
-	outlook *outlook
-	history history
-	member  *member // nil but in a cluster
-
-	// These are nil without persistence.
-	disk   *store.Disk
-	local  *commit.Local
-	volume *space.Guard
-	redis  *redisstore.Store // in place of volume
-
-	needsRestart  chan struct{}
-	askForRestart func()
-	refiller      refiller
-
-	reloaders []reloader
-	reloading sync.Mutex
-	layers    atomic.Pointer[config.Layers] // the latest that were accepted; cfg is the first
-
-	// stops undo the steps of starting, and run in reverse.
-	stops   []func() error
+	running atomic.Bool
 	closing sync.Once
 	err     error
 }
@@ -115,8 +99,7 @@ func Start(cfg config.Config, opts Options) (*Broker, error) {
 	if opts.Wall == nil {
 		opts.Wall = time.Now
 	}
-	b := &Broker{cfg: cfg, opts: opts, log: throttle.Logger(opts.Logger), began: time.Now()}
-	b.layers.Store(cmp.Or(opts.Layers, new(config.Fixed(cfg))))
+	b := &Broker{base: base{cfg: cfg, opts: opts, log: throttle.Logger(opts.Logger), reloads: newReloads(cfg, opts)}}
 	if err := b.start(); err != nil {
 		_ = b.stop() // the first error is the one that explains
 		return nil, err
@@ -124,150 +107,128 @@ func Start(cfg config.Config, opts Options) (*Broker, error) {
 	return b, nil
 }
 
-func (b *Broker) onStop(stop func()) {
-	b.stops = append(b.stops, func() error { stop(); return nil })
-}
-
 func (b *Broker) start() error {
-	b.keepLogLevel()
-	b.noteSaved()
-	b.memoryCap = memoryCap()
+	base, began, memoryCap := &b.base, time.Now(), memoryCap()
+
 	// Files and ports first: a mistake there should not cost a recovery to learn of.
-	if err := b.openAccess(); err != nil {
+	gate, err := openAccess(base)
+	if err != nil {
 		return err
 	}
 	if err := b.bind(); err != nil {
 		return err
 	}
-	if err := b.assemble(); err != nil {
+
+	core := assembly.New(base.cfg, assembly.World{
+		Version: base.opts.Version, MemoryCap: memoryCap, Gate: gate,
+		Logger: base.opts.Logger, Throttled: base.log, Node: b.backend.links(),
+	})
+	b.storage = newStorage(base, core)
+	if err := b.backend.recover(b.storage); err != nil {
 		return err
 	}
-	if err := b.openStorage(); err != nil {
+	limits, maxSockets := fitLimits(b.backend.limits(memoryCap), listen.MaxFiles(), base.log)
+	reloadAccess(base.reloads, core)
+	if err := b.backend.start(limits); err != nil {
 		return err
 	}
-	b.watchStorage()
-	b.watchRefill()
-	limits, maxSockets := b.fitLimits(listen.MaxFiles())
-	b.reloadAccess()
-	if b.member == nil {
-		b.startAlone(limits)
-	} else if err := b.startNode(limits); err != nil {
-		return err
-	}
-	if err := b.startBridges(); err != nil {
-		return err
-	}
-	b.outlook = b.newOutlook()
-	b.repeat(outlookEvery, b.lookAhead)
-	b.repeat(inspect.SampleEvery/2, b.takeSample)
-	if b.view = (ownView{b}); b.member != nil {
-		b.startSurvey()
-	}
-	err := b.serve(maxSockets)
-	b.onStop(b.bridgeSet.Close) // before the hub stops, so that replies on their way are taken
+	b.hub = core.Hub
+	bridges, err := startBridges(base, b.hub)
 	if err != nil {
 		return err
 	}
 
-	log := b.opts.Logger.With("version", b.opts.Version, "persistence", b.persistence())
-	if took := time.Since(b.began).Milliseconds(); b.member != nil {
-		log.Info("started", "duration_ms", took) // it is ready once it has joined
-	} else {
-		stats := b.hub.Stats()
-		log.Info("ready", "sessions", stats.Sessions, "queued", stats.Queued, "retained", stats.Retained, "duration_ms", took)
+	b.reporter = startReporter(base, b.backend, b.storage, bridges, began)
+	b.view = b.backend.widen(newOwnView(b.reporter, startHistory(&base.life, core)))
+	b.Maintainer = b.backend
+	b.Configurer = newConfigurer(base, b.backend, b.storage)
+
+	err = b.serve(maxSockets)
+	base.life.onStop(bridges.Close) // before the hub stops, so that replies on their way are taken
+	if err != nil {
+		return err
 	}
+	b.backend.announce(base.opts.Logger.With("version", base.opts.Version, "persistence", b.reporter.persistence()), time.Since(began))
 	return nil
 }
 
-// assemble gives the core its view of the real world.
-func (b *Broker) assemble() (err error) {
-	world := assembly.World{Version: b.opts.Version, MemoryCap: b.memoryCap, Gate: b.gate, Logger: b.opts.Logger, Throttled: b.log}
-	if b.cfg.Cluster.Address != "" {
-		if b.member, err = newMember(b.cfg.Cluster); err != nil {
-			return err
-		}
-		world.Node = b.member.links()
+// bind opens the ports. The HTTP endpoint answers at once, so that a supervisor
+// can tell a long recovery from a dead process.
+func (b *Broker) bind() (err error) {
+	b.ports, err = openPorts(&b.base)
+	if err != nil {
+		return err
 	}
-	b.core = assembly.New(b.cfg, world)
-	b.mem = b.core.Memory
-	return nil
+	b.backend, err = newBackend(&b.base)
+	if err != nil {
+		return err
+	}
+	b.endpoint, err = openEndpoint(&b.base, b)
+	return err
 }
 
-func (b *Broker) persistence() string {
-	if !b.cfg.Persistence.Enabled {
-		return "off"
-	}
-	if b.member != nil {
-		return config.ModeSuperDurable // a voter that forgets loses commits
-	}
-	if b.redis != nil {
-		return b.redis.Durability().Mode
-	}
-	return b.cfg.Persistence.DiskMode()
-}
-
-// repeat runs a job now, and then at intervals until the broker stops.
-func (b *Broker) repeat(every time.Duration, job func()) {
-	job()
-	stop := make(chan struct{})
-	var done sync.WaitGroup
-	done.Go(func() {
-		ticker := time.NewTicker(every)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				job()
-			case <-stop:
-				return
-			}
-		}
+// serve starts accepting clients.
+func (b *Broker) serve(maxSockets int) error {
+	cfg := &b.base.cfg
+	server, err := listen.NewServer(b.hub, listen.Options{
+		Epoll:      listen.HasEpoll && cfg.Network.Driver != config.DriverGoroutine,
+		MaxSockets: maxSockets, HandshakeTimeout: cfg.Limits.ConnectTimeout, Logger: b.base.log,
 	})
-	b.onStop(func() { close(stop); done.Wait() })
-}
-
-// Addrs returns the addresses on which the broker accepts MQTT clients.
-func (b *Broker) Addrs() []net.Addr {
-	var addrs []net.Addr
-	for _, l := range b.listeners {
-		addrs = append(addrs, l.Addr())
+	if err != nil {
+		return err
 	}
-	return addrs
+	b.base.life.onStop(func() { b.stopServing(server) })
+	for _, port := range b.ports.all {
+		server.Serve(port)
+	}
+	b.backend.attend(server)
+	b.running.Store(true)
+	b.ports.announce()
+	b.endpoint.announce(b.base.opts.Logger)
+	return nil
 }
 
-// AdminAddr returns the address of the HTTP endpoint, or nil if it is off.
-func (b *Broker) AdminAddr() net.Addr { return b.adminAddr }
+// stopPatience is how long a stop goes on retrying commits, as on a full disk.
+const stopPatience = 5 * time.Second
 
-// Ready reports whether the broker accepts clients.
-func (b *Broker) Ready() bool { return b.Running() && b.Unready() == "" && b.PortsClosed() == "" }
+func (b *Broker) stopServing(server *listen.Server) {
+	server.StopAccepting()
+	var wait func()
+	b.hub.Do(func(t *session.Turn) { wait = b.hub.Shutdown(t) })
+	patience := time.AfterFunc(stopPatience, func() {
+		b.backend.abandon()
+		b.storage.stopWaitingForRoom()
+	})
+	defer patience.Stop()
+	wait()
+	server.Close()
+	b.endpoint.close() // its requests use the hub and the store
+}
 
 // Close says goodbye to the clients, stores what they leave, and writes a last
 // checkpoint. It fails if storage has, now or earlier.
 func (b *Broker) Close() error {
 	b.closing.Do(func() {
-		if b.err = b.stop(); b.err == nil {
-			b.opts.Logger.Info("stopped")
+		b.err = b.stop()
+		if b.err == nil {
+			b.base.opts.Logger.Info("stopped")
 		}
 	})
 	return b.err
 }
 
+// stop undoes as much of a start as there has been.
 func (b *Broker) stop() error {
-	if b.Running() && b.member != nil {
-		s := b.member.shedder.Load()
-		s.beginStop()
-		b.member.handOver(b.cfg.Cluster.FailureTimeout)
-		s.await()
+	if b.Running() {
+		b.backend.prepareStop()
 	}
-	b.ready.Store(false)
-	if b.redis != nil {
-		b.redis.LimitPatience(stopPatience)
+	b.running.Store(false)
+	if b.storage != nil {
+		b.storage.limitPatience(stopPatience)
 	}
-	var first error
-	for _, stop := range slices.Backward(b.stops) {
-		if err := stop(); first == nil && !errors.Is(err, net.ErrClosed) {
-			first = err
-		}
+	err := b.base.life.stopBackTo(0)
+	if err != nil && b.hub != nil {
+		return noteUnstored(err, b.hub, b.base.opts.Logger)
 	}
-	return b.noteUnstored(first)
+	return err
 }

@@ -14,26 +14,34 @@ import (
 // countPatience bounds the counting for a preview, which is asked for as the operator types.
 const countPatience = 2 * time.Second
 
+// consent tells an operator what a change of settings would cost, before it is made.
+type consent struct {
+	persistent bool // the broker was started with persistence
+	backend    backend
+	storage    *storage
+	hub        *session.Hub
+}
+
 // stranding says what a step from some settings to others would delete or leave behind,
 // as far as that can be told without asking another Redis.
-func (b *Broker) stranding(from, to config.Config) (string, error) {
-	forfeit, err := b.forfeit(from, to)
+func (c *consent) stranding(from, to config.Config) (string, error) {
+	forfeit, err := c.forfeit(from, to)
 	if err != nil {
 		return "", err
 	}
-	sentences := b.memoryLost(from, to) + " " + b.storeLeft(from, to) + " " + forfeit
+	sentences := c.memoryLost(from, to) + " " + c.storeLeft(from, to) + " " + forfeit
 	return strings.Join(strings.Fields(sentences), " "), nil
 }
 
 // holdings counts what the broker has now.
-func (b *Broker) holdings() (text string, some bool) {
-	s := b.hub.Stats()
+func (c *consent) holdings() (text string, some bool) {
+	s := c.hub.Stats()
 	return fmt.Sprintf("now: sessions %d, queued messages %d, retained messages %d", s.Sessions, s.Queued, s.Retained), s.Sessions+s.Queued+int64(s.Retained) > 0
 }
 
-func (b *Broker) memoryLost(from, to config.Config) string {
-	holdings, some := b.holdings()
-	if b.cfg.Persistence.Enabled || from.Persistence.Enabled || !to.Persistence.Enabled || !some {
+func (c *consent) memoryLost(from, to config.Config) string {
+	holdings, some := c.holdings()
+	if c.persistent || from.Persistence.Enabled || !to.Persistence.Enabled || !some {
 		return ""
 	}
 	return "Persistence is off until the broker restarts, so that restart deletes all that is in memory (" + holdings + "). " +
@@ -41,34 +49,34 @@ func (b *Broker) memoryLost(from, to config.Config) string {
 }
 
 // relocation returns where the store is, if a step would have the broker look for it elsewhere.
-func (b *Broker) relocation(from, to config.Config) (was move.Whereabouts, next move.Place, ok bool) {
-	was, next = b.keeper.Whereabouts(), move.PlaceOf(to.Persistence)
+func (c *consent) relocation(from, to config.Config) (was move.Whereabouts, next move.Place, ok bool) {
+	was, next = c.storage.keeper.Whereabouts(), move.PlaceOf(to.Persistence)
 	return was, next, was.Place != move.Nowhere && next != was.Place && next != move.PlaceOf(from.Persistence)
 }
 
 // storeLeft counts a store that is empty now too, as it may not be at the restart.
-func (b *Broker) storeLeft(from, to config.Config) string {
-	switch was, next, ok := b.relocation(from, to); {
-	case !ok, next == move.Nowhere && !b.cfg.Persistence.Enabled:
+func (c *consent) storeLeft(from, to config.Config) string {
+	switch was, next, ok := c.relocation(from, to); {
+	case !ok, next == move.Nowhere && !c.persistent:
 	case next == move.Nowhere:
-		return b.outOfReach(was.Place) + " Persistence would be off, and the broker would start empty. Nothing is deleted, and turning it on finds the store again."
+		return c.outOfReach(was.Place) + " Persistence would be off, and the broker would start empty. Nothing is deleted, and turning it on finds the store again."
 	case !was.Movable:
-		return b.outOfReach(was.Place) + " To take it along, turn persistence on with that Redis first."
+		return c.outOfReach(was.Place) + " To take it along, turn persistence on with that Redis first."
 	}
 	return ""
 }
 
-func (b *Broker) outOfReach(place move.Place) string {
+func (c *consent) outOfReach(place move.Place) string {
 	counts := ""
-	if holdings, _ := b.holdings(); b.cfg.Persistence.Enabled {
+	if holdings, _ := c.holdings(); c.persistent {
 		counts = " (" + holdings + ")"
 	}
 	return fmt.Sprintf("After a restart, all that is in %s would be out of reach%s.", place, counts)
 }
 
 // moving says what the next start would move.
-func (b *Broker) moving(from, to config.Config) string {
-	was, next, ok := b.relocation(from, to)
+func (c *consent) moving(from, to config.Config) string {
+	was, next, ok := c.relocation(from, to)
 	if !ok || next == move.Nowhere || !was.Movable {
 		return ""
 	}
@@ -76,19 +84,18 @@ func (b *Broker) moving(from, to config.Config) string {
 }
 
 // forfeit says what stricter limits would delete of what is stored.
-func (b *Broker) forfeit(from, to config.Config) (string, error) {
+func (c *consent) forfeit(from, to config.Config) (string, error) {
 	same := from.Sessions.MaxExpiry == to.Sessions.MaxExpiry && from.Queues.Policy == to.Queues.Policy
-	outlivesRestart := b.member != nil || b.local != nil && to.Persistence.Enabled
-	if same || !outlivesRestart {
+	if same || !c.backend.outlivesRestart(to) {
 		return "", nil
 	}
-	if err := b.redisAway(); err != nil {
+	if err := c.storage.redisAway(); err != nil {
 		return "", err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), countPatience)
 	defer cancel()
 	var f session.Forfeit
-	if err := f.Count(ctx, b.hub, from, to); err != nil {
+	if err := f.Count(ctx, c.hub, from, to); err != nil {
 		return "", err
 	}
 	var losses []string
@@ -108,7 +115,7 @@ func (b *Broker) forfeit(from, to config.Config) (string, error) {
 	if f.Partial {
 		sentence += " There are more than could be counted at once."
 	}
-	if b.member != nil {
+	if c.backend.nodeName() != "" {
 		sentence += " These counts are of the queues that this node serves."
 	}
 	return sentence, nil

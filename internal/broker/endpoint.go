@@ -3,6 +3,8 @@ package broker
 import (
 	"crypto/tls"
 	"fmt"
+	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -12,33 +14,51 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/textfile"
 )
 
-// bindAdmin opens the HTTP endpoint.
-func (b *Broker) bindAdmin() error {
-	opts := admin.Options{
-		Version: b.opts.Version, Logger: b.opts.Logger, ReadToken: b.cfg.Admin.ReadToken,
-		Address: b.cfg.Admin.Address, AllowedHosts: b.cfg.Admin.AllowedHosts,
+// endpoint is the HTTP endpoint's socket.
+type endpoint struct {
+	addr   net.Addr // nil if it is off
+	scheme string
+	close  func()
+}
+
+func openEndpoint(base *base, subject admin.Broker) (*endpoint, error) {
+	settings := &base.cfg.Admin
+	e := &endpoint{scheme: "http", close: func() {}}
+	if settings.Address == "" {
+		return e, nil
 	}
-	if b.cfg.Admin.TLS() {
-		current, err := b.keepAdminCertificate()
+	opts := admin.Options{
+		Version: base.opts.Version, Logger: base.opts.Logger, ReadToken: settings.ReadToken,
+		Address: settings.Address, AllowedHosts: settings.AllowedHosts,
+	}
+	if settings.TLS() {
+		current, err := keepAdminCertificate(base)
 		if err != nil {
-			return err
+			return nil, err
 		}
+		e.scheme = "https"
 		opts.Certificate = current.Load
 	}
-	l, err := listen.Listen(b.cfg.Admin.Address, "--admin-listen")
+	l, err := listen.Listen(settings.Address, "--admin-listen")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	b.adminAddr = l.Addr()
-	b.closeAdmin = sync.OnceFunc(admin.Serve(l, b, opts).Close)
-	b.onStop(b.closeAdmin)
-	return nil
+	e.addr = l.Addr()
+	e.close = sync.OnceFunc(admin.Serve(l, subject, opts).Close)
+	base.life.onStop(e.close)
+	return e, nil
+}
+
+func (e *endpoint) announce(log *slog.Logger) {
+	if e.addr != nil {
+		log.Info("listening", "protocol", e.scheme, "address", e.addr.String())
+	}
 }
 
 // keepAdminCertificate reads it now, and at each reload that leaves TLS on.
-func (b *Broker) keepAdminCertificate() (*atomic.Pointer[tls.Certificate], error) {
+func keepAdminCertificate(base *base) (*atomic.Pointer[tls.Certificate], error) {
 	current := new(atomic.Pointer[tls.Certificate])
-	b.onReload(reloader{
+	base.reloads.add(reloader{
 		covers: func(key string, cfg config.Config) bool {
 			return cfg.Admin.TLS() && (key == "admin.cert_file" || key == "admin.key_file")
 		},
@@ -50,7 +70,7 @@ func (b *Broker) keepAdminCertificate() (*atomic.Pointer[tls.Certificate], error
 			return func() { current.Store(cert) }, nil
 		},
 	})
-	cert, err := loadAdminCertificate(b.cfg.Admin)
+	cert, err := loadAdminCertificate(base.cfg.Admin)
 	current.Store(cert)
 	return current, err
 }

@@ -2,26 +2,22 @@ package broker
 
 import (
 	"errors"
-	"sync"
+	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 )
 
-// NeedsRestart is closed once storage has failed in a way that opening it again may mend.
-// The broker's owner should then close it, and start another. A node whose store cannot be
-// trusted asks for that only once its cluster can spare the store.
-func (b *Broker) NeedsRestart() <-chan struct{} { return b.needsRestart }
-
-// awaitsRefill reports whether the store has stopped for a cause that the node deals with.
-func (b *Broker) awaitsRefill() bool { return b.member != nil && cluster.Untrusted(b.local.Err()) }
-
-// storageFailure returns what else has stopped the store, or nil.
-func (b *Broker) storageFailure() error {
-	if b.local == nil || b.awaitsRefill() {
+// failure returns what has stopped the store, or nil.
+func (s *storage) failure() error {
+	if s.core.Local == nil {
 		return nil
 	}
-	return b.local.Err()
+	return s.core.Local.Err()
+}
+
+// available reports whether a write would be stored without waiting for an outage to end.
+func (s *storage) available() bool {
+	return s.failure() == nil && (s.redis == nil || s.redis.Trouble() == "")
 }
 
 // needsOperator reports whether a restart would make a failure worse. A displaced broker
@@ -31,23 +27,33 @@ func needsOperator(failure error) bool {
 	return errors.Is(failure, redisstore.ErrDisplaced) || errors.Is(failure, redisstore.ErrLost)
 }
 
-// watchStorage asks for a restart when the store stops.
-func (b *Broker) watchStorage() {
-	b.needsRestart = make(chan struct{})
-	b.askForRestart = sync.OnceFunc(func() { close(b.needsRestart) })
-	if b.local == nil {
+// restartOnFailure asks for a restart when the store stops, unless the cause is exempt.
+func (s *storage) restartOnFailure(exempt func(error) bool) {
+	local := s.core.Local
+	if local == nil {
 		return
 	}
-	stop := make(chan struct{})
-	var done sync.WaitGroup
-	done.Go(func() {
+	s.life.run(func(stop <-chan struct{}) {
 		select {
-		case <-b.local.Failed():
-			if !needsOperator(b.local.Err()) && !b.awaitsRefill() {
-				b.askForRestart()
+		case <-local.Failed():
+			if !exempt(local.Err()) {
+				s.askForRestart()
 			}
 		case <-stop:
 		}
 	})
-	b.onStop(func() { close(stop); done.Wait() })
+}
+
+// limitPatience has Redis fail once it has been away so long.
+func (s *storage) limitPatience(patience time.Duration) {
+	if s.redis != nil {
+		s.redis.LimitPatience(patience)
+	}
+}
+
+// stopWaitingForRoom fails the writes that wait on a full disk.
+func (s *storage) stopWaitingForRoom() {
+	if s.volume != nil {
+		s.volume.Stop()
+	}
 }

@@ -1,35 +1,46 @@
 package broker
 
 import (
-	"context"
 	"math"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/assembly"
+	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // history is the last few minutes of a broker's figures, for charts.
 type history struct {
+	hub   *session.Hub
+	local *commit.Local // nil without persistence
+
 	mu      sync.Mutex
 	samples []inspect.Sample // oldest first; each is immutable
 	last    session.Stats
 	lastAt  time.Time
 }
 
+func startHistory(life *lifecycle, core *assembly.Core) *history {
+	h := &history{hub: core.Hub, local: core.Local}
+	life.repeat(inspect.SampleEvery/2, h.takeSample)
+	return h
+}
+
 // takeSample is called at least twice in each step of the history, and adds one for each.
-func (b *Broker) takeSample() {
-	h, now := &b.history, time.Now()
+func (h *history) takeSample() {
+	now := time.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	step := now.Truncate(inspect.SampleEvery).UnixMilli()
 	if step == h.lastAt.Truncate(inspect.SampleEvery).UnixMilli() {
 		return
 	}
-	stats, last, lastAt := b.hub.Stats(), h.last, h.lastAt
-	if h.last, h.lastAt = stats, now; lastAt.IsZero() {
+	stats, last, lastAt := h.hub.Stats(), h.last, h.lastAt
+	h.last, h.lastAt = stats, now
+	if lastAt.IsZero() {
 		return
 	}
 	rate := func(is, was uint64) float64 { return math.Ceil(100*float64(is-was)/now.Sub(lastAt).Seconds()) / 100 }
@@ -46,16 +57,15 @@ func (b *Broker) takeSample() {
 			s.Dropped[reason] = rate(n, was)
 		}
 	}
-	if b.local != nil {
-		s.StoreBytes, _ = b.local.Usage()
+	if h.local != nil {
+		s.StoreBytes, _ = h.local.Usage()
 	}
 	ahead := len(inspect.Since(h.samples, step-1)) // if the clock has been set back
 	h.samples = append(h.samples[:len(h.samples)-ahead], s)
 	h.samples = h.samples[max(len(h.samples)-inspect.MaxSamples, 0):]
 }
 
-func (v ownView) History(_ context.Context, after int64) []inspect.Sample {
-	h := &v.b.history
+func (h *history) since(after int64) []inspect.Sample {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Clone(inspect.Since(h.samples, after))

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"fmt"
+	"log/slog"
 	"net"
 	"slices"
 
@@ -9,33 +10,57 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
 )
 
-// bindListeners opens the ports for clients, once all their files have been read.
-func (b *Broker) bindListeners() error {
-	b.onStop(func() {
-		for _, port := range b.listeners {
-			port.Close()
+// ports is where a broker's clients connect.
+type ports struct {
+	all     []*listen.Port
+	started config.Config // what the broker was started with
+	log     *slog.Logger
+}
+
+// openPorts listens, once the files of all the listeners have been read.
+func openPorts(base *base) (*ports, error) {
+	p := &ports{started: base.cfg, log: base.opts.Logger}
+	base.life.onStop(p.close)
+	if len(base.opts.Listeners) > 0 {
+		for _, l := range base.opts.Listeners {
+			p.all = append(p.all, listen.NewPort(l, new(listen.Rules)))
 		}
-	})
-	if len(b.opts.Listeners) > 0 {
-		for _, l := range b.opts.Listeners {
-			b.listeners = append(b.listeners, listen.NewPort(l, new(listen.Rules)))
-		}
-		return nil
+		return p, nil
 	}
-	all, err := loadRules(b.cfg.Listeners)
+	all, err := loadRules(base.cfg.Listeners)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, rules := range all {
-		var l net.Listener
-		if l, err = listen.Listen(rules.Address, "--listen"); err != nil {
-			return err
+		l, err := listen.Listen(rules.Address, "--listen")
+		if err != nil {
+			return nil, err
 		}
-		rules.Warn(b.opts.Logger)
-		b.listeners = append(b.listeners, listen.NewPort(l, rules))
+		rules.Warn(p.log)
+		p.all = append(p.all, listen.NewPort(l, rules))
 	}
-	b.onReload(reloader{covers: b.coversListeners, prepare: b.prepareListeners})
-	return nil
+	base.reloads.add(reloader{covers: p.covers, prepare: p.prepare})
+	return p, nil
+}
+
+func (p *ports) close() {
+	for _, port := range p.all {
+		port.Close()
+	}
+}
+
+func (p *ports) addrs() []net.Addr {
+	var addrs []net.Addr
+	for _, port := range p.all {
+		addrs = append(addrs, port.Addr())
+	}
+	return addrs
+}
+
+func (p *ports) announce() {
+	for _, port := range p.all {
+		p.log.Info("listening", "protocol", port.Rules().Scheme(), "address", port.Addr().String())
+	}
 }
 
 // CheckListeners reads the files of the listeners and the HTTP endpoint, as a start would.
@@ -60,9 +85,9 @@ func loadRules(listeners []config.Listener) (all []*listen.Rules, err error) {
 // successors returns the settings that each open port would have under cfg. One
 // whose address and protocol are not there keeps what it has, and exact is false, as
 // it is if cfg adds a listener.
-func (b *Broker) successors(cfg config.Config) (next []config.Listener, exact bool) {
+func (p *ports) successors(cfg config.Config) (next []config.Listener, exact bool) {
 	unclaimed := slices.Clone(cfg.Listeners)
-	for _, port := range b.listeners {
+	for _, port := range p.all {
 		l := port.Rules().Listener
 		i := slices.IndexFunc(unclaimed, func(other config.Listener) bool {
 			return other.Address == l.Address && other.TLS() == l.TLS() && other.WebSocket() == l.WebSocket()
@@ -76,16 +101,16 @@ func (b *Broker) successors(cfg config.Config) (next []config.Listener, exact bo
 	return next, len(unclaimed) == 0 && len(next) == len(cfg.Listeners)
 }
 
-func (b *Broker) coversListeners(key string, cfg config.Config) bool {
-	_, exact := b.successors(cfg)
+func (p *ports) covers(key string, cfg config.Config) bool {
+	_, exact := p.successors(cfg)
 	return key == "listeners" && exact
 }
 
-func (b *Broker) prepareListeners(cfg config.Config) (func(), error) {
+func (p *ports) prepare(cfg config.Config) (func(), error) {
 	// A port that stays open until a restart must not lose its authentication.
-	running := b.cfg
+	running := p.started
 	running.Auth = cfg.Auth
-	running.Listeners, _ = b.successors(cfg)
+	running.Listeners, _ = p.successors(cfg)
 	if err := running.Validate(); err != nil {
 		return nil, fmt.Errorf("until a restart, %w", err)
 	}
@@ -95,8 +120,8 @@ func (b *Broker) prepareListeners(cfg config.Config) (func(), error) {
 	}
 	return func() {
 		for i, rules := range all {
-			rules.Warn(b.opts.Logger)
-			b.listeners[i].SetRules(rules)
+			rules.Warn(p.log)
+			p.all[i].SetRules(rules)
 		}
 	}, nil
 }

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -12,18 +13,19 @@ import (
 func TestReloadCannotOpenAPortThatStays(t *testing.T) {
 	running := config.Default()
 	running.Listeners[0].Address, running.Auth.PasswordFile = "0.0.0.0:1883", "passwords"
-	b := &Broker{cfg: running}
 	unbound := new(listen.Port)
 	unbound.SetRules(&listen.Rules{Listener: running.Listeners[0]})
-	b.listeners = append(b.listeners, unbound)
-	b.onReload(reloader{covers: b.coversListeners, prepare: b.prepareListeners})
+	log := slog.New(slog.DiscardHandler)
+	p := &ports{all: []*listen.Port{unbound}, started: running, log: log}
+	r := newReloads(running, Options{Logger: log})
+	r.add(reloader{covers: p.covers, prepare: p.prepare})
 
 	moved := config.Default() // valid, but only once the public port has closed
-	if _, err := b.Reload(moved); err == nil || !strings.Contains(err.Error(), "until a restart") {
+	if _, err := r.reload(moved); err == nil || !strings.Contains(err.Error(), "until a restart") {
 		t.Errorf("without its passwords: %v", err)
 	}
 	moved.Auth = running.Auth
-	if pending, err := b.Reload(moved); err != nil || !slices.Equal(pending, []string{"listeners"}) {
+	if pending, err := r.reload(moved); err != nil || !slices.Equal(pending, []string{"listeners"}) {
 		t.Errorf("with them: %v, %v", pending, err)
 	}
 }

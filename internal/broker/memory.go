@@ -8,7 +8,6 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // memoryCap returns the most that the process may use: the least of its container's limit,
@@ -34,11 +33,4 @@ func LimitHeap() {
 		// The rest is for the program itself, sockets, and what is allocated during a collection.
 		debug.SetMemoryLimit(int64(memoryCap()) / 3 * 2)
 	}
-}
-
-// fitLimits returns the limits for a process that has its memory and so many files.
-func (b *Broker) fitLimits(files int) (_ config.Limits, maxSockets int) {
-	limits, maxSockets := fitToFiles(b.cfg.Limits.Within(b.memoryCap, b.cfg.Cluster.Address != ""), files, b.log)
-	// A socket takes its memory before its CONNECT can be refused.
-	return limits, min(maxSockets, int(limits.MaxConnectionBytes/session.ConnectionBytes)+spareSockets)
 }

@@ -3,13 +3,16 @@ package broker
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
 
 const (
@@ -20,14 +23,16 @@ const (
 	horizon = 30 * 24 * time.Hour
 
 	// The operator is warned of a place that is this far to full, or has reached
-	// earlyShare and will be full within soon; and again after warnAgain.
+	// earlyShare and will be full within soon.
 	warnShare  = 0.7
 	earlyShare = 0.1
 	soon       = 10 * time.Minute
-	warnAgain  = time.Minute
 
 	namedQueues = 5
 )
+
+// A warning is repeated at this pace, and only then withdrawn.
+var warningPace = throttle.Pace{Period: time.Minute}
 
 // place is somewhere that queues are kept, and how fast it has been filling.
 type place struct {
@@ -38,11 +43,15 @@ type place struct {
 
 	history []int64 // of used, the latest last
 	level   int     // of the last warning: 0 none, 1 filling, 2 full
-	warned  time.Time
+	line    throttle.Line
 }
 
 // outlook watches the places fill, and warns before they are full.
 type outlook struct {
+	hub   *session.Hub
+	log   *slog.Logger
+	began time.Time
+
 	mu                    sync.Mutex
 	memory, store, buffer *place // the last two may be nil
 }
@@ -50,31 +59,33 @@ type outlook struct {
 // shareOf returns how much of a room one queue may take.
 func shareOf(room int64) int64 { return room / (store.ShareOfFree + 1) * store.ShareOfFree }
 
-func (b *Broker) newOutlook() *outlook {
-	o := &outlook{memory: &place{
+func startOutlook(base *base, storage *storage) *outlook {
+	mem, local := storage.core.Memory, storage.core.Local
+	o := &outlook{hub: storage.core.Hub, log: base.log, began: time.Now(), memory: &place{
 		name: "queue memory", remedy: "raise queues.memory_limit, or set disk_buffer.max_size",
-		measure: func() (int64, int64, int64) { return b.mem.Used(), b.mem.Limit, shareOf(b.mem.Limit / 16 * 15) },
+		measure: func() (int64, int64, int64) { return mem.Used(), mem.Limit, shareOf(mem.Limit / 16 * 15) },
 	}}
-	if buffer := b.mem.Buffer; buffer != nil {
+	if buffer := mem.Buffer; buffer != nil {
 		o.memory.remedy = "" // the buffer takes over
 		o.buffer = &place{
 			name: "the disk buffer", remedy: "raise disk_buffer.max_size",
 			measure: func() (int64, int64, int64) { return buffer.Used(), buffer.Capacity(), shareOf(buffer.Capacity()) },
 		}
 	}
-	if b.local != nil {
+	if local != nil {
 		o.store = &place{
 			name: "the store", remedy: "free disk space, or change persistence.max_size or persistence.min_free",
 			measure: func() (int64, int64, int64) {
-				used, capacity := b.local.Usage()
-				_, reserve := b.local.Room()
+				used, capacity := local.Usage()
+				_, reserve := local.Room()
 				return used, capacity, shareOf(capacity - reserve)
 			},
 		}
 	}
-	if b.redis != nil {
+	if storage.redis != nil {
 		o.store.remedy = remedyRedisFull
 	}
+	base.life.repeat(outlookEvery, o.lookAhead)
 	return o
 }
 
@@ -134,27 +145,52 @@ func (p *place) warning(r inspect.Room, largest []inspect.Queue) string {
 	return fmt.Sprintf("%s %s; the largest queues are %s; drain or purge them, or %s", p.name, state, describeQueues(largest), p.remedy)
 }
 
-// lookAhead samples each place, and logs what has changed for the worse or better.
-func (b *Broker) lookAhead() {
-	b.outlook.mu.Lock()
-	defer b.outlook.mu.Unlock()
-	for p := range b.outlook.places {
+// addTo puts each place, and its warning, in an overview that has the largest queues.
+func (o *outlook) addTo(overview *inspect.Overview) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for p := range o.places {
 		r, level := p.room()
-		if p.history = append(p.history, r.Used); len(p.history) > trendSamples {
+		if level > 0 {
+			overview.Warnings = append(overview.Warnings, p.warning(r, overview.Largest))
+		}
+		switch p {
+		case o.store:
+			overview.Store = &r
+		case o.buffer:
+			overview.Buffer = &r
+		default:
+			overview.Memory = r
+		}
+	}
+}
+
+// lookAhead samples each place, and logs what has changed for the worse or better.
+func (o *outlook) lookAhead() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for p := range o.places {
+		r, level := p.room()
+		p.history = append(p.history, r.Used)
+		if len(p.history) > trendSamples {
 			p.history = p.history[1:]
 		}
-		switch due := time.Since(p.warned) >= warnAgain; {
-		case level == 0 && p.level > 0 && due:
-			b.log.Info("queues have room again", "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity)
+		if level > p.level {
+			p.line = throttle.Line{} // a change for the worse is logged at once
+		}
+		switch {
+		case max(level, p.level) == 0 || !p.line.Due(warningPace, time.Since(o.began), ""):
+		case level == 0:
+			o.log.Info("queues have room again", "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity)
 			p.level = 0
-		case level > p.level || level > 0 && due:
+		default:
 			message, left := "room for queues is running out", timeLeft(r)
 			if r.Full {
 				message, left = "room for queues has run out", "none"
 			}
-			b.log.Warn(message, "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity, "time_left", left,
-				"largest_queues", describeQueues(b.hub.LargestQueues(namedQueues)), "remedy", "drain or purge them, or "+p.remedy)
-			p.level, p.warned = level, time.Now()
+			o.log.Warn(message, "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity, "time_left", left,
+				"largest_queues", describeQueues(o.hub.LargestQueues(namedQueues)), "remedy", "drain or purge them, or "+p.remedy)
+			p.level = level
 		}
 	}
 }

@@ -11,75 +11,75 @@ import (
 const remedyRedisFull = "give Redis more memory (maxmemory), or change persistence.max_size"
 
 // recoverRedis takes over the keys that persistence.redis_uri names.
-func (b *Broker) recoverRedis() error {
-	settings := &b.cfg.Persistence
+func (s *storage) recoverRedis() error {
+	settings := &s.cfg.Persistence
 	at, err := config.ParseRedisURI(settings.RedisURI)
 	if err != nil {
 		return err
 	}
-	ctx := b.opts.Context
-	b.redis, err = redisstore.Open(ctx, at, redisstore.Options{
+	ctx := s.opts.Context
+	s.redis, err = redisstore.Open(ctx, at, redisstore.Options{
 		Mode: settings.Mode, MinFree: int64(settings.MinFree),
-		SegmentSize: b.opts.SegmentSize, Logger: b.opts.Logger,
+		SegmentSize: s.opts.SegmentSize, Logger: s.opts.Logger,
 	})
 	if err != nil {
 		return err
 	}
-	defer b.redis.FailWith(ctx)()
-	tracked, err := b.keeper.Track(b.redis)
+	defer s.redis.FailWith(ctx)()
+	tracked, err := s.keeper.Track(s.redis)
 	if err == nil {
-		b.onStop(tracked)
+		s.life.onStop(tracked)
 	}
-	b.stops = append(b.stops, b.redis.Close)
+	s.life.onClose(s.redis.Close)
 	if err != nil {
 		return err
 	}
 
 	// Redis syncs by itself. The committer's periodic syncs remain, in either mode,
 	// as they are how an idle one learns that the store has stopped.
-	if err := b.replay(b.redis.Log, b.redis.KV, b.redis.Log.SetSegmentSize, b.redis); err != nil {
+	if err := s.replay(s.redis.Log, s.redis.KV, s.redis.Log.SetSegmentSize, s.redis); err != nil {
 		return fmt.Errorf("cannot recover from Redis: %w", err)
 	}
 	return nil
 }
 
 // redisStatus returns nil unless the store is in Redis.
-func (b *Broker) redisStatus() *inspect.Redis {
-	if b.redis == nil {
+func (s *storage) redisStatus() *inspect.Redis {
+	if s.redis == nil {
 		return nil
 	}
-	d := b.redis.Durability()
+	d := s.redis.Durability()
 	return &inspect.Redis{
-		Server: b.redis.Server(), Available: b.redis.Trouble() == "",
-		Durability: d.Level, CanLose: d.AtRisk, Rewritten: b.redis.Rewritten(),
+		Server: s.redis.Server(), Available: s.redis.Trouble() == "",
+		Durability: d.Level, CanLose: d.AtRisk, Rewritten: s.redis.Rewritten(),
 	}
 }
 
 // redisAway refuses a read that would hold a connection of the HTTP endpoint until
 // an outage is over, whether or not its caller was still waiting.
-func (b *Broker) redisAway() error {
-	if b.redis != nil {
-		if trouble := b.redis.Trouble(); trouble != "" {
+func (s *storage) redisAway() error {
+	if s.redis != nil {
+		if trouble := s.redis.Trouble(); trouble != "" {
 			return fmt.Errorf("%w: Redis cannot be read now (%s); try again when holdfast status shows no such warning", inspect.ErrUnavailable, trouble)
 		}
 	}
 	return nil
 }
 
-func (b *Broker) redisWarnings() (warnings []string) {
-	if b.redis == nil {
+func (s *storage) redisWarnings() (warnings []string) {
+	if s.redis == nil {
 		return nil
 	}
-	if trouble := b.redis.Trouble(); trouble != "" && b.redis.Err() == nil {
+	if trouble := s.redis.Trouble(); trouble != "" && s.redis.Err() == nil {
 		warnings = append(warnings, "what must be stored is waiting for Redis: "+trouble)
 	}
-	if n := b.hub.Unstored(); n > 0 && !b.storeAvailable() {
+	if n := s.core.Hub.Unstored(); n > 0 && !s.available() {
 		warnings = append(warnings, fmt.Sprintf("%d acknowledged messages of the write window are only in memory; stopping the broker before Redis is back loses them", n))
 	}
-	if lag := b.redis.Lag(); lag != "" {
+	if lag := s.redis.Lag(); lag != "" {
 		warnings = append(warnings, lag)
 	}
-	if warning := b.redis.Durability().Warning; warning != "" {
+	if warning := s.redis.Durability().Warning; warning != "" {
 		warnings = append(warnings, warning)
 	}
 	return warnings

@@ -1,10 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 )
@@ -17,12 +20,32 @@ type reloader struct {
 	prepare func(cfg config.Config) (apply func(), err error)
 }
 
-// onReload adds a part to those that Reload visits, in order.
-func (b *Broker) onReload(r reloader) { b.reloaders = append(b.reloaders, r) }
+// reloads is the settings in force, and the parts that follow them.
+type reloads struct {
+	first  config.Config                 // what the broker was started with
+	layers atomic.Pointer[config.Layers] // the latest that were accepted
+	parts  []reloader                    // fixed once the broker has started
+	log    *slog.Logger
+
+	mu sync.Mutex // held across a change
+}
+
+func newReloads(cfg config.Config, opts Options) *reloads {
+	r := &reloads{first: cfg, log: opts.Logger}
+	r.layers.Store(cmp.Or(opts.Layers, new(config.Fixed(cfg))))
+	if opts.Level != nil {
+		r.keepLogLevel(opts.Level)
+	}
+	r.noteSaved()
+	return r
+}
+
+// add puts a part last among those that a reload visits.
+func (r *reloads) add(part reloader) { r.parts = append(r.parts, part) }
 
 // covers reports whether a change of a setting, to its value in cfg, needs no restart.
-func (b *Broker) covers(key string, cfg config.Config) bool {
-	return slices.ContainsFunc(b.reloaders, func(r reloader) bool { return r.covers(key, cfg) })
+func (r *reloads) covers(key string, cfg config.Config) bool {
+	return slices.ContainsFunc(r.parts, func(part reloader) bool { return part.covers(key, cfg) })
 }
 
 func prepareAll(reloaders []reloader, cfg config.Config) (apply func(), err error) {
@@ -39,63 +62,57 @@ func prepareAll(reloaders []reloader, cfg config.Config) (apply func(), err erro
 	}, nil
 }
 
-// Reload applies all the settings that can change while the broker runs, or on an
-// error none. It returns the keys of the changed ones that need a restart.
-func (b *Broker) Reload(cfg config.Config) (pending []string, err error) {
-	b.reloading.Lock()
-	defer b.reloading.Unlock()
-	return b.adopt(config.Fixed(cfg))
+func (r *reloads) reload(cfg config.Config) (pending []string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.adopt(config.Fixed(cfg))
 }
 
-// Reread is Reload with what the sources of [Options.Layers] say now, which it returns.
-func (b *Broker) Reread() (cfg config.Config, pending []string, err error) {
-	b.reloading.Lock()
-	defer b.reloading.Unlock()
-	layers, err := b.layers.Load().Reread()
+func (r *reloads) reread() (cfg config.Config, pending []string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	layers, err := r.layers.Load().Reread()
 	if err == nil {
-		pending, err = b.adopt(layers)
+		pending, err = r.adopt(layers)
 	}
 	return layers.Config, pending, err
 }
 
-func (b *Broker) adopt(layers config.Layers) (pending []string, err error) {
-	apply, err := prepareAll(b.reloaders, layers.Config)
+func (r *reloads) adopt(layers config.Layers) (pending []string, err error) {
+	apply, err := prepareAll(r.parts, layers.Config)
 	if err != nil {
 		return nil, err
 	}
 	apply()
-	b.layers.Store(&layers)
-	b.noteSaved()
-	return slices.DeleteFunc(config.Changed(b.cfg, layers.Config), func(key string) bool { return b.covers(key, layers.Config) }), nil
+	r.layers.Store(&layers)
+	r.noteSaved()
+	return slices.DeleteFunc(config.Changed(r.first, layers.Config), func(key string) bool { return r.covers(key, layers.Config) }), nil
 }
 
 // noteSaved tells whoever has just edited the settings file why that may have had no effect.
-func (b *Broker) noteSaved() {
-	layers := b.layers.Load()
+func (r *reloads) noteSaved() {
+	layers := r.layers.Load()
 	if keys := layers.Saved(); len(keys) > 0 {
-		b.opts.Logger.Info("settings that were changed through the API override the settings file",
+		r.log.Info("settings that were changed through the API override the settings file",
 			"keys", strings.Join(keys, ","), "saved_in", filepath.Join(layers.Config.DataDir, config.SavedFile))
 	}
 }
 
 // keepLogLevel has the logger follow log.level, all of whose values slog knows by name.
-func (b *Broker) keepLogLevel() {
-	if b.opts.Level == nil {
-		return
-	}
-	b.onReload(reloader{
+func (r *reloads) keepLogLevel(current *slog.LevelVar) {
+	r.add(reloader{
 		covers: func(key string, _ config.Config) bool { return key == "log.level" },
 		prepare: func(cfg config.Config) (func(), error) {
 			var level slog.Level
 			err := level.UnmarshalText([]byte(cfg.Log.Level))
-			return func() { b.opts.Level.Set(level) }, err
+			return func() { current.Set(level) }, err
 		},
 	})
 }
 
 // running returns the settings of persistence that are in effect.
-func (b *Broker) running() config.Config {
-	cfg := b.cfg
-	cfg.Persistence.MaxQueuedWrites = b.layers.Load().Config.Persistence.MaxQueuedWrites
+func (r *reloads) running() config.Config {
+	cfg := r.first
+	cfg.Persistence.MaxQueuedWrites = r.layers.Load().Config.Persistence.MaxQueuedWrites
 	return cfg
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/move"
@@ -16,44 +18,58 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 )
 
+// configurer is the API's way to see and change the settings.
+type configurer struct {
+	node    string // its name in a cluster
+	fs      vfs.FS
+	reloads *reloads
+	storage *storage
+	consent consent
+}
+
+func newConfigurer(base *base, backend backend, storage *storage) *configurer {
+	return &configurer{
+		node: backend.nodeName(), fs: base.opts.FS, reloads: base.reloads, storage: storage,
+		consent: consent{persistent: base.cfg.Persistence.Enabled, backend: backend, storage: storage, hub: storage.core.Hub},
+	}
+}
+
 // Settings implements [inspect.Configurer].
-func (b *Broker) Settings() inspect.Settings {
-	layers := b.layers.Load()
+func (c *configurer) Settings() inspect.Settings {
+	layers := c.reloads.layers.Load()
 	s := inspect.Settings{
-		CrashLoss: b.lossWith(layers.Config),
-		Items:     layers.Describe(b.cfg, func(key string) bool { return b.covers(key, layers.Config) }),
+		Node:      c.node,
+		CrashLoss: c.lossWith(layers.Config),
+		Items:     layers.Describe(c.reloads.first, func(key string) bool { return c.reloads.covers(key, layers.Config) }),
 	}
 	s.RestartNeeded = slices.ContainsFunc(s.Items, func(item inspect.Setting) bool { return item.Pending })
-	if b.member != nil {
-		s.Node = b.member.name
-	}
 	return s
 }
 
 // lossWith knows of a Redis only if it is the one in use.
-func (b *Broker) lossWith(cfg config.Config) inspect.Loss {
-	if move.PlaceOf(cfg.Persistence) == move.PlaceOf(b.cfg.Persistence) {
-		return crashLoss(cfg, b.redisStatus())
+func (c *configurer) lossWith(cfg config.Config) inspect.Loss {
+	if move.PlaceOf(cfg.Persistence) == move.PlaceOf(c.reloads.first.Persistence) {
+		return crashLoss(cfg, c.storage.redisStatus())
 	}
 	return crashLoss(cfg, nil)
 }
 
 // plan works out the settings that an amendment leads to.
-func (b *Broker) plan(from *config.Layers, a inspect.Amendment) (config.Layers, inspect.Preview, error) {
+func (c *configurer) plan(from *config.Layers, a inspect.Amendment) (config.Layers, inspect.Preview, error) {
 	to, err := from.With(a.Changes)
 	if err != nil {
 		return to, inspect.Preview{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
 	}
-	stranding, err := b.stranding(from.Config, to.Config)
+	stranding, err := c.consent.stranding(from.Config, to.Config)
 	if err != nil {
 		return to, inspect.Preview{}, err
 	}
 	p := inspect.Preview{
-		CrashLoss: b.lossWith(to.Config), Stranding: stranding, Moving: b.moving(from.Config, to.Config),
+		CrashLoss: c.lossWith(to.Config), Stranding: stranding, Moving: c.consent.moving(from.Config, to.Config),
 		AtOnce: []string{}, AfterRestart: []string{},
 	}
 	for _, key := range config.Changed(from.Config, to.Config) {
-		if b.covers(key, to.Config) {
+		if c.reloads.covers(key, to.Config) {
 			p.AtOnce = append(p.AtOnce, key)
 		} else {
 			p.AfterRestart = append(p.AfterRestart, key)
@@ -63,24 +79,24 @@ func (b *Broker) plan(from *config.Layers, a inspect.Amendment) (config.Layers, 
 }
 
 // Preview implements [inspect.Configurer].
-func (b *Broker) Preview(a inspect.Amendment) (inspect.Preview, error) {
-	_, p, err := b.plan(b.layers.Load(), a)
+func (c *configurer) Preview(a inspect.Amendment) (inspect.Preview, error) {
+	_, p, err := c.plan(c.reloads.layers.Load(), a)
 	return p, err
 }
 
 // Change implements [inspect.Configurer].
-func (b *Broker) Change(ctx context.Context, a inspect.Amendment) (inspect.Settings, error) {
-	b.reloading.Lock()
-	defer b.reloading.Unlock()
-	from := b.layers.Load()
-	to, p, err := b.plan(from, a)
+func (c *configurer) Change(ctx context.Context, a inspect.Amendment) (inspect.Settings, error) {
+	c.reloads.mu.Lock()
+	defer c.reloads.mu.Unlock()
+	from := c.reloads.layers.Load()
+	to, p, err := c.plan(from, a)
 	switch {
 	case err != nil:
 		return inspect.Settings{}, err
 	case len(a.Changes) == 0:
-		return b.Settings(), nil
+		return c.Settings(), nil
 	}
-	displaced, err := b.checkRedis(ctx, from.Config, to.Config)
+	displaced, err := c.checkRedis(ctx, from.Config, to.Config)
 	if err != nil {
 		return inspect.Settings{}, err
 	}
@@ -88,29 +104,29 @@ func (b *Broker) Change(ctx context.Context, a inspect.Amendment) (inspect.Setti
 		return inspect.Settings{}, inspect.Errorf(inspect.ErrStrands, "%s", stranding)
 	}
 	// Only these are touched: the files that the others name may be half edited.
-	apply, err := prepareAll(slices.DeleteFunc(slices.Clone(b.reloaders), func(r reloader) bool {
+	apply, err := prepareAll(slices.DeleteFunc(slices.Clone(c.reloads.parts), func(r reloader) bool {
 		return !slices.ContainsFunc(p.AtOnce, func(key string) bool { return r.covers(key, to.Config) })
 	}), to.Config)
 	if err != nil {
 		return inspect.Settings{}, inspect.Errorf(inspect.ErrInvalid, "%v", err)
 	}
 	// The note comes first: without the settings it does nothing, and they need it.
-	err = b.keeper.Expect(to.Config.Persistence, displaced != "" || b.storeLeft(from.Config, to.Config) != "")
+	err = c.storage.keeper.Expect(to.Config.Persistence, displaced != "" || c.consent.storeLeft(from.Config, to.Config) != "")
 	if err == nil {
-		err = datadir.WritePrivate(b.opts.FS, to.Config.DataDir, config.SavedFile, to.SavedText())
+		err = datadir.WritePrivate(c.fs, to.Config.DataDir, config.SavedFile, to.SavedText())
 	}
 	if err != nil {
 		return inspect.Settings{}, fmt.Errorf("cannot save %s: %w; make the data directory writable, or edit the settings file",
 			strings.Join(slices.Sorted(maps.Keys(a.Changes)), ", "), err)
 	}
 	apply()
-	b.layers.Store(&to)
-	return b.Settings(), nil
+	c.reloads.layers.Store(&to)
+	return c.Settings(), nil
 }
 
 // checkRedis refuses a change after which a start would fail or wait for Redis, since the
 // API could not then take it back. If that Redis holds another store, it says what is displaced.
-func (b *Broker) checkRedis(ctx context.Context, from, to config.Config) (displaced string, err error) {
+func (c *configurer) checkRedis(ctx context.Context, from, to config.Config) (displaced string, err error) {
 	old, p := from.Persistence, to.Persistence
 	if !p.Enabled || p.RedisURI == "" || old.Enabled && old.RedisURI == p.RedisURI && old.Mode == p.Mode {
 		return "", nil
@@ -122,17 +138,17 @@ func (b *Broker) checkRedis(ctx context.Context, from, to config.Config) (displa
 	if !test.OK {
 		return "", inspect.Errorf(inspect.ErrInvalid, "the broker could not start with these settings: %s", test.Message)
 	}
-	was, next, ok := b.relocation(from, to)
+	was, next, ok := c.consent.relocation(from, to)
 	if !ok || !head.Whole() || head.ID != "" && head.ID == was.ID {
 		return "", nil
 	}
 	return fmt.Sprintf("%s holds a store already, and the broker would take that over. %s Nothing is deleted. To take it along, name an unused prefix.",
-		next, b.outOfReach(was.Place)), nil
+		next, c.consent.outOfReach(was.Place)), nil
 }
 
 // TestRedis implements [inspect.Configurer].
-func (b *Broker) TestRedis(ctx context.Context, uri string, mode *string) (inspect.RedisTest, error) {
-	settings := b.layers.Load().Config.Persistence
+func (c *configurer) TestRedis(ctx context.Context, uri string, mode *string) (inspect.RedisTest, error) {
+	settings := c.reloads.layers.Load().Config.Persistence
 	if uri = cmp.Or(strings.TrimSpace(uri), settings.RedisURI); uri == "" {
 		return inspect.RedisTest{}, inspect.Errorf(inspect.ErrInvalid, "persistence.redis_uri is not set; give a uri to test")
 	}

@@ -2,98 +2,103 @@ package broker
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
+	"github.com/holdfast-mqtt/holdfast/internal/assembly"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/move"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
 	"github.com/holdfast-mqtt/holdfast/internal/store/pebblekv"
+	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
 	"github.com/holdfast-mqtt/holdfast/internal/store/space"
 	"github.com/holdfast-mqtt/holdfast/internal/store/spill"
 )
 
-// openStorage recovers the state.
-func (b *Broker) openStorage() error {
-	cfg := &b.cfg
-	b.token = cfg.Admin.Token
-	needsToken := b.token == "" && cfg.Admin.Address != ""
+// storage is a broker's data directory and its store. The backend says how that is recovered.
+type storage struct {
+	*base
+	core   *assembly.Core // whose Disk and Local are nil without persistence
+	token  string         // of the API
+	keeper *move.Keeper
 
-	if cfg.Cluster.Address != "" && !cfg.Persistence.Enabled && cfg.DataDir != "" && datadir.HasStore(b.opts.FS, cfg.DataDir) {
-		// It would join as an empty node, and the cluster would write off what is stored.
-		return fmt.Errorf("data directory %q holds a store, and persistence.enabled is false; turn persistence on, or give the node an empty data directory", cfg.DataDir)
-	}
+	// With persistence there is one of these.
+	volume *space.Guard
+	redis  *redisstore.Store
+
+	needsRestart  chan struct{}
+	askForRestart func()
+}
+
+func newStorage(base *base, core *assembly.Core) *storage {
+	s := &storage{base: base, core: core, token: base.cfg.Admin.Token, needsRestart: make(chan struct{})}
+	s.askForRestart = sync.OnceFunc(func() { close(s.needsRestart) })
+	return s
+}
+
+// prepare does all that comes before a recovery. It returns the data directory, if that is needed.
+func (s *storage) prepare() (*datadir.Dir, error) {
+	cfg := &s.cfg
+	needsToken := s.token == "" && cfg.Admin.Address != ""
 	var dir *datadir.Dir
 	var err error
 	if cfg.Persistence.Enabled && cfg.Persistence.RedisURI == "" || needsToken {
-		if dir, err = datadir.Open(b.opts.FS, cfg.DataDir); err != nil {
-			return err
+		if dir, err = datadir.Open(s.opts.FS, cfg.DataDir); err != nil {
+			return nil, err
 		}
-		b.stops = append(b.stops, dir.Close)
+		s.life.onClose(dir.Close)
 	}
 	if needsToken {
-		if b.token, err = admin.LoadToken(b.opts.FS, cfg.DataDir); err != nil {
-			return err
+		if s.token, err = admin.LoadToken(s.opts.FS, cfg.DataDir); err != nil {
+			return nil, err
 		}
 	}
-	if b.keeper, err = move.NewKeeper(b.opts.FS, *cfg, b.opts.Logger); err != nil {
-		return err
+	if s.keeper, err = move.NewKeeper(s.opts.FS, *cfg, s.opts.Logger); err != nil {
+		return nil, err
 	}
-	if err := b.keeper.Settle(b.opts.Context, dir); err != nil {
-		return err
+	if err := s.keeper.Settle(s.opts.Context, dir); err != nil {
+		return nil, err
 	}
 	if cfg.DiskBuffer.MaxSize > 0 {
-		if b.mem.Buffer, err = spill.Open(b.opts.FS, cfg.BufferDir(), int64(cfg.DiskBuffer.MaxSize)); err != nil {
-			return err
+		if s.core.Memory.Buffer, err = spill.Open(s.opts.FS, cfg.BufferDir(), int64(cfg.DiskBuffer.MaxSize)); err != nil {
+			return nil, err
 		}
-		b.stops = append(b.stops, b.mem.Buffer.Close)
+		s.life.onClose(s.core.Memory.Buffer.Close)
 	}
-	switch {
-	case cfg.Persistence.Enabled && cfg.Persistence.RedisURI != "":
-		return b.recoverRedis()
-	case cfg.Persistence.Enabled && b.member != nil:
-		return b.recoverNode(dir)
-	case cfg.Persistence.Enabled:
-		return b.recover(dir)
-	case cfg.Cluster.Address != "":
-		b.opts.Logger.Warn("persistence is off, so sessions and messages last only while a majority of the nodes keep running")
-	default:
-		b.opts.Logger.Warn("persistence is off, so a restart forgets every session and message")
-	}
-	return b.core.StartEmpty()
+	return dir, nil
 }
 
-func (b *Broker) recover(dir *datadir.Dir) error {
-	b.volume = space.New(b.opts.FS, b.cfg.DataDir, b.log)
-	kv, err := pebblekv.Open(b.volume.Patient(), dir.KVDir(), b.opts.Logger)
+func (s *storage) recoverDisk(dir *datadir.Dir) error {
+	s.volume = space.New(s.opts.FS, s.cfg.DataDir, s.log)
+	kv, err := pebblekv.Open(s.volume.Patient(), dir.KVDir(), s.opts.Logger)
 	if err != nil {
 		return err
 	}
-	b.stops = append(b.stops, kv.Close)
-	log, err := filelog.Open(b.opts.FS, dir.LogDir(), filelog.Options{SegmentSize: b.opts.SegmentSize, Logger: b.opts.Logger})
+	s.life.onClose(kv.Close)
+	log, err := filelog.Open(s.opts.FS, dir.LogDir(), filelog.Options{SegmentSize: s.opts.SegmentSize, Logger: s.opts.Logger})
 	if err != nil {
 		return err
 	}
-	b.stops = append(b.stops, log.Close)
+	s.life.onClose(log.Close)
 
-	if err := b.replay(log, kv, log.SetSegmentSize, b.volume); err != nil {
-		return fmt.Errorf("cannot recover %s: %w", b.cfg.DataDir, err)
+	if err := s.replay(log, kv, log.SetSegmentSize, s.volume); err != nil {
+		return fmt.Errorf("cannot recover %s: %w", s.cfg.DataDir, err)
 	}
-	b.onStop(b.volume.Stop)
+	s.life.onStop(s.volume.Stop)
 	return nil
 }
 
 // replay recovers the state from any back end.
-func (b *Broker) replay(log store.Log, kv store.KV, setSegmentSize func(int64), volume commit.Volume) error {
-	opts := commit.Options{Volume: volume, CheckpointBytes: b.opts.CheckpointBytes}
-	if b.opts.SegmentSize == 0 {
+func (s *storage) replay(log store.Log, kv store.KV, setSegmentSize func(int64), volume commit.Volume) error {
+	opts := commit.Options{Volume: volume, CheckpointBytes: s.opts.CheckpointBytes}
+	if s.opts.SegmentSize == 0 {
 		opts.SetSegmentSize = setSegmentSize
 	}
-	if err := b.core.Recover(log, kv, opts); err != nil {
+	if err := s.core.Recover(log, kv, opts); err != nil {
 		return err
 	}
-	b.disk, b.local = b.core.Disk, b.core.Local
-	b.stops = append(b.stops, b.local.Close)
+	s.life.onClose(s.core.Local.Close)
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/session"
@@ -15,11 +14,27 @@ import (
 type view = inspect.Broker
 
 // ownView is the [inspect.Broker] of what one broker serves.
-type ownView struct{ b *Broker }
+type ownView struct {
+	history  *history
+	reporter *reporter
+	backend  backend
+	storage  *storage
+	hub      *session.Hub
+}
+
+func newOwnView(reporter *reporter, history *history) *ownView {
+	return &ownView{history: history, reporter: reporter, backend: reporter.backend, storage: reporter.storage, hub: reporter.hub}
+}
+
+func (v *ownView) Overview() inspect.Overview { return v.reporter.overview() }
+
+func (v *ownView) History(_ context.Context, after int64) []inspect.Sample {
+	return v.history.since(after)
+}
 
 // current fails on a node that does not serve, since all it knows may be out of date.
-func (v ownView) current() error {
-	if why := v.b.Unready(); why != "" {
+func (v *ownView) current() error {
+	if why := v.backend.unready(); why != "" {
 		return fmt.Errorf("the node is %w: %s", inspect.ErrUnavailable, why)
 	}
 	return nil
@@ -33,142 +48,107 @@ func settled(err error) error {
 	return err
 }
 
-func (v ownView) Overview() inspect.Overview {
-	b, s := v.b, v.b.Status()
-	o := inspect.Overview{
-		Version: b.opts.Version, UptimeSeconds: int64(time.Since(b.began).Seconds()),
-		Persistence: b.persistence(), AcceptingWrites: s.AcceptingWrites,
-		Connections: s.Connected, Sessions: s.Sessions, Queued: s.Queued, DeadLetters: s.DeadLetters, Retained: int64(s.Retained), Dropped: s.Dropped,
-		Largest: b.hub.LargestQueues(namedQueues), Redis: s.Redis, Warnings: append([]string{}, b.redisWarnings()...),
-		Scrub: s.Scrub, Faults: s.Faults, Bridges: s.Bridges, CrashLoss: crashLoss(b.running(), s.Redis),
-	}
-	if b.local != nil && b.local.Err() != nil {
-		o.Warnings = append(o.Warnings, b.local.Err().Error())
-	}
-	if s.DeadLetters > 0 {
-		o.Warnings = append(o.Warnings, b.deadLetterWarning(s.DeadLetters))
-	}
-	o.Warnings = append(o.Warnings, b.hub.ClockWarnings()...)
-	b.outlook.mu.Lock()
-	defer b.outlook.mu.Unlock()
-	for p := range b.outlook.places {
-		r, level := p.room()
-		if level > 0 {
-			o.Warnings = append(o.Warnings, p.warning(r, o.Largest))
-		}
-		switch p {
-		case b.outlook.store:
-			o.Store = &r
-		case b.outlook.buffer:
-			o.Buffer = &r
-		default:
-			o.Memory = r
-		}
-	}
-	return o
-}
-
-func (v ownView) Clients(_ context.Context, q inspect.ClientQuery) ([]inspect.Client, error) {
+func (v *ownView) Clients(_ context.Context, q inspect.ClientQuery) ([]inspect.Client, error) {
 	if err := v.current(); err != nil {
 		return nil, err
 	}
-	return v.b.hub.Clients(q), nil
+	return v.hub.Clients(q), nil
 }
 
-func (v ownView) Client(_ context.Context, id string) (inspect.ClientDetail, error) {
+func (v *ownView) Client(_ context.Context, id string) (inspect.ClientDetail, error) {
 	if err := v.current(); err != nil {
 		return inspect.ClientDetail{}, err
 	}
-	return v.b.hub.Client(id)
+	return v.hub.Client(id)
 }
 
-func (v ownView) Disconnect(ctx context.Context, id string) error {
-	return settled(v.b.hub.Disconnect(ctx, id))
+func (v *ownView) Disconnect(ctx context.Context, id string) error {
+	return settled(v.hub.Disconnect(ctx, id))
 }
 
-func (v ownView) Delete(ctx context.Context, id string) error {
-	return settled(v.b.hub.Delete(ctx, id))
+func (v *ownView) Delete(ctx context.Context, id string) error {
+	return settled(v.hub.Delete(ctx, id))
 }
 
-func (v ownView) Queues(_ context.Context, q inspect.QueueQuery) (page []inspect.Queue, total int, err error) {
+func (v *ownView) Queues(_ context.Context, q inspect.QueueQuery) (page []inspect.Queue, total int, err error) {
 	if err := v.current(); err != nil {
 		return nil, 0, err
 	}
-	page, total = v.b.hub.ListQueues(q)
+	page, total = v.hub.ListQueues(q)
 	return page, total, nil
 }
 
-func (v ownView) Queue(_ context.Context, id string) (inspect.Queue, error) {
+func (v *ownView) Queue(_ context.Context, id string) (inspect.Queue, error) {
 	if err := v.current(); err != nil {
 		return inspect.Queue{}, err
 	}
-	return v.b.hub.Queue(id)
+	return v.hub.Queue(id)
 }
 
-func (v ownView) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
-	if err := cmp.Or(v.current(), v.b.redisAway()); err != nil {
+func (v *ownView) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	if err := cmp.Or(v.current(), v.storage.redisAway()); err != nil {
 		return err
 	}
-	return v.b.hub.Browse(ctx, id, from, visit)
+	return v.hub.Browse(ctx, id, from, visit)
 }
 
-func (v ownView) Purge(ctx context.Context, id string) (int64, error) {
-	n, err := v.b.hub.Purge(ctx, id)
+func (v *ownView) Purge(ctx context.Context, id string) (int64, error) {
+	n, err := v.hub.Purge(ctx, id)
 	return n, settled(err)
 }
 
-func (v ownView) BrowseDead(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
-	if err := cmp.Or(v.current(), v.b.redisAway()); err != nil {
+func (v *ownView) BrowseDead(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
+	if err := cmp.Or(v.current(), v.storage.redisAway()); err != nil {
 		return err
 	}
-	return v.b.hub.BrowseDead(ctx, id, from, visit)
+	return v.hub.BrowseDead(ctx, id, from, visit)
 }
 
-func (v ownView) PurgeDead(ctx context.Context, id string) (int64, error) {
-	n, err := v.b.hub.PurgeDead(ctx, id)
+func (v *ownView) PurgeDead(ctx context.Context, id string) (int64, error) {
+	n, err := v.hub.PurgeDead(ctx, id)
 	return n, settled(err)
 }
 
-func (v ownView) SetAside(ctx context.Context, id string, position int64) (int64, error) {
-	n, err := v.b.hub.SetAside(ctx, id, position)
+func (v *ownView) SetAside(ctx context.Context, id string, position int64) (int64, error) {
+	n, err := v.hub.SetAside(ctx, id, position)
 	return n, settled(err)
 }
 
-func (v ownView) Retry(ctx context.Context, id string, position int64) (int64, error) {
-	n, err := v.b.hub.Retry(ctx, id, position)
+func (v *ownView) Retry(ctx context.Context, id string, position int64) (int64, error) {
+	n, err := v.hub.Retry(ctx, id, position)
 	return n, settled(err)
 }
 
-func (v ownView) Retained(ctx context.Context, filter, after string, visit func(*inspect.Message) bool) error {
+func (v *ownView) Retained(ctx context.Context, filter, after string, visit func(*inspect.Message) bool) error {
 	if err := v.current(); err != nil {
 		return err
 	}
-	return v.b.hub.Retained(ctx, filter, after, visit)
+	return v.hub.Retained(ctx, filter, after, visit)
 }
 
-func (v ownView) DeleteRetained(ctx context.Context, filter string) (int64, error) {
+func (v *ownView) DeleteRetained(ctx context.Context, filter string) (int64, error) {
 	if err := v.current(); err != nil {
 		return 0, err
 	}
-	n, err := v.b.hub.DeleteRetained(ctx, filter)
+	n, err := v.hub.DeleteRetained(ctx, filter)
 	return n, settled(err)
 }
 
-func (v ownView) Branches(ctx context.Context, prefix, from string, visit func(inspect.Branch, string) bool) error {
+func (v *ownView) Branches(ctx context.Context, prefix, from string, visit func(inspect.Branch, string) bool) error {
 	if err := v.current(); err != nil {
 		return err
 	}
-	return v.b.hub.Branches(ctx, prefix, from, visit)
+	return v.hub.Branches(ctx, prefix, from, visit)
 }
 
-func (v ownView) Receivers(_ context.Context, topic string, limit int) ([]inspect.Receiver, int, error) {
+func (v *ownView) Receivers(_ context.Context, topic string, limit int) ([]inspect.Receiver, int, error) {
 	if err := v.current(); err != nil {
 		return nil, 0, err
 	}
-	return v.b.hub.Receivers(topic, limit)
+	return v.hub.Receivers(topic, limit)
 }
 
 // Verdict is asked of a node only for itself.
-func (v ownView) Verdict(context.Context, string) (inspect.Verdict, error) {
-	return v.b.SafeToStop(), nil
+func (v *ownView) Verdict(context.Context, string) (inspect.Verdict, error) {
+	return v.backend.SafeToStop(), nil
 }
