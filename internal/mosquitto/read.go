@@ -133,8 +133,6 @@ func (r *reader) file(path string) ([]line, error) {
 	return split(path, r.files, text)
 }
 
-const blanks = " \t"
-
 var optionSyntax = regexp.MustCompile(`^([a-z][\w.-]{0,79})(?:[ \t]+(.*))?$`)
 
 // split returns the lines that are neither blank nor comments.
