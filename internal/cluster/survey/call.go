@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
@@ -45,7 +45,7 @@ type call struct {
 	ctx   context.Context
 	peer  Peer
 	op    operation
-	parts *gob.Decoder
+	parts *bufio.Reader
 	close func()
 }
 
@@ -63,19 +63,17 @@ func (b *Broker) start(ctx context.Context, p Peer, req request) (*call, error) 
 		stop()
 		conn.Close()
 	}
-	if c.parts, err = exchange(impatient{conn, req.Op.wait()}, req); err != nil {
+	c.parts, err = exchange(impatient{conn: conn, wait: req.Op.wait()}, req)
+	if err != nil {
 		c.close()
 		return nil, c.lost(err)
 	}
 	return c, nil
 }
 
-func exchange(conn io.ReadWriter, req request) (*gob.Decoder, error) {
-	var body bytes.Buffer
-	if err := gob.NewEncoder(&body).Encode(req); err != nil {
-		return nil, err
-	}
-	post, err := http.NewRequest(http.MethodPost, "http://peer"+pathPrefix+strconv.Itoa(version), &body)
+func exchange(conn io.ReadWriter, req request) (*bufio.Reader, error) {
+	body := bytes.NewReader(clusterpb.Append(nil, encodeRequest(req)))
+	post, err := http.NewRequest(http.MethodPost, "http://peer"+pathPrefix+strconv.Itoa(version), body)
 	if err != nil {
 		return nil, err
 	}
@@ -91,15 +89,16 @@ func exchange(conn io.ReadWriter, req request) (*gob.Decoder, error) {
 		why, _ := io.ReadAll(io.LimitReader(reply.Body, 200))
 		return nil, fmt.Errorf("it refused the request: %q", bytes.TrimSpace(why))
 	}
-	return gob.NewDecoder(reply.Body), nil
+	return bufio.NewReader(reply.Body), nil
 }
 
 // next returns the next part. With the last comes the node's error, if it had one.
-func (c *call) next() (p part, err error) {
+func (c *call) next() (part, error) {
 	if err := c.ctx.Err(); err != nil {
 		return part{}, err
 	}
-	if err := c.parts.Decode(&p); err != nil {
+	p, err := readPart(c.parts)
+	if err != nil {
 		return part{}, c.lost(err)
 	}
 	switch {

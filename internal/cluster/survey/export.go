@@ -49,7 +49,8 @@ func (b *Broker) ExportAll(ctx context.Context, begin func(shard.Share) error, c
 			}
 			return c.drain(chunk)
 		}
-		if c.close(); attempt == attempts {
+		c.close()
+		if attempt == attempts {
 			return err
 		}
 		select {
@@ -78,7 +79,14 @@ func (b *Broker) startCut(ctx context.Context, hold time.Duration) *cut {
 	ctx, fail := context.WithCancelCause(ctx)
 	var asking sync.WaitGroup
 	n := len(peers)
-	c := &cut{ctx, func() { fail(nil); asking.Wait() }, n, make(chan shard.Share, n), make(chan struct{}, n), make(chan struct{}, n), make(chan shard.Chunk)}
+	c := &cut{
+		ctx: ctx, nodes: n,
+		held: make(chan shard.Share, n), confirmed: make(chan struct{}, n), done: make(chan struct{}, n), chunks: make(chan shard.Chunk),
+		close: func() {
+			fail(nil)
+			asking.Wait()
+		},
+	}
 	deadline := time.Now().Add(hold * 9 / 10) // clocks may differ in rate by a tenth
 	for _, p := range peers {
 		asking.Go(func() {
@@ -127,7 +135,9 @@ func (c *cut) await() (all shard.Share, err error) {
 	for range c.nodes {
 		select {
 		case s := <-c.held:
-			if all.Shards, all.Bytes = append(all.Shards, s.Shards...), all.Bytes+s.Bytes; s.Time.Now > all.Time.Now {
+			all.Shards = append(all.Shards, s.Shards...)
+			all.Bytes += s.Bytes
+			if s.Time.Now > all.Time.Now {
 				all.Time, all.Downtime = s.Time, s.Downtime
 			}
 		case <-c.ctx.Done():

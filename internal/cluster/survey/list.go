@@ -55,7 +55,8 @@ func (b *Broker) Queues(ctx context.Context, query inspect.QueueQuery) (page []i
 		items: func(p part) []inspect.Queue { return p.Queues },
 		order: query.Compare,
 		take: func(q inspect.Queue, node string) bool {
-			if q.Node = node; offset > 0 {
+			q.Node = node
+			if offset > 0 {
 				offset--
 			} else if len(page) < limit {
 				page = append(page, q)
@@ -133,7 +134,8 @@ func (m merger[T]) run(ctx context.Context, b *Broker, own []T, req request) (co
 	for i, p := range peers {
 		sources[i] = &source[T]{node: p.Name}
 		starting.Go(func() {
-			if sources[i].call, errs[i] = b.start(ctx, p, req); errs[i] == nil {
+			sources[i].call, errs[i] = b.start(ctx, p, req)
+			if errs[i] == nil {
 				errs[i] = m.fill(sources[i])
 			}
 		})
@@ -148,7 +150,8 @@ func (m merger[T]) run(ctx context.Context, b *Broker, own []T, req request) (co
 
 	sources = append(sources, &source[T]{node: b.name, items: own, ended: true})
 	for {
-		if sources = slices.DeleteFunc(sources, func(s *source[T]) bool { return len(s.items) == 0 }); len(sources) == 0 {
+		sources = slices.DeleteFunc(sources, func(s *source[T]) bool { return len(s.items) == 0 })
+		if len(sources) == 0 {
 			return count, nil
 		}
 		s := slices.MinFunc(sources, func(x, y *source[T]) int { return m.order(x.items[0], y.items[0]) })

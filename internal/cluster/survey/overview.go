@@ -35,12 +35,12 @@ func (b *Broker) Overview() inspect.Overview {
 	} else if err := b.covered(peers); err != nil {
 		leftOut(err)
 	}
-	add(&sum, own, b.name, "")
+	add(&sum, summarise(own), b.name, "")
 	for i, p := range peers {
 		if errs[i] != nil {
 			leftOut(errs[i])
 		} else {
-			add(&sum, parts[i].Overview, p.Name, p.Name+": ")
+			add(&sum, parts[i].Summary, p.Name, p.Name+": ")
 		}
 	}
 	slices.SortFunc(sum.Nodes, func(x, y inspect.Node) int { return cmp.Compare(x.Name, y.Name) })
@@ -51,11 +51,29 @@ func (b *Broker) Overview() inspect.Overview {
 	return sum
 }
 
-func add(sum *inspect.Overview, o inspect.Overview, node, prefix string) {
-	sum.Nodes = append(sum.Nodes, inspect.Node{
-		Name: node, Version: o.Version, UptimeSeconds: o.UptimeSeconds, AcceptingWrites: o.AcceptingWrites,
-		Connections: o.Connections, Sessions: o.Sessions, Queued: o.Queued, Memory: o.Memory, Store: o.Store, Scrub: o.Scrub,
-	})
+// summary is what one node adds to the overview of its cluster.
+type summary struct {
+	inspect.Node
+	DeadLetters int64
+	Dropped     map[string]uint64
+	Bridges     []inspect.Bridge
+	Largest     []inspect.Queue
+	Warnings    []string
+}
+
+func summarise(o inspect.Overview) summary {
+	return summary{
+		Node: inspect.Node{
+			Version: o.Version, UptimeSeconds: o.UptimeSeconds, AcceptingWrites: o.AcceptingWrites,
+			Connections: o.Connections, Sessions: o.Sessions, Queued: o.Queued, Memory: o.Memory, Store: o.Store, Scrub: o.Scrub,
+		},
+		DeadLetters: o.DeadLetters, Dropped: o.Dropped, Bridges: o.Bridges, Largest: o.Largest, Warnings: o.Warnings,
+	}
+}
+
+func add(sum *inspect.Overview, o summary, node, prefix string) {
+	o.Name = node
+	sum.Nodes = append(sum.Nodes, o.Node)
 	sum.Connections += o.Connections
 	sum.Sessions += o.Sessions
 	sum.Queued += o.Queued

@@ -35,7 +35,7 @@ func (b *Broker) find(ctx context.Context, req request) (Peer, part, error) {
 	for _, p := range peers {
 		asking.Go(func() {
 			got, err := b.ask(ctx, p, req, nil)
-			results <- result{p, got, err}
+			results <- result{peer: p, part: got, err: err}
 		})
 	}
 	var doubt error
@@ -87,9 +87,7 @@ func (b *Broker) Client(ctx context.Context, id string) (inspect.ClientDetail, e
 		return inspect.ClientDetail{}, err
 	}
 	d := got.Client
-	if d.Node = owner.Name; got.Expires && d.ExpiresInSeconds == nil {
-		d.ExpiresInSeconds = new(int64)
-	}
+	d.Node = owner.Name
 	if d.Filters == nil {
 		d.Filters = []inspect.Subscription{}
 	}

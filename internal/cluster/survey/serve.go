@@ -1,10 +1,8 @@
 package survey
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/gob"
 	"fmt"
 	"io"
 	"log/slog"
@@ -77,7 +75,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	if theirs := r.PathValue("version"); theirs != strconv.Itoa(version) {
 		err = fmt.Errorf("survey version %.20q is not the %d that this node speaks; upgrade the older node", theirs, version)
 	} else if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(body)).Decode(&req)
+		req, err = readRequest(body)
 	}
 	if err != nil {
 		s.log.Warn("refused another node's request", "remote", r.RemoteAddr, "error", err)
@@ -85,19 +83,20 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	enc, control := gob.NewEncoder(w), http.NewResponseController(w)
+	response := http.NewResponseController(w)
 	var broken error
 	send := func(p part) bool {
 		if broken == nil {
-			broken = cmp.Or(control.SetWriteDeadline(time.Now().Add(readerWait)), enc.Encode(p))
+			broken = cmp.Or(response.SetWriteDeadline(time.Now().Add(readerWait)), writePart(w, p))
 		}
 		if broken == nil && (p.Held != nil || p.Confirmed || p.Working) {
-			broken = control.Flush()
+			broken = response.Flush()
 		}
 		return broken == nil
 	}
 	last, err := answer(r.Context(), s.local, req, send)
-	last.Last, last.Failure = true, newFailure(err)
+	last.Last = true
+	last.Failure = newFailure(err)
 	send(last)
 }
 
@@ -105,7 +104,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 func answer(ctx context.Context, local Local, req request, send func(part) bool) (last part, err error) {
 	switch req.Op {
 	case opOverview:
-		last.Overview = local.Overview()
+		last.Summary = summarise(local.Overview())
 	case opClients:
 		var all []inspect.Client
 		all, err = local.Clients(ctx, inspect.ClientQuery{Search: req.Search, State: req.State, After: req.ID, Limit: max(req.Limit, 0)})
@@ -132,7 +131,6 @@ func answer(ctx context.Context, local Local, req request, send func(part) bool)
 		last.Queue, err = local.Queue(ctx, req.ID)
 	case opClient:
 		last.Client, err = local.Client(ctx, req.ID)
-		last.Expires = last.Client.ExpiresInSeconds != nil
 	case opDisconnect:
 		err = local.Disconnect(ctx, req.ID)
 	case opDelete:

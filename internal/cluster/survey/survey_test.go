@@ -214,7 +214,7 @@ func TestBrowseGoesAtTheReadersPaceAndEnds(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			err := c.Browse(ctx, "x", 0, func(m *inspect.Message) bool {
-				if m.Position < 10 {
+				if m.Position < 50 && m.Position%4 == 0 { // in all, for longer than readerWait
 					time.Sleep(time.Minute)
 				}
 				if m.Position == 50 {

@@ -1,25 +1,31 @@
 package survey
 
 import (
+	"bufio"
 	"errors"
+	"io"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/peer"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // A call is one HTTP request on a connection of its own, so none is ever retried:
 //
-//	POST /survey/VERSION    a request
-//	200 OK                  parts, of which the last says so
-//
-// The bodies are in gob, which unlike JSON keeps text that is not UTF-8. The names
-// of their fields, those from package inspect too, are part of the format.
+//	POST /survey/VERSION    a [clusterpb.SurveyRequest]
+//	200 OK                  each [clusterpb.SurveyPart] behind its length; the last says so
 const (
 	pathPrefix = "/survey/"
 	version    = 1
 
 	maxRequestBytes = 1 << 20
+	// maxPartBytes is enough for the largest message, in a chunk of a backup.
+	maxPartBytes = peer.MaxFrame
 	// partItems is how many clients or queues one part holds.
 	partItems = 256
 )
@@ -74,17 +80,35 @@ type part struct {
 	Working bool
 
 	// The rest is set only in the last part.
-	Last     bool
-	Failure  *failure
-	Overview inspect.Overview
-	Samples  []inspect.Sample
-	Verdict  inspect.Verdict
-	Queue    inspect.Queue
-	Client   inspect.ClientDetail
-	Expires  bool // gob makes nil of a pointer to 0, such as Client.ExpiresInSeconds
+	Last    bool
+	Failure *failure
+	Summary summary
+	Samples []inspect.Sample
+	Verdict inspect.Verdict
+	Queue   inspect.Queue
+	Client  inspect.ClientDetail
 	// Count is of the messages changed, or in every part of opQueues and opReceivers of the
 	// whole list.
 	Count int64
+}
+
+func writePart(w io.Writer, p part) error {
+	_, err := protodelim.MarshalTo(w, encodePart(p))
+	return err
+}
+
+func readPart(r *bufio.Reader) (part, error) {
+	var m clusterpb.SurveyPart
+	if err := (protodelim.UnmarshalOptions{MaxSize: maxPartBytes}).UnmarshalFrom(r, &m); err != nil {
+		return part{}, err
+	}
+	return decodePart(&m)
+}
+
+func readRequest(body []byte) (request, error) {
+	var m clusterpb.SurveyRequest
+	err := proto.Unmarshal(body, &m)
+	return decodeRequest(&m), err
 }
 
 // failure is an error that has crossed the network.
@@ -99,10 +123,10 @@ func newFailure(err error) *failure {
 	// Doubt outranks the others.
 	for _, kind := range []string{"unavailable", "invalid", "not-found"} {
 		if errors.Is(err, kinds[kind]) {
-			return &failure{kind, err.Error()}
+			return &failure{Kind: kind, Text: err.Error()}
 		}
 	}
-	return &failure{"other", err.Error()}
+	return &failure{Kind: "other", Text: err.Error()}
 }
 
 func (f *failure) Error() string { return f.Text }
