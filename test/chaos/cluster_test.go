@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -286,6 +287,15 @@ func (c *cluster) awaitHealth() {
 	}
 }
 
+// awaitReady waits until a node's ports are open, and it serves.
+func (c *cluster) awaitReady(n *node) {
+	c.t.Helper()
+	rig.Await(c.t, n.name+" to be ready", func() bool {
+		status, _, err := n.TryGet("/readyz")
+		return err == nil && status == http.StatusOK
+	})
+}
+
 // awaitBalance waits until each shard is served where it would rather be.
 func (c *cluster) awaitBalance() {
 	c.t.Helper()
@@ -301,6 +311,7 @@ func (c *cluster) finish() {
 	nodes := c.running()
 	var dialers []workload.Dialer
 	for _, n := range nodes {
+		c.awaitReady(n) // its drain may only just have been cancelled
 		c.Probe(n.dial)
 		dialers = append(dialers, n.dial)
 	}

@@ -137,6 +137,10 @@ func TestOnlyOneOfTwoMayStop(t *testing.T) {
 		c.end(syscall.SIGTERM, second)
 		c.AwaitAcks(50)
 		c.start(second)
+		if command[0] == "drain" {
+			c.awaitStatus("its return", func(s inspect.Cluster) bool { return s.Ready })
+			c.order(second, "drain", "--cancel")
+		}
 		c.awaitHealth()
 	}
 	c.finish()

@@ -71,10 +71,7 @@ func TestANodeShedsItsClients(t *testing.T) {
 	rig.Await(t, "n1 to learn that it is drained", func() bool { return strings.Contains(n1.Output(), "ports for clients are closed") })
 	c.expectClosed(n1, "it is drained")
 	c.order(0, "drain", "--cancel")
-	rig.Await(t, "n1 to be ready", func() bool {
-		status, _ := n1.Get("/readyz")
-		return status == http.StatusOK
-	})
+	c.awaitReady(n1)
 	c.awaitHealth()
 
 	c.expectShedding(0, "it is stopping", func() { n1.Signal(syscall.SIGTERM) })
