@@ -51,7 +51,9 @@ func (h *hubLink) receive(from uint64, message []byte) error {
 }
 
 func (h *hubLink) recallDowntime(agreed clock.Shared) { h.sessions.RecallDowntime(agreed.Downtime) }
-func (h *hubLink) setDowntime(agreed clock.Shared)    { h.sessions.SetDowntime(agreed.Downtime, agreed.Now) }
+func (h *hubLink) setDowntime(agreed clock.Shared) {
+	h.sessions.SetDowntime(agreed.Downtime, agreed.Now)
+}
 
 func (h *hubLink) judgesByReplicas() bool { return h.sessions.JudgesByReplicas() }
 

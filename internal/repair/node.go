@@ -3,6 +3,7 @@ package repair
 import (
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -55,7 +56,7 @@ func (c *check) recoverNode(fs vfs.FS, dir *datadir.Dir) error {
 	if err != nil {
 		return err
 	}
-	node := cluster.New(cluster.Options{Memory: mem, Disk: c.disk, Logger: slog.New(slog.DiscardHandler)})
+	node := cluster.New(cluster.Options{Memory: mem, Disk: c.disk, Random: rand.Uint64, Logger: slog.New(slog.DiscardHandler)})
 	if err := node.Load(c.kv); err != nil {
 		return err
 	}

@@ -82,8 +82,9 @@ func (n *node) batchesTo(t *testing.T, address string) (numbers []uint64) {
 	return numbers
 }
 
-func (n *node) applied(group int, number uint64) {
-	n.sender.Streams.OnApplied(&clusterpb.BatchApplied{Shard: uint32(group), Epoch: n.Self.Epoch, Number: number, Seq: 1})
+// applyFirst has a shard's leader answer for the first batch.
+func (n *node) applyFirst(group int) {
+	n.sender.Streams.OnApplied(&clusterpb.BatchApplied{Shard: uint32(group), Epoch: n.Self.Epoch, Number: 1, Seq: 1})
 	n.sender.Settle()
 }
 
@@ -92,12 +93,12 @@ func TestAProposalWaitsForEachShardAndThenForItsFacts(t *testing.T) {
 	o := n.propose(0, n.LedBy(1), n.LedBy(2))
 	n.sender.Streams.Send()
 	n.spread = true
-	n.applied(n.LedBy(1), 1)
+	n.applyFirst(n.LedBy(1))
 	if o.told {
 		t.Fatal("it is done with one shard of two")
 	}
 	n.spread = false
-	n.applied(n.LedBy(2), 1)
+	n.applyFirst(n.LedBy(2))
 	if o.told {
 		t.Fatal("it is done before every member has its facts")
 	}
@@ -115,7 +116,7 @@ func TestWhatIsNotAppliedGoesToTheNextLeaderInOrder(t *testing.T) {
 		n.propose(0, group)
 		n.sender.Streams.Send()
 	}
-	n.applied(group, 1)
+	n.applyFirst(group)
 	n.SawTerm(group, viewtest.Term+1, n.PeerAt(2))
 	if got := n.batchesTo(t, "n2"); !slices.Equal(got, []uint64{2, 3}) {
 		t.Errorf("it is sent %v", got)
@@ -148,7 +149,7 @@ func TestShardsTakeTurnsAtLargeBatches(t *testing.T) {
 	if len(n.batchesTo(t, first)) != 1 || n.batchesTo(t, second) != nil {
 		t.Fatal("they do not go one at a time")
 	}
-	n.applied(min(n.LedBy(1), n.LedBy(2)), 1)
+	n.applyFirst(min(n.LedBy(1), n.LedBy(2)))
 	if len(n.batchesTo(t, second)) != 1 {
 		t.Error("the second never goes")
 	}
