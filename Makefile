@@ -61,7 +61,7 @@ test-kubernetes: helm kubernetes ## Install each form of the Helm chart on a rea
 
 # The detector is slow, so it gets the packages whose goroutines share most, and not the
 # sweeps that drive them from one. RACED=./internal/... takes the rest too.
-RACED  ?= . $(addprefix ./internal/,admin auth bridge broker cluster/peer commit conformance consumer listen session store/filelog store/redisstore)
+RACED  ?= . $(addprefix ./internal/,admin auth bridge broker cluster/edge cluster/peer commit conformance consumer listen mqtt/... store/filelog store/redisstore)
 SWEEPS := AtEachOperation|EachOperationFailsInTurn|MovedShardsGiveTheirRoomBack|DiskAgreesWithModel///seed=[12]
 
 race: mosquitto redis ## Run in-process tests under the race detector (needs a C compiler)

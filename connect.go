@@ -8,7 +8,7 @@ import (
 	"net"
 
 	"github.com/holdfast-mqtt/holdfast/internal/consumer"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 )
 
 var (

@@ -5,6 +5,10 @@
 // Every answer of the API is either a page of bounded size or a stream. A stream
 // lasts as long as its reader keeps reading, and one that fails never ends like
 // one that succeeded. A [Server] is safe for concurrent use.
+//
+// There are no cookies, so another site has nothing to ride on. A login is an expiry signed with the
+// configured token: it is stored nowhere, and ends when that token is replaced. Where a secret must
+// be in a URL, it is a pass that works once, within a minute.
 package admin
 
 import (
@@ -26,7 +30,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/peer"
 	"github.com/holdfast-mqtt/holdfast/internal/dashboard"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/ops"
 )
 
 // MaxConnections is the number of HTTP connections served at once. Others wait.
@@ -35,7 +39,7 @@ const MaxConnections = 64
 
 // Status is what the endpoint reports.
 type Status struct {
-	session.Stats
+	ops.Stats
 	AcceptingWrites             bool
 	MemoryLimit                 int64
 	StoreBytes, StoreCapacity   int64
@@ -69,7 +73,7 @@ type Broker interface {
 	// PortsClosed returns why it sends its clients to other nodes, or "" if it does not.
 	PortsClosed() string
 	Status() Status
-	BacklogAge() session.BacklogAge
+	BacklogAge() ops.BacklogAge
 	// Cluster returns nil for a broker that is in none.
 	Cluster() *inspect.Cluster
 	// Token is what a caller of the API must present. An empty one admits nobody.

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/ops"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // A fakeBroker can fail and stall on cue. Every client's queue, and every filter,
@@ -53,12 +53,12 @@ func (b *fakeBroker) Assign(context.Context, string, string) error             {
 func (*fakeBroker) PlanRecovery(context.Context) (r inspect.Recovery, _ error) { return r, nil }
 func (b *fakeBroker) Recover(context.Context, string) error                    { return b.fault }
 
-func (*fakeBroker) BacklogAge() session.BacklogAge { return session.BacklogAge{} }
+func (*fakeBroker) BacklogAge() ops.BacklogAge { return ops.BacklogAge{} }
 
 func (b *fakeBroker) Status() Status {
 	return Status{
 		Bridges: []inspect.Bridge{{Name: "up"}},
-		Stats:   session.Stats{MessagesSent: 7, Dropped: map[string]uint64{"expired": 3}, SetAside: map[string]uint64{"poison": 2}},
+		Stats:   ops.Stats{MessagesSent: 7, Dropped: map[string]uint64{"expired": 3}, SetAside: map[string]uint64{"poison": 2}},
 		Redis:   &inspect.Redis{Durability: "everysec"},
 		Cluster: &ClusterStatus{},
 		Scrub:   &inspect.Scrub{},

@@ -19,7 +19,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/mend"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
@@ -33,7 +34,7 @@ type World struct {
 	Logger, Throttled *slog.Logger
 	// Node has a node's links, its waking and its randomness. The settings give the rest.
 	Node cluster.Options
-	// Go is [session.Options.Go].
+	// Go is [hub.Options.Go].
 	Go func(job func())
 }
 
@@ -42,7 +43,7 @@ type Core struct {
 	Memory *store.Memory
 	State  *shard.State
 	Node   *cluster.Node // nil but in a cluster
-	Hub    *session.Hub
+	Hub    *hub.Hub
 
 	// These are nil without persistence.
 	Disk   *store.Disk
@@ -133,8 +134,8 @@ func (c *Core) newState() (machine, error) {
 
 // HubOptions returns what every hub is built from. limits are those of the settings, once
 // fitted to the process.
-func (c *Core) HubOptions(limits config.Limits) session.Options {
-	return session.Options{
+func (c *Core) HubOptions(limits config.Limits) hub.Options {
+	return hub.Options{
 		Gate: c.world.Gate, Queues: c.cfg.Queues, Sessions: c.cfg.Sessions, Limits: limits,
 		State: c.State, Memory: c.Memory, Disk: c.Disk,
 		Version: c.world.Version, Logger: c.world.Throttled, Go: c.world.Go,
@@ -145,17 +146,16 @@ func (c *Core) HubOptions(limits config.Limits) session.Options {
 // from the node's last reading.
 func (c *Core) StartNode(limits config.Limits, now cluster.Clock) error {
 	opts := c.HubOptions(limits)
-	opts.Cluster = c.Node
 	opts.Node = c.world.Node.Name
 	opts.Clock = now
 	var journal cluster.Journal
-	var storage session.Storage
+	var storage delivery.Storage
 	if c.Local != nil {
 		journal = c.Local.Journal()
 		storage = c.Local
 		opts.Storage = c.Node
 	}
-	c.Hub = session.NewHub(opts)
+	c.Hub = hub.New(opts)
 	if err := c.Node.Start(c.Hub, now, journal, storage); err != nil {
 		return fmt.Errorf("cannot start the node: %w", err)
 	}

@@ -4,6 +4,10 @@
 // and the work that strangers can cause is bounded in memory and in processor
 // time. A grant never changes: after a reload, [Gate.Renew] gives its successor.
 // Both are safe for concurrent use, and a nil one allows everything.
+//
+// A login is checked by the node that the client dialled. Reading is checked as a message is
+// matched, and again if it has waited. No record applies a rule, so nodes whose files differ
+// cannot diverge.
 package auth
 
 import "errors"

@@ -151,7 +151,7 @@ func TestNobodyPosesAsACertificate(t *testing.T) {
 func TestRenew(t *testing.T) {
 	g := open(t, func(*config.Auth) {})
 	trusted, nameless := admitted(t, g, login("alice", "")), admitted(t, g, login("", ""))
-	internal, relayed := admitted(t, g, Login{Peer: Peer{Internal: true}}), g.GrantFor("carol", true, "id")
+	internal, remote := admitted(t, g, Login{Peer: Peer{Internal: true}}), g.GrantFor("carol", true, "id")
 
 	alice := entry(t, "alice", "a")
 	reload(t, g, func(a *config.Auth) {
@@ -167,7 +167,7 @@ func TestRenew(t *testing.T) {
 	for _, grant := range []*Grant{nameless, changes, goes} {
 		keeps(t, g, grant, false)
 	}
-	for _, grant := range []*Grant{stays, relayed, internal} {
+	for _, grant := range []*Grant{stays, remote, internal} {
 		next, err := g.Renew(grant)
 		must(t, err)
 		if next.Owner != grant.Owner || !next.CanPublish([]byte(grant.User)) || next.CanPublish([]byte("other")) != (grant == internal) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/resident"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
@@ -64,7 +65,7 @@ func (l *lane) report(what string, m *message, why *refusal) {
 // mayKeep reports whether a message that cannot cross is an incoming one for the queue.
 func (l *lane) mayKeep(m *message) bool {
 	return m.from != l.local && m.source.QoS > 0 && m.refusal.reason != shard.TooLarge &&
-		len(keptPrefix)+len(m.source.Topic) <= math.MaxUint16 && l.bridge.hub.VetProperties(m.source.Props) == nil
+		len(keptPrefix)+len(m.source.Topic) <= math.MaxUint16 && resident.VetProperties(m.source.Props) == nil
 }
 
 // keep stores such a message, and then acknowledges it.
@@ -75,7 +76,7 @@ func (l *lane) keep(ctx context.Context, m *message) error {
 	}
 	// By the time that it is retried, a newer value may be retained.
 	p := packet.Publish{Topic: append([]byte(keptPrefix), m.source.Topic...), QoS: 1, Props: withoutSubscriptionIDs(m.source.Props), Payload: m.source.Payload}
-	if err := l.bridge.hub.Enqueue(ctx, l.bridge.id, &p); err != nil {
+	if err := l.bridge.hub.Residents.Enqueue(ctx, l.bridge.id, &p); err != nil {
 		return fmt.Errorf("%.100q can neither go to %s nor be set aside: %w", m.source.Topic, l.to.name(), err)
 	}
 	l.acknowledge(m)

@@ -18,14 +18,15 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/client"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // bridge connects one bridge, again and again, until it is stopped.
 type bridge struct {
 	config.Bridge
-	hub         *session.Hub
+	hub         *hub.Hub
 	log         *slog.Logger
 	id          string // of its local session
 	endpoint    client.Endpoint
@@ -54,7 +55,7 @@ type bridge struct {
 // newBridge returns one that carries on the record of its predecessor, which may be nil.
 func newBridge(opts Options, plan Plan, predecessor *bridge) *bridge {
 	b := &bridge{
-		Bridge: plan.Bridge, hub: opts.Hub, log: opts.Logger.With("bridge", plan.Name), id: session.BridgePrefix + plan.Name,
+		Bridge: plan.Bridge, hub: opts.Hub, log: opts.Logger.With("bridge", plan.Name), id: delivery.BridgePrefix + plan.Name,
 		endpoint: plan.endpoint, record: new(record), granted: map[string]manner{}, setbacks: map[string]int{},
 	}
 	b.out, b.in = splitRules(plan.Topics)
@@ -94,7 +95,7 @@ func (b *bridge) run(ctx context.Context) {
 		if hurry || wasUp && (b.record.settled() > before || time.Since(began) > b.MaxBackoff) {
 			waits = 0
 		}
-		if !b.hub.Serves(b.id) {
+		if !b.hub.Residents.Serves(b.id) {
 			continue
 		}
 		b.record.fail(err)
@@ -111,7 +112,7 @@ func (b *bridge) run(ctx context.Context) {
 
 // awaitTurn waits until this node serves the bridge's session.
 func (b *bridge) awaitTurn(ctx context.Context) bool {
-	for !b.hub.Serves(b.id) {
+	for !b.hub.Residents.Serves(b.id) {
 		b.enter(inspect.BridgeStandby)
 		clear(b.granted) // another node may begin a session and not get to subscribe
 		if !sleep(ctx, servedEvery) {
@@ -146,7 +147,7 @@ func (b *bridge) prepareSession(ctx context.Context) error {
 		want[filterNote+filter] = noteOptions
 	}
 	b.remoteID, b.unwanted = b.ClientID, nil
-	have := b.hub.Resident(b.id).Subscriptions
+	have := b.hub.Residents.Get(b.id).Subscriptions
 	for note := range have {
 		if id, ok := strings.CutPrefix(note, clientIDNote); ok {
 			b.remoteID = cmp.Or(b.remoteID, id)
@@ -163,12 +164,12 @@ func (b *bridge) prepareSession(ctx context.Context) error {
 	}
 	settings := settingsNote + digest(b.Bridge)
 	want[settings] = noteOptions
-	if err := b.hub.Resubscribe(ctx, b.id, want); err != nil {
+	if err := b.hub.Residents.Resubscribe(ctx, b.id, want); err != nil {
 		return err
 	}
-	b.hub.Covers(b.id, b.covers)
+	b.hub.Residents.Covers(b.id, b.covers)
 	if _, same := have[settings]; !same { // what an operator has set aside stays so
-		b.hub.RetryFor(b.id, shard.Refused, shard.TooLarge, shard.Poison)
+		b.hub.Residents.Retry(b.id, shard.Refused, shard.TooLarge, shard.Poison)
 	}
 	return nil
 }
@@ -184,13 +185,13 @@ func digest(settings config.Bridge) string {
 // forget drops the notes of filters that the remote has given up.
 func (b *bridge) forget(ctx context.Context, filters []string) {
 	b.unwanted = slices.DeleteFunc(b.unwanted, func(filter string) bool { return slices.Contains(filters, filter) })
-	want := b.hub.Resident(b.id).Subscriptions
+	want := b.hub.Residents.Get(b.id).Subscriptions
 	for _, filter := range filters {
 		delete(want, filterNote+filter)
 	}
 	ctx, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()
-	_ = b.hub.Resubscribe(ctx, b.id, want) // else the next connection unsubscribes again
+	_ = b.hub.Residents.Resubscribe(ctx, b.id, want) // else the next connection unsubscribes again
 }
 
 // defaultClientID is the one that Mosquitto would use.
@@ -202,7 +203,7 @@ func defaultClientID(name string) string {
 // enter changes the bridge's state, and returns the one that it had.
 func (b *bridge) enter(state string) (left string) {
 	if left = b.record.enter(state); left != state {
-		b.hub.SetSys(stateTopic(b.Name), map[string]string{inspect.BridgeUp: "1", inspect.BridgeDown: "0"}[state])
+		b.hub.Sys.Set(stateTopic(b.Name), map[string]string{inspect.BridgeUp: "1", inspect.BridgeDown: "0"}[state])
 	}
 	return left
 }
@@ -216,12 +217,12 @@ func (b *bridge) trouble(message string, err error) {
 }
 
 func (b *bridge) status() inspect.Bridge {
-	queued, bytes := b.hub.Backlog(b.id) // first, so that whatever has left it has been counted
+	queued, bytes := b.hub.Residents.Backlog(b.id) // first, so that whatever has left it has been counted
 	s := b.record.describe()
 	s.Name = b.Name
 	s.URL, _, _ = strings.Cut(b.URL, "?")
-	if b.hub.Serves(b.id) {
-		s.Queued, s.QueuedBytes, s.DeadLetters = queued, bytes, b.hub.DeadLetters(b.id)
+	if b.hub.Residents.Serves(b.id) {
+		s.Queued, s.QueuedBytes, s.DeadLetters = queued, bytes, b.hub.Residents.DeadLetters(b.id)
 	} else {
 		s.State = inspect.BridgeStandby
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/consumer"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -59,13 +59,13 @@ func (b *bridge) connect(ctx context.Context) (*link, error) {
 	}
 	// QoS 2 needs both sessions to outlive the connection. Without that it can lose messages.
 	out := r.terms
-	if out.maxQoS = min(out.maxQoS, max(b.out.maxQoS(), 1)); !r.keeps || b.hub.Disk == nil {
+	if out.maxQoS = min(out.maxQoS, max(b.out.maxQoS(), 1)); !r.keeps || b.hub.Router.Disk == nil {
 		out.maxQoS = min(out.maxQoS, 1)
 	}
 	window := b.MaxInflight
 	if out.maxQoS == 2 {
 		if r.manner != mqtt5 {
-			out.window = min(out.window, session.OldQoS2Window)
+			out.window = min(out.window, writer.OldQoS2Window)
 		}
 		window = out.window // only the hub knows how many await PUBCOMP
 	}
@@ -75,7 +75,7 @@ func (b *bridge) connect(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	if b.maxPacket != 0 && r.maxPacket > b.maxPacket {
-		b.hub.RetryFor(b.id, shard.TooLarge)
+		b.hub.Residents.Retry(b.id, shard.TooLarge)
 	}
 	b.maxPacket = r.maxPacket
 	return newLink(b, here, r, out), nil
@@ -189,7 +189,7 @@ func (b *bridge) connectAs(ctx context.Context, how manner) (*remote, error) {
 		hello.Version = packet.V5
 		hello.Props = hello.Props.AddInt(packet.SessionExpiry, expiry).AddInt(packet.ReceiveMaximum, uint32(b.MaxInflight))
 	}
-	s := newWire(conn, hello.Version, int(b.hub.Limits.MaxPacketSize))
+	s := newWire(conn, hello.Version, int(b.hub.Router.Limits.MaxPacketSize))
 	ack, err := s.greet(ctx, hello)
 	if err != nil {
 		return nil, err

@@ -106,7 +106,7 @@ func (l *lane) adapt(p *packet.Publish) *refusal {
 	if l.outgoing() {
 		return nil
 	}
-	if err := l.bridge.hub.Vet(p); err != nil {
+	if err := l.bridge.hub.Residents.Vet(p); err != nil {
 		return &refusal{reason: shard.Refused, detail: err.Error()}
 	}
 	return nil

@@ -10,8 +10,8 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 const (
@@ -51,7 +51,7 @@ func newLink(b *bridge, here local, r *remote, out terms) *link {
 			allowance: 1, releases: newReleases(from, to),
 		}
 	}
-	in := terms{window: math.MaxUint16, maxQoS: 2, maxPacket: int(b.hub.Limits.MaxPacketSize), retain: true}
+	in := terms{window: math.MaxUint16, maxQoS: 2, maxPacket: int(b.hub.Router.Limits.MaxPacketSize), retain: true}
 	l := &link{
 		bridge: b, local: here, remote: r, requests: newRequests(b, r, time.Now()),
 		out: newLane(here, r.wire, out, b.out, &b.record.out), in: newLane(r.wire, here, in, b.in, &b.record.in),
@@ -62,7 +62,7 @@ func newLink(b *bridge, here local, r *remote, out terms) *link {
 	if r.manner == plain {
 		l.out.echoes = &b.echoes
 	}
-	for _, id := range b.hub.Resident(b.id).Awaiting {
+	for _, id := range b.hub.Residents.Get(b.id).Awaiting {
 		if r.resumed {
 			l.in.releases.stale[id] = true
 		} else {
@@ -258,8 +258,8 @@ func (l *link) onDelivery(ctx context.Context, p *packet.Publish) {
 		return
 	}
 	// A dead letter comes after newer messages, and must not take their place at the remote.
-	if p.Retain && session.WasTried(p) {
-		m.Retain = l.hub.StillRetains(ctx, p)
+	if p.Retain && delivery.WasTried(p) {
+		m.Retain = l.hub.Residents.StillRetains(p)
 	}
 	l.out.take(m)
 }
@@ -304,7 +304,7 @@ func (l *link) beat(now time.Time) error {
 		l.silent = 0
 	}
 	switch {
-	case !l.hub.Serves(l.id):
+	case !l.hub.Residents.Serves(l.id):
 		return errMoved
 	case 2*l.in.refusedAtQoS2 >= l.MaxInflight:
 		return errRenewed

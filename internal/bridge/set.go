@@ -10,6 +10,12 @@
 // like that of any client that is away.
 //
 // A [Set] is safe for concurrent use.
+//
+// A bridge runs on whichever node serves its session's shard. The little that it must remember, such
+// as the filters that the remote has, it keeps as subscriptions to topics that nobody can publish on.
+// It judges no message: it refuses to the hub what the remote has refused, which makes a dead letter.
+// An incoming message that cannot be published is put in the same queue under a reserved prefix, so
+// it is set aside and retried by the same means.
 package bridge
 
 import (
@@ -24,13 +30,14 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // Options is what bridges need of their broker.
 type Options struct {
-	Hub    *session.Hub
+	Hub    *hub.Hub
 	Logger *slog.Logger
 }
 
@@ -86,7 +93,7 @@ func (s *Set) Apply(plans []Plan) {
 	stopAll(leaving)
 	for name := range leaving {
 		if next[name] == nil {
-			s.Hub.SetSys(stateTopic(name), "")
+			s.Hub.Sys.Set(stateTopic(name), "")
 		}
 	}
 	s.mu.Lock()
@@ -134,14 +141,14 @@ func (s *Set) keepSweeping() {
 
 // sweep retires the sessions of bridges that are no longer in the settings.
 func (s *Set) sweep() {
-	for part, served := range s.Hub.Served() {
+	for part, served := range s.Hub.Residents.Served() {
 		if !served || s.swept[part] {
 			s.swept[part] = served
 			continue
 		}
 		s.swept[part] = true
-		for _, id := range s.Hub.Residents(part) {
-			if name := strings.TrimPrefix(id, session.BridgePrefix); s.bridges[name] == nil && s.retire(id, name) != nil {
+		for _, id := range s.Hub.Residents.In(part) {
+			if name := strings.TrimPrefix(id, delivery.BridgePrefix); s.bridges[name] == nil && s.retire(id, name) != nil {
 				s.swept[part] = false
 			}
 		}
@@ -153,15 +160,15 @@ func (s *Set) sweep() {
 func (s *Set) retire(id, name string) error {
 	ctx, cancel := context.WithTimeout(s.ctx, storePatience)
 	defer cancel()
-	notes := s.Hub.Resident(id).Subscriptions
+	notes := s.Hub.Residents.Get(id).Subscriptions
 	maps.DeleteFunc(notes, func(filter string, _ options) bool { return !isNote(filter) })
-	if err := s.Hub.Resubscribe(ctx, id, notes); err != nil {
+	if err := s.Hub.Residents.Resubscribe(ctx, id, notes); err != nil {
 		return err
 	}
-	queued, _ := s.Hub.Backlog(id)
-	dead := s.Hub.DeadLetters(id)
+	queued, _ := s.Hub.Residents.Backlog(id)
+	dead := s.Hub.Residents.DeadLetters(id)
 	if queued+dead == 0 {
-		return s.Hub.Delete(ctx, id)
+		return s.Hub.Ops.Delete(ctx, id)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -181,10 +188,10 @@ func (s *Set) Status() []inspect.Bridge {
 		all = append(all, b.status())
 	}
 	for name, since := range s.removed {
-		id := session.BridgePrefix + name
-		queued, bytes := s.Hub.Backlog(id)
-		dead := s.Hub.DeadLetters(id)
-		if queued+dead > 0 && s.Hub.Serves(id) {
+		id := delivery.BridgePrefix + name
+		queued, bytes := s.Hub.Residents.Backlog(id)
+		dead := s.Hub.Residents.DeadLetters(id)
+		if queued+dead > 0 && s.Hub.Residents.Serves(id) {
 			all = append(all, inspect.Bridge{
 				Name: name, State: inspect.BridgeRemoved, StateSeconds: secondsSince(since),
 				Queued: queued, QueuedBytes: bytes, DeadLetters: dead,

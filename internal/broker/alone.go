@@ -11,7 +11,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/standalone"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -19,7 +20,7 @@ import (
 type single struct {
 	*base
 	storage  *storage
-	hub      *session.Hub
+	hub      *hub.Hub
 	pipeline *commit.Pipeline
 }
 
@@ -70,9 +71,10 @@ func (s *single) start(limits config.Limits) error {
 	last, _ := hubOpts.State.LastClock()
 	now, start := clock.Restart(last, hubOpts.State.LastDowntime(), s.opts.Wall)
 	s.pipeline = commit.NewPipeline(committer, hubOpts.State.LastBatch(), inline, s.log)
-	hubOpts.Pipeline, hubOpts.Clock, hubOpts.Start = s.pipeline, now, start
-	core.Hub = session.NewHub(hubOpts)
+	hubOpts.Clock = now
+	core.Hub = hub.New(hubOpts)
 	s.hub = core.Hub
+	standalone.Start(s.hub, s.pipeline, start)
 	keepWriteWindow(s.base, s.storage, s.hub)
 	if local != nil {
 		local.Start(now.Now)
@@ -98,7 +100,7 @@ func (*single) prepareStop()          {}
 func (*single) portsClosed() string   { return "" }
 
 func (s *single) announce(log *slog.Logger, took time.Duration) {
-	stats := s.hub.Stats()
+	stats := s.hub.Ops.Stats()
 	log.Info("ready", "sessions", stats.Sessions, "queued", stats.Queued, "retained", stats.Retained, "duration_ms", took.Milliseconds())
 }
 

@@ -24,7 +24,7 @@ func (v *ownView) Backup(ctx context.Context, w io.Writer, size func(int64)) err
 	if err := v.storage.redisAway(); err != nil {
 		return err
 	}
-	if err := v.hub.Flush(ctx); err != nil {
+	if err := v.hub.Router.WriteBehind.Flush(ctx); err != nil {
 		return err
 	}
 	if err := core.Local.Checkpoint(); err != nil {

@@ -3,12 +3,12 @@ package broker
 import (
 	"github.com/holdfast-mqtt/holdfast/internal/bridge"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 )
 
 // startBridges comes before the first client, whose messages must find their queues.
 // Unless it fails, the caller must have the set closed.
-func startBridges(base *base, hub *session.Hub) (*bridge.Set, error) {
+func startBridges(base *base, hub *hub.Hub) (*bridge.Set, error) {
 	plans, err := bridge.Prepare(base.cfg.Bridges)
 	if err != nil {
 		return nil, err

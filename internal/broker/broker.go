@@ -8,6 +8,14 @@
 //   - storage: the data directory and the store; refiller: giving a node's up
 //   - reloads: the settings in force; configurer, consent: changing them through the API
 //   - ownView, reporter: what an operator sees; outlook: room; history: charts
+//
+// The API never rewrites the settings file. Its changes are saved in the data directory, as a layer
+// over the file and under the environment and the flags. The other layers must be valid without
+// them, so each can be taken back. A change and a SIGHUP share one path: each part prepares, which
+// may fail, and then all apply, which cannot.
+//
+// A node is ready once it routes correctly, and not once it has caught up, or a restart of all would
+// wait on itself. The Helm chart waits on the other side, before a pod stops.
 package broker
 
 import (
@@ -25,7 +33,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/listen"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/store/hostfs"
 	"github.com/holdfast-mqtt/holdfast/internal/throttle"
@@ -79,7 +88,7 @@ type Broker struct {
 	ports    *ports
 	endpoint *endpoint
 	storage  *storage
-	hub      *session.Hub
+	hub      *hub.Hub
 	reporter *reporter
 
 	running atomic.Bool
@@ -194,7 +203,7 @@ const stopPatience = 5 * time.Second
 func (b *Broker) stopServing(server *listen.Server) {
 	server.StopAccepting()
 	var wait func()
-	b.hub.Do(func(t *session.Turn) { wait = b.hub.Shutdown(t) })
+	b.hub.Do(func(t *turn.Turn) { wait = b.hub.Shutdown(t) })
 	patience := time.AfterFunc(stopPatience, func() {
 		b.backend.abandon()
 		b.storage.stopWaitingForRoom()

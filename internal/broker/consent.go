@@ -8,7 +8,8 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/move"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/ops"
 )
 
 // countPatience bounds the counting for a preview, which is asked for as the operator types.
@@ -19,7 +20,7 @@ type consent struct {
 	persistent bool // the broker was started with persistence
 	backend    backend
 	storage    *storage
-	hub        *session.Hub
+	hub        *hub.Hub
 }
 
 // stranding says what a step from some settings to others would delete or leave behind,
@@ -35,7 +36,7 @@ func (c *consent) stranding(from, to config.Config) (string, error) {
 
 // holdings counts what the broker has now.
 func (c *consent) holdings() (text string, some bool) {
-	s := c.hub.Stats()
+	s := c.hub.Ops.Stats()
 	return fmt.Sprintf("now: sessions %d, queued messages %d, retained messages %d", s.Sessions, s.Queued, s.Retained), s.Sessions+s.Queued+int64(s.Retained) > 0
 }
 
@@ -94,8 +95,8 @@ func (c *consent) forfeit(from, to config.Config) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), countPatience)
 	defer cancel()
-	var f session.Forfeit
-	if err := f.Count(ctx, c.hub, from, to); err != nil {
+	var f ops.Forfeit
+	if err := f.Count(ctx, c.hub.Ops, from, to); err != nil {
 		return "", err
 	}
 	var losses []string

@@ -6,12 +6,12 @@ import (
 	"strings"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 )
 
 // deadLetterWarning names the queues that have the most of a node's dead letters.
-func deadLetterWarning(hub *session.Hub, total int64) string {
-	queues, _ := hub.ListQueues(inspect.QueueQuery{Order: inspect.MostDead, Limit: namedQueues})
+func deadLetterWarning(hub *hub.Hub, total int64) string {
+	queues, _ := hub.Ops.ListQueues(inspect.QueueQuery{Order: inspect.MostDead, Limit: namedQueues})
 	queues = slices.DeleteFunc(queues, func(q inspect.Queue) bool { return q.DeadLetters == 0 })
 	if len(queues) == 0 { // a large broker ranks its queues only now and then
 		return "some messages could not be delivered, and are kept as dead letters; find them with holdfast queues list"

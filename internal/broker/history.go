@@ -9,17 +9,18 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/assembly"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/ops"
 )
 
 // history is the last few minutes of a broker's figures, for charts.
 type history struct {
-	hub   *session.Hub
+	hub   *hub.Hub
 	local *commit.Local // nil without persistence
 
 	mu      sync.Mutex
 	samples []inspect.Sample // oldest first; each is immutable
-	last    session.Stats
+	last    ops.Stats
 	lastAt  time.Time
 }
 
@@ -38,7 +39,7 @@ func (h *history) takeSample() {
 	if step == h.lastAt.Truncate(inspect.SampleEvery).UnixMilli() {
 		return
 	}
-	stats, last, lastAt := h.hub.Stats(), h.last, h.lastAt
+	stats, last, lastAt := h.hub.Ops.Stats(), h.last, h.lastAt
 	h.last, h.lastAt = stats, now
 	if lastAt.IsZero() {
 		return

@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/ops"
 )
 
 // What a broker's owner and its HTTP endpoint ask of it. Each is answered by one of its parts.
@@ -59,7 +59,7 @@ func (b *Broker) PortsClosed() string { return b.backend.portsClosed() }
 func (b *Broker) Cluster() *inspect.Cluster { return b.backend.cluster() }
 
 // BacklogAge implements [admin.Broker].
-func (b *Broker) BacklogAge() session.BacklogAge { return b.hub.BacklogAge() }
+func (b *Broker) BacklogAge() ops.BacklogAge { return b.hub.Ops.BacklogAge() }
 
 // Status implements [admin.Broker].
 func (b *Broker) Status() admin.Status { return b.reporter.status() }

@@ -5,14 +5,14 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 )
 
 // fitLimits returns the limits for a process that may open so many files.
 func fitLimits(limits config.Limits, files int, log *slog.Logger) (_ config.Limits, maxSockets int) {
 	limits, maxSockets = fitToFiles(limits, files, log)
 	// A socket takes its memory before its CONNECT can be refused.
-	return limits, min(maxSockets, int(limits.MaxConnectionBytes/session.ConnectionBytes)+spareSockets)
+	return limits, min(maxSockets, int(limits.MaxConnectionBytes/quota.ConnectionBytes)+spareSockets)
 }
 
 const (

@@ -15,7 +15,7 @@ func (s *single) SafeToStop() inspect.Verdict {
 	if err := s.storage.redisAway(); err != nil {
 		return inspect.Verdict{Reason: err.Error()}
 	}
-	stats := s.hub.Stats()
+	stats := s.hub.Ops.Stats()
 	return inspect.JudgeAlone(s.cfg.Persistence.Enabled, stats.Queued+stats.DeadLetters)
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
@@ -48,7 +48,7 @@ type place struct {
 
 // outlook watches the places fill, and warns before they are full.
 type outlook struct {
-	hub   *session.Hub
+	hub   *hub.Hub
 	log   *slog.Logger
 	began time.Time
 
@@ -189,7 +189,7 @@ func (o *outlook) lookAhead() {
 				message, left = "room for queues has run out", "none"
 			}
 			o.log.Warn(message, "place", p.name, "used_bytes", r.Used, "capacity_bytes", r.Capacity, "time_left", left,
-				"largest_queues", describeQueues(o.hub.LargestQueues(namedQueues)), "remedy", "drain or purge them, or "+p.remedy)
+				"largest_queues", describeQueues(o.hub.Ops.LargestQueues(namedQueues)), "remedy", "drain or purge them, or "+p.remedy)
 			p.level = level
 		}
 	}

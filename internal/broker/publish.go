@@ -10,8 +10,8 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // publishPatience is how long a message may wait for room, or for storage.
@@ -46,7 +46,7 @@ func publishOnce(ctx context.Context, hub consumer.Hub, p *packet.Publish) error
 
 // connectForAPI connects a clean session for one request, which an operator is not shown.
 func connectForAPI(ctx context.Context, hub consumer.Hub) (*consumer.Consumer, error) {
-	return consumer.Connect(ctx, hub, consumer.Options{Owner: "api", ClientID: session.ErrandPrefix + rand.Text(), SkipEarly: true})
+	return consumer.Connect(ctx, hub, consumer.Options{Owner: "api", ClientID: session.APIPrefix + rand.Text(), SkipEarly: true})
 }
 
 // apiError gives a consumer's error the kind that decides its HTTP status.

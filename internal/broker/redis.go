@@ -73,7 +73,7 @@ func (s *storage) redisWarnings() (warnings []string) {
 	if trouble := s.redis.Trouble(); trouble != "" && s.redis.Err() == nil {
 		warnings = append(warnings, "what must be stored is waiting for Redis: "+trouble)
 	}
-	if n := s.core.Hub.Unstored(); n > 0 && !s.available() {
+	if n := s.core.Hub.Router.WriteBehind.Unstored(); n > 0 && !s.available() {
 		warnings = append(warnings, fmt.Sprintf("%d acknowledged messages of the write window are only in memory; stopping the broker before Redis is back loses them", n))
 	}
 	if lag := s.redis.Lag(); lag != "" {

@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/admin"
 	"github.com/holdfast-mqtt/holdfast/internal/bridge"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 )
 
 // reporter gathers a broker's figures and warnings from its parts.
@@ -16,7 +16,7 @@ type reporter struct {
 	reloads *reloads
 	backend backend
 	storage *storage
-	hub     *session.Hub
+	hub     *hub.Hub
 	bridges *bridge.Set
 	outlook *outlook
 }
@@ -37,7 +37,7 @@ func (r *reporter) persistence() string {
 
 func (r *reporter) status() admin.Status {
 	core := r.storage.core
-	s := admin.Status{Stats: r.hub.Stats(), MemoryLimit: core.Memory.Limit, Bridges: r.bridges.Status(), Redis: r.storage.redisStatus()}
+	s := admin.Status{Stats: r.hub.Ops.Stats(), MemoryLimit: core.Memory.Limit, Bridges: r.bridges.Status(), Redis: r.storage.redisStatus()}
 	r.backend.addStatus(&s)
 	if local := core.Local; local != nil {
 		free, _ := local.Room()
@@ -60,7 +60,7 @@ func (r *reporter) overview() inspect.Overview {
 		Version: r.version, UptimeSeconds: int64(time.Since(r.began).Seconds()),
 		Persistence: r.persistence(), AcceptingWrites: s.AcceptingWrites,
 		Connections: s.Connected, Sessions: s.Sessions, Queued: s.Queued, DeadLetters: s.DeadLetters, Retained: int64(s.Retained), Dropped: s.Dropped,
-		Largest: r.hub.LargestQueues(namedQueues), Redis: s.Redis, Warnings: append([]string{}, r.storage.redisWarnings()...),
+		Largest: r.hub.Ops.LargestQueues(namedQueues), Redis: s.Redis, Warnings: append([]string{}, r.storage.redisWarnings()...),
 		Scrub: s.Scrub, Faults: s.Faults, Bridges: s.Bridges, CrashLoss: crashLoss(r.reloads.running(), s.Redis),
 	}
 	if err := r.storage.failure(); err != nil {
@@ -69,7 +69,7 @@ func (r *reporter) overview() inspect.Overview {
 	if s.DeadLetters > 0 {
 		o.Warnings = append(o.Warnings, deadLetterWarning(r.hub, s.DeadLetters))
 	}
-	o.Warnings = append(o.Warnings, r.hub.ClockWarnings()...)
+	o.Warnings = append(o.Warnings, r.hub.Time.Warnings()...)
 	r.outlook.addTo(&o)
 	return o
 }

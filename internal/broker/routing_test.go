@@ -10,8 +10,10 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 )
 
 // BenchmarkRouting is the pairs0 and durable scenarios with the network taken out: a
@@ -97,14 +99,14 @@ func startForRouting(b *testing.B) *Broker {
 }
 
 // connect returns once the CONNECT and the requests behind it are answered.
-func (l routingLoad) connect(hub *session.Hub, id string, requests ...packet.Packet) *memoryClient {
+func (l routingLoad) connect(hub *hub.Hub, id string, requests ...packet.Packet) *memoryClient {
 	c := &memoryClient{routingLoad: l, answered: make(chan struct{}, 1+len(requests))}
 	hello := (&packet.Connect{Version: packet.V311, ClientID: id, CleanStart: l.qos == 0}).Append(nil, packet.V311)
 	for _, p := range requests {
 		hello = p.Append(hello, packet.V311)
 	}
-	hub.Do(func(t *session.Turn) {
-		c.conn = hub.Accept(t, c, auth.Peer{})
+	hub.Do(func(t *turn.Turn) {
+		c.conn = hub.Server.Accept(t, c, auth.Peer{})
 		c.conn.Receive(t, hello)
 	})
 	for range cap(c.answered) {
@@ -113,7 +115,7 @@ func (l routingLoad) connect(hub *session.Hub, id string, requests ...packet.Pac
 	return c
 }
 
-// memoryClient is a [session.Transport] with a client at its other end.
+// memoryClient is a [writer.Transport] with a client at its other end.
 type memoryClient struct {
 	routingLoad
 	conn           *session.Conn
@@ -180,7 +182,7 @@ func (c *memoryClient) read(buf []byte, publishing *atomic.Int64) []byte {
 // memoryLoop is the clients of one event loop.
 type memoryLoop []*memoryClient
 
-func (l memoryLoop) run(t *session.Turn, publishing *atomic.Int64) {
+func (l memoryLoop) run(t *turn.Turn, publishing *atomic.Int64) {
 	buf := make([]byte, 0, session.ReadSize)
 	for more := true; more || publishing.Load() > 0; {
 		idle := true

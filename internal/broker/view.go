@@ -7,7 +7,8 @@ import (
 	"fmt"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 )
 
 // view is what an operator sees through a broker: its own, or its whole cluster's.
@@ -19,7 +20,7 @@ type ownView struct {
 	reporter *reporter
 	backend  backend
 	storage  *storage
-	hub      *session.Hub
+	hub      *hub.Hub
 }
 
 func newOwnView(reporter *reporter, history *history) *ownView {
@@ -42,7 +43,7 @@ func (v *ownView) current() error {
 
 // settled explains a change that a failover overtook.
 func settled(err error) error {
-	if errors.Is(err, session.ErrDeposed) {
+	if errors.Is(err, delivery.ErrDeposed) {
 		return fmt.Errorf("the outcome is %w: %w, so the change may or may not have been made; try again", inspect.ErrUnavailable, err)
 	}
 	return err
@@ -52,29 +53,29 @@ func (v *ownView) Clients(_ context.Context, q inspect.ClientQuery) ([]inspect.C
 	if err := v.current(); err != nil {
 		return nil, err
 	}
-	return v.hub.Clients(q), nil
+	return v.hub.Ops.Clients(q), nil
 }
 
 func (v *ownView) Client(_ context.Context, id string) (inspect.ClientDetail, error) {
 	if err := v.current(); err != nil {
 		return inspect.ClientDetail{}, err
 	}
-	return v.hub.Client(id)
+	return v.hub.Ops.Client(id)
 }
 
 func (v *ownView) Disconnect(ctx context.Context, id string) error {
-	return settled(v.hub.Disconnect(ctx, id))
+	return settled(v.hub.Ops.Disconnect(ctx, id))
 }
 
 func (v *ownView) Delete(ctx context.Context, id string) error {
-	return settled(v.hub.Delete(ctx, id))
+	return settled(v.hub.Ops.Delete(ctx, id))
 }
 
 func (v *ownView) Queues(_ context.Context, q inspect.QueueQuery) (page []inspect.Queue, total int, err error) {
 	if err := v.current(); err != nil {
 		return nil, 0, err
 	}
-	page, total = v.hub.ListQueues(q)
+	page, total = v.hub.Ops.ListQueues(q)
 	return page, total, nil
 }
 
@@ -82,18 +83,18 @@ func (v *ownView) Queue(_ context.Context, id string) (inspect.Queue, error) {
 	if err := v.current(); err != nil {
 		return inspect.Queue{}, err
 	}
-	return v.hub.Queue(id)
+	return v.hub.Ops.Queue(id)
 }
 
 func (v *ownView) Browse(ctx context.Context, id string, from int64, visit func(*inspect.Message) bool) error {
 	if err := cmp.Or(v.current(), v.storage.redisAway()); err != nil {
 		return err
 	}
-	return v.hub.Browse(ctx, id, from, visit)
+	return v.hub.Ops.Browse(ctx, id, from, visit)
 }
 
 func (v *ownView) Purge(ctx context.Context, id string) (int64, error) {
-	n, err := v.hub.Purge(ctx, id)
+	n, err := v.hub.Ops.Purge(ctx, id)
 	return n, settled(err)
 }
 
@@ -101,21 +102,21 @@ func (v *ownView) BrowseDead(ctx context.Context, id string, from int64, visit f
 	if err := cmp.Or(v.current(), v.storage.redisAway()); err != nil {
 		return err
 	}
-	return v.hub.BrowseDead(ctx, id, from, visit)
+	return v.hub.Ops.BrowseDead(ctx, id, from, visit)
 }
 
 func (v *ownView) PurgeDead(ctx context.Context, id string) (int64, error) {
-	n, err := v.hub.PurgeDead(ctx, id)
+	n, err := v.hub.Ops.PurgeDead(ctx, id)
 	return n, settled(err)
 }
 
 func (v *ownView) SetAside(ctx context.Context, id string, position int64) (int64, error) {
-	n, err := v.hub.SetAside(ctx, id, position)
+	n, err := v.hub.Ops.SetAside(ctx, id, position)
 	return n, settled(err)
 }
 
 func (v *ownView) Retry(ctx context.Context, id string, position int64) (int64, error) {
-	n, err := v.hub.Retry(ctx, id, position)
+	n, err := v.hub.Ops.Retry(ctx, id, position)
 	return n, settled(err)
 }
 
@@ -123,14 +124,14 @@ func (v *ownView) Retained(ctx context.Context, filter, after string, visit func
 	if err := v.current(); err != nil {
 		return err
 	}
-	return v.hub.Retained(ctx, filter, after, visit)
+	return v.hub.Ops.Retained(ctx, filter, after, visit)
 }
 
 func (v *ownView) DeleteRetained(ctx context.Context, filter string) (int64, error) {
 	if err := v.current(); err != nil {
 		return 0, err
 	}
-	n, err := v.hub.DeleteRetained(ctx, filter)
+	n, err := v.hub.Ops.DeleteRetained(ctx, filter)
 	return n, settled(err)
 }
 
@@ -138,14 +139,14 @@ func (v *ownView) Branches(ctx context.Context, prefix, from string, visit func(
 	if err := v.current(); err != nil {
 		return err
 	}
-	return v.hub.Branches(ctx, prefix, from, visit)
+	return v.hub.Ops.Branches(ctx, prefix, from, visit)
 }
 
 func (v *ownView) Receivers(_ context.Context, topic string, limit int) ([]inspect.Receiver, int, error) {
 	if err := v.current(); err != nil {
 		return nil, 0, err
 	}
-	return v.hub.Receivers(topic, limit)
+	return v.hub.Ops.Receivers(topic, limit)
 }
 
 // Verdict is asked of a node only for itself.

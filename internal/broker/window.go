@@ -6,17 +6,17 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 )
 
 // unstoredEvery is how often the write window is looked at during an outage.
 const unstoredEvery = 250 * time.Millisecond
 
 // keepWriteWindow has the hub follow persistence.max_queued_writes, while the store is available.
-func keepWriteWindow(base *base, storage *storage, hub *session.Hub) {
+func keepWriteWindow(base *base, storage *storage, hub *hub.Hub) {
 	set := func(cfg config.Config) {
 		if storage.core.Local != nil {
-			hub.SetWriteWindow(cfg.Persistence.MaxQueuedWrites)
+			hub.Router.WriteBehind.SetLimit(cfg.Persistence.MaxQueuedWrites)
 		}
 	}
 	set(base.cfg)
@@ -24,17 +24,17 @@ func keepWriteWindow(base *base, storage *storage, hub *session.Hub) {
 		covers:  func(key string, _ config.Config) bool { return key == "persistence.max_queued_writes" },
 		prepare: func(cfg config.Config) (func(), error) { return func() { set(cfg) }, nil },
 	})
-	hub.GuardWriteWindow(storage.available)
+	hub.Router.WriteBehind.Available = storage.available
 	if storage.redis != nil {
 		logUnstored(base, storage, hub)
 	}
 }
 
 // logUnstored says, once for each outage, what the write window holds.
-func logUnstored(base *base, storage *storage, hub *session.Hub) {
+func logUnstored(base *base, storage *storage, hub *hub.Hub) {
 	told := false
 	base.life.repeat(unstoredEvery, func() {
-		n := hub.Unstored()
+		n := hub.Router.WriteBehind.Unstored()
 		stuck := n > 0 && !storage.available()
 		if stuck && !told {
 			base.log.Warn("acknowledged messages are only in memory until the store is back", "messages", n, "remedy", "do not stop the broker before then")
@@ -45,8 +45,8 @@ func logUnstored(base *base, storage *storage, hub *session.Hub) {
 
 // noteUnstored adds what was left in the write window to the error of a stop. The batch
 // that was being written may have been stored, with no reply.
-func noteUnstored(stopErr error, hub *session.Hub, log *slog.Logger) error {
-	n := hub.Unstored()
+func noteUnstored(stopErr error, hub *hub.Hub, log *slog.Logger) error {
+	n := hub.Router.WriteBehind.Unstored()
 	if n == 0 {
 		return stopErr
 	}

@@ -34,7 +34,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/report"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/throttle"
 )
@@ -225,8 +226,8 @@ func (n *Node) State() *shard.State { return n.applier.State() }
 
 // Start readies the node for its first step. journal and storage are nil without
 // persistence. It refuses data that the node's settings do not fit.
-func (n *Node) Start(sessions *session.Hub, now Clock, journal Journal, storage session.Storage) error {
-	n.hub.start(sessions)
+func (n *Node) Start(sessions *hub.Hub, now Clock, journal Journal, storage delivery.Storage) error {
+	n.hub.start(sessions, n)
 	n.clock = now
 	if journal != nil {
 		journal.Lock()

@@ -8,7 +8,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/refill"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/timekeeper"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -72,7 +72,7 @@ func DefaultLimits() Limits {
 
 // Clock is broker time, which the node keeps in line with its cluster's.
 type Clock interface {
-	session.Clock
+	timekeeper.Clock
 	Uptime() time.Duration
 	Shift(by clock.Time)
 }

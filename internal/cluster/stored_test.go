@@ -36,7 +36,7 @@ func (w *world) converse(midway func()) {
 	watcher := w.connect(1, packet.Connect{ClientID: "watcher", CleanStart: true})
 	watcher.subscribe("t")
 	for id, filter := range []string{"#", "$share/g/t"} {
-		for node := range w.machines { // through one or the other, it is relayed
+		for node := range w.machines { // one of them does not serve it
 			c := w.connect(node, packet.Connect{ClientID: []string{"away", "member"}[id]})
 			c.subscribe(filter)
 			c.hangUp()

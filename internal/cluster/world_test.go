@@ -15,8 +15,11 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
 	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
@@ -117,16 +120,16 @@ func (w *world) boot(all ...*data) {
 		m, err := w.open(w.names[i], d)
 		must(w.t, err)
 		cfg, now := config.Default(), &fakeClock{&w.uptime, max(m.LastClock().Now, 1_000_000)}
-		opts := session.Options{
+		opts := hub.Options{
 			Queues: cfg.Queues, Sessions: cfg.Sessions, Limits: cfg.Limits, State: m.State(), Memory: m.opts.Memory,
-			Disk: m.opts.Disk, Cluster: m.Node, Clock: now, Logger: m.log, Go: func(job func()) { w.jobs = append(w.jobs, job) },
+			Disk: m.opts.Disk, Clock: now, Logger: m.log, Go: func(job func()) { w.jobs = append(w.jobs, job) },
 		}
 		var journal Journal
-		var storage session.Storage
+		var storage delivery.Storage
 		if d != nil {
 			journal, storage, opts.Storage = m.local.Journal(), m.local, m.Node
 		}
-		must(w.t, m.Start(session.NewHub(opts), now, journal, storage))
+		must(w.t, m.Start(hub.New(opts), now, journal, storage))
 		w.machines = append(w.machines, m)
 	}
 }
@@ -169,7 +172,7 @@ func (w *world) until(what string, done func() bool) {
 // client speaks MQTT 3.1.1 to a node, and keeps all that it is sent.
 type client struct {
 	w        *world
-	hub      *session.Hub
+	hub      *hub.Hub
 	conn     *session.Conn
 	received []byte
 }
@@ -181,7 +184,7 @@ func (*client) Close()              {}
 func (w *world) connect(node int, p packet.Connect) *client {
 	w.t.Helper()
 	c := &client{w: w, hub: w.machines[node].hub.sessions}
-	c.hub.Do(func(t *session.Turn) { c.conn = c.hub.Accept(t, c, auth.Peer{Remote: "client"}) })
+	c.hub.Do(func(t *turn.Turn) { c.conn = c.hub.Server.Accept(t, c, auth.Peer{Remote: "client"}) })
 	p.Version = packet.V311
 	c.ask(&p)
 	return c
@@ -191,7 +194,7 @@ func (w *world) connect(node int, p packet.Connect) *client {
 func (c *client) ask(p packet.Packet) {
 	c.w.t.Helper()
 	before := len(c.received)
-	c.hub.Do(func(t *session.Turn) { c.conn.Receive(t, p.Append(nil, packet.V311)) })
+	c.hub.Do(func(t *turn.Turn) { c.conn.Receive(t, p.Append(nil, packet.V311)) })
 	c.w.until("an answer came", func() bool { return len(c.received) > before })
 }
 

@@ -1,6 +1,9 @@
 // Package commit takes records from the connections that propose them to the
 // state that they change. A [Pipeline] gathers proposals into batches for any
 // [shard.Committer]; [Local] is the committer of a single node.
+//
+// A commit may fail without saying whether its batch took effect. Batches are numbered, and apply
+// skips one that it has seen, so the pipeline just commits it again.
 package commit
 
 import (

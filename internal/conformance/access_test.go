@@ -138,7 +138,7 @@ func TestTokenExpiryEndsTheConnection(t *testing.T) {
 			return login("ann", signed)
 		}
 		watcher, m := w.subscriber("watcher", "gone", 1, token(time.Hour)), message("gone", "x", 1)
-		// Of three connections with one id, two are relayed.
+		// Of three connections with one id, two are on nodes that do not serve it.
 		for _, kind := range []option{clean, persistent, persistent, persistent} {
 			c := w.hail("c", token(5*time.Second), kind, will(m))
 			equal(w, "CONNACK", reply[*packet.Connack](c).Code, packet.Success)

@@ -49,10 +49,10 @@ func TestOthersGoOnWhenANodeDies(t *testing.T) {
 			w.at(dead).connect(c.servedBy(dead, kind.name), kind.option, last(kind.name+"/served there"))
 			w.at(dead).connect(c.servedBy(alive, kind.name), kind.option, last(kind.name+"/served elsewhere"))
 		}
-		relayed := w.at(alive).connect(c.servedBy(dead, "relayed"), persistent, last("relayed there"))
 		spared := []*client{
 			w.at(alive).connect(c.servedBy(dead, "spared"), last("spared/clean")),
 			w.at(c.besides(dead, alive)).connect(c.servedBy(alive, "spared"), persistent, last("spared/persistent")),
+			w.at(alive).connect(c.servedBy(dead, "moved"), persistent, last("spared/moved")),
 		}
 		newcomers := []string{c.servedBy(dead, "new clean"), c.servedBy(dead, "new persistent")}
 
@@ -62,12 +62,12 @@ func TestOthersGoOnWhenANodeDies(t *testing.T) {
 			w.connect(newcomers[i], kind.option).publish(message("a", "x", 1).retained())
 		}
 		equal(w, "serving again within 5 s", time.Since(began) < 5*time.Second, true)
-		relayed.closed()
-		equal(w, "the wills", fmt.Sprint(watcher.topics(5)), "map[wills/clean/served elsewhere:1 wills/clean/served there:1 "+
-			"wills/persistent/served elsewhere:1 wills/persistent/served there:1 wills/relayed there:1]")
+		equal(w, "the wills", fmt.Sprint(watcher.topics(4)), "map[wills/clean/served elsewhere:1 wills/clean/served there:1 "+
+			"wills/persistent/served elsewhere:1 wills/persistent/served there:1]")
 		watcher.quiet()
 
 		spared[1].ping()
+		spared[2].publish(message("a", "x", 2))
 		spared[0].drop() // its claim and its will have a new server
 		watcher.take(message("wills/spared/clean", "x", 2))
 	})
@@ -201,9 +201,6 @@ func TestAssignedClientIDsAcrossNodes(t *testing.T) {
 				c := w.at(n).connect("", kind.option)
 				assigned, _ := c.connack.Props.Find(packet.AssignedClientID)
 				id := string(assigned.Bytes)
-				if kind.name == "persistent" {
-					equal(w, "the server, which saves it a relay,", w.cluster.server(id).name, n.name)
-				}
 				w.at(w.cluster.besides(n)).hail(id, persistent).accepted(kind.name == "persistent")
 				c.disconnected(packet.SessionTakenOver)
 			}
@@ -218,20 +215,20 @@ func TestStoppingNodeSaysWhy(t *testing.T) {
 		all := []*client{
 			w.at(n).connect("clean", last),
 			w.at(n).connect(c.servedBy(n, "local"), persistent, last),
-			w.at(n).connect(c.servedBy(other, "relayed from it"), persistent, last),
-			w.at(other).connect(c.servedBy(n, "relayed to it"), persistent, last),
+			w.at(n).connect(c.servedBy(other, "served elsewhere"), persistent, last),
 		}
+		spared := w.at(other).connect(c.servedBy(n, "served by it"), persistent, last)
 		stopped := make(chan error, 1)
 		w.background.Go(func() { stopped <- w.terminate(n) })
-		// It hands its shards over first, which moves the sessions that it serves.
-		for i, why := range []packet.Code{packet.ServerShuttingDown, packet.ServerBusy, packet.ServerShuttingDown, packet.ServerBusy} {
-			all[i].disconnected(why)
+		for _, c := range all {
+			c.disconnected(packet.ServerShuttingDown)
 		}
 		w.must(<-stopped)
 		watcher.topics(len(all))
 		for _, c := range all[1:] {
 			w.resume(c.name)
 		}
+		spared.publish(message("a", "x", 2))
 		watcher.quiet()
 	})
 }
@@ -267,7 +264,7 @@ func TestNodeCutOffRefusesWithAReason(t *testing.T) {
 	})
 }
 
-// Nobody knows just when the connections of a dead server ended.
+// Nobody knows just when the connections of a dead node ended.
 func TestDeadlinesRunFromAFailover(t *testing.T) {
 	for name, fail := range map[string]func(*world, *node){
 		"one node":  (*world).failOver,
@@ -277,7 +274,7 @@ func TestDeadlinesRunFromAFailover(t *testing.T) {
 			mqtt5.restarting().only("cluster-power-cut").run(t, func(w *world) {
 				n, m := w.cluster.nodes[0], message("wills", "x", 1)
 				w.subscriber("watcher", "wills", 1, persistent).leave()
-				w.connect(w.cluster.servedBy(n, "c"), expiry(6), delayed(m, 4))
+				w.at(n).connect(w.cluster.servedBy(n, "c"), expiry(6), delayed(m, 4))
 				w.sleep(5 * time.Second)
 				fail(w, n)
 

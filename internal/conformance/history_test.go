@@ -31,6 +31,12 @@ func (w *world) hasHistory(want ...string) {
 func TestHistoryGivesEachReason(t *testing.T) {
 	guarded5.run(t, func(w *world) {
 		began := time.Now().Truncate(time.Millisecond)
+		var dialled string
+		if w.cluster != nil {
+			n := w.cluster.besides(w.cluster.server("c"))
+			dialled = n.name
+			w.at(n)
+		}
 		w.connect("c", persistent).leave()
 		w.resume("c").drop()
 		w.resume("c", keepAlive(1)).disconnected(packet.KeepAliveTimeout)
@@ -49,9 +55,7 @@ func TestHistoryGivesEachReason(t *testing.T) {
 		if first, last := events[0], events[11]; first.Remote == "" || last.Detail == "" || first.Time.Before(began) || last.Time.After(time.Now()) {
 			w.Fatalf("the first event is %+v, and the last %+v", first, last)
 		}
-		if w.cluster != nil {
-			equal(w, "the node", events[0].Node, w.cluster.server("c").name)
-		}
+		equal(w, "the node", events[0].Node, dialled)
 
 		for range 10 {
 			w.resume("c").leave()

@@ -170,7 +170,7 @@ func TestMaxDeliveriesGoesByPolicy(t *testing.T) {
 }
 
 func TestRestartsAreCountedAndNotHeldAgainstAMessage(t *testing.T) {
-	mqtt5.restarting().with("queues.max_deliveries=1").only("durable-sigterm", "super-durable-power-cut", "cluster-kill-one").run(t, func(w *world) {
+	mqtt5.restarting().with("queues.max_deliveries=1").only("durable-sigterm", "super-durable-power-cut", "cluster-power-cut").run(t, func(w *world) {
 		c, all := w.subscriber("c", "a", 1, persistent), series("a", 1, 2, 0)
 		w.connect("pub").publish(all...)
 		c.receive(all[0])

@@ -9,12 +9,12 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
 )
 
-// relayed has the next connection go to a node that does not serve a client id.
-func (w *world) relayed(id string) *world { return w.at(w.cluster.besides(w.cluster.server(id))) }
+// awayFrom has the next connection go to a node that does not serve a client id.
+func (w *world) awayFrom(id string) *world { return w.at(w.cluster.besides(w.cluster.server(id))) }
 
-func TestConnectInPiecesIsRelayed(t *testing.T) {
+func TestConnectInPiecesAcrossNodes(t *testing.T) {
 	clustered.run(t, func(w *world) {
-		c, m := w.relayed("c").dial("c"), message("a", "behind it", 1)
+		c, m := w.awayFrom("c").dial("c"), message("a", "behind it", 1)
 		all := c.encode(w.hello("c", persistent), &packet.Subscribe{ID: 1, Subscriptions: []packet.Subscription{subscription("a", 1)}}, c.packet(m))
 		c.write(all[:5])
 		w.sleep(100 * time.Millisecond)
@@ -26,10 +26,10 @@ func TestConnectInPiecesIsRelayed(t *testing.T) {
 	})
 }
 
-func TestLargeMessagesThroughRelays(t *testing.T) {
+func TestLargeMessagesAcrossNodes(t *testing.T) {
 	mqtt5.only("cluster").run(t, func(w *world) {
-		subs := []*client{w.relayed("sub").subscriber("sub", "a", 2, persistent), w.relayed("member").subscriber("member", "$share/g/a", 2, persistent)}
-		pub, all := w.relayed("pub").connect("pub", persistent), []msg{sized("a", 3<<20), message("a", "small", 1), sized("a", 1<<20).at(2)}
+		subs := []*client{w.awayFrom("sub").subscriber("sub", "a", 2, persistent), w.awayFrom("member").subscriber("member", "$share/g/a", 2, persistent)}
+		pub, all := w.awayFrom("pub").connect("pub", persistent), []msg{sized("a", 3<<20), message("a", "small", 1), sized("a", 1<<20).at(2)}
 		pub.publish(all...)
 		w.sleep(time.Second) // in which neither reads
 		for _, sub := range subs {
@@ -44,7 +44,7 @@ func TestSlowReaderHoldsLittleOnTheWay(t *testing.T) {
 	for _, filter := range []string{"a", "$share/g/a"} {
 		t.Run(filter, func(t *testing.T) {
 			mqtt5.only("cluster").run(t, func(w *world) {
-				slow, all := w.relayed("slow").subscriber("slow", filter, 1, persistent), series("a", 1, 300, 16<<10)
+				slow, all := w.awayFrom("slow").subscriber("slow", filter, 1, persistent), series("a", 1, 300, 16<<10)
 				w.connect("pub").publish(all...)
 				w.sleep(time.Second)
 				var sent uint64 // on every leg of the way
@@ -108,7 +108,7 @@ func TestStalledSubscriberElsewhereIsDisconnected(t *testing.T) {
 				// Its window is more than the buffers on the way can hold.
 				mqtt5.only("cluster").with("limits.max_inflight=50", "queues.max_bytes=1Mi", "queues.stall_timeout=1s").run(t, func(w *world) {
 					last := message("wills", "x", 1)
-					deaf := w.relayed("deaf").subscriber("deaf", filter, 1, kind.option, will(last)) // it does not even read
+					deaf := w.awayFrom("deaf").subscriber("deaf", filter, 1, kind.option, will(last)) // it does not even read
 					pub := w.at(w.cluster.besides(deaf.node, w.cluster.server("deaf"))).connect("pub")
 					watcher := w.subscriber("watcher", "wills", 1)
 					encoded, _ := pub.burst(series("a", 1, 120, 20<<10))

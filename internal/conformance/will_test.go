@@ -166,11 +166,11 @@ func TestWillDelayRunsFromACrash(t *testing.T) {
 		w.subscriber("watcher", "wills", 1, persistent).leave()
 		w.connect("c", persistent, delayed(m, 600))
 		w.sleep(2 * time.Second)
-		w.restartAfter(599 * time.Second)
+		w.restartAfter(598 * time.Second) // a cluster takes over a second to stop and start
 		watcher := w.resume("watcher")
 		watcher.quiet()
 		watcher.leave() // the will may come due while a cluster is stopping
-		w.restartAfter(62 * time.Second)
+		w.restartAfter(63 * time.Second)
 		w.resume("watcher").take(m)
 	})
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -177,7 +177,7 @@ func (c *Conn) Acknowledge(id uint16, qos byte) {
 // dead letter, which shows the detail to an operator. One of QoS 0 is simply gone.
 func (c *Conn) Refuse(id uint16, qos byte, reason shard.Reason, detail string) {
 	if qos > 0 {
-		c.out.addReply(*session.Refusal(qos, id, reason, asText(detail)))
+		c.out.addReply(*delivery.Refusal(qos, id, reason, asText(detail)))
 	}
 }
 

@@ -17,15 +17,15 @@ import (
 	. "github.com/holdfast-mqtt/holdfast/internal/backup/backuptest" //nolint:revive // the tests read as scripts
 	"github.com/holdfast-mqtt/holdfast/internal/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 var (
 	clean = consumer.Options{Owner: "test", ClientID: "clean"}
 	// stored is a resident's session, since only those may name the reason for a refusal.
-	stored = consumer.Options{Owner: "test", ClientID: session.BridgePrefix + "test", Persistent: true}
+	stored = consumer.Options{Owner: "test", ClientID: delivery.BridgePrefix + "test", Persistent: true}
 )
 
 func patient(t *testing.T) context.Context {

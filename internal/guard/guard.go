@@ -28,8 +28,6 @@ const (
 	Fence
 	// ConfirmRetained: a retained message is matched only once every member has it.
 	ConfirmRetained
-	// Version: a record type is proposed only once the cluster version has it.
-	Version
 	// Copies: an entry takes effect on the leader only once replica_count nodes hold it.
 	Copies
 	// Sync: a node syncs its log before it answers for what is in it.

@@ -4,7 +4,8 @@ import (
 	"container/list"
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )
 
 // clientList is the conversations of a server's sockets, oldest first, until they are shed.
@@ -52,7 +53,7 @@ func (s *Server) Shed(most int) {
 	if len(conns) == 0 {
 		return
 	}
-	s.hub.Do(func(t *session.Turn) {
+	s.hub.Do(func(t *turn.Turn) {
 		for _, conn := range conns {
 			conn.Shed(t)
 		}

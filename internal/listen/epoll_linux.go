@@ -12,7 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )
 
 // HasEpoll reports whether this system has the epoll driver.
@@ -172,7 +173,7 @@ func (l *loop) poll() int {
 	}
 }
 
-func (l *loop) pass(t *session.Turn, n int) (more bool) {
+func (l *loop) pass(t *turn.Turn, n int) (more bool) {
 	l.mu.Lock()
 	for i := range n {
 		l.ready[i] = l.sockets[l.events[i].Fd]

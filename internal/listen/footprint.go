@@ -1,6 +1,6 @@
 package listen
 
-import "github.com/holdfast-mqtt/holdfast/internal/session"
+import "github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 
 // What the parts of an idle connection take, beside its session, in bytes.
 const (
@@ -9,9 +9,9 @@ const (
 	tlsBytes       = 12 << 10 // with the buffer that crypto/tls keeps for its largest record
 )
 
-// Footprint implements [session.Buffering].
+// Footprint implements [writer.Buffering].
 func (u *tunnel) Footprint() (idle, held int64) {
-	if under, ok := u.under.(session.Buffering); ok {
+	if under, ok := u.under.(writer.Buffering); ok {
 		idle, held = under.Footprint()
 	}
 	u.mu.Lock()
@@ -26,7 +26,7 @@ func (u *tunnel) Footprint() (idle, held int64) {
 	return idle, held
 }
 
-// Footprint implements [session.Buffering]. What waits is counted twice, for the write
+// Footprint implements [writer.Buffering]. What waits is counted twice, for the write
 // that it waits behind.
 func (st *stream) Footprint() (idle, held int64) {
 	st.mu.Lock()

@@ -117,7 +117,7 @@ func (h *handshake) admitOrigin(request *http.Request, rules *Rules, peer *auth.
 	if peer.ForeignPage != "" && len(rules.AllowedOrigins) > 0 {
 		return fmt.Errorf("the origin %q is not in allowed_origins", peer.ForeignPage)
 	}
-	return h.server.hub.Gate.Screen(*peer)
+	return h.server.hub.Router.Gate.Screen(*peer)
 }
 
 func (h *handshake) unproxy(rules *Rules, a *arrival) error {

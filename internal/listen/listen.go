@@ -5,6 +5,21 @@
 // The handshakes of PROXY, TLS and WebSocket run first, each on a goroutine, in a
 // lobby that bounds them. Then the socket goes to a driver like any other, with a
 // tunnel above it if it has TLS or WebSocket.
+//
+// # Epoll, under Go's poller
+//
+// There is one event loop for each core. The first eight connections share one, so a small site has
+// its packets read in the order that they came. A turn spans many connections, so they share a log
+// write, and an idle one has no goroutine or buffer. The epoll descriptor is itself registered with
+// the Go runtime, so an idle loop parks like any goroutine. A busy one yields every millisecond.
+//
+// # TLS and WebSocket are filters
+//
+// A tunnel only turns bytes into bytes: crypto/tls reads from the loop's buffer, and carries on after
+// the time-out that it gets when that is empty. WebSocket frames are decoded here, because the
+// libraries need a goroutine and buffers for each connection. When the lobby is full, a newcomer
+// evicts a handshake that has stalled, but never from the older half, so a crowd of slow devices
+// cannot keep evicting each other.
 package listen
 
 import (
@@ -20,7 +35,10 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 )
 
 // linger is how long a closed connection is still read. Closing a socket that
@@ -42,7 +60,7 @@ type Options struct {
 // Server drives the connections of any number of ports. Serve, ClosePorts, OpenPorts and
 // StopAccepting are called one at a time.
 type Server struct {
-	hub   *session.Hub
+	hub   *hub.Hub
 	opts  Options
 	loops *loops // nil without epoll
 	lobby *lobby
@@ -55,7 +73,7 @@ type Server struct {
 }
 
 // NewServer returns a server that has no listeners yet.
-func NewServer(hub *session.Hub, opts Options) (*Server, error) {
+func NewServer(hub *hub.Hub, opts Options) (*Server, error) {
 	s := &Server{hub: hub, opts: opts, lobby: newLobby(min(maxHandshakes, max(opts.MaxSockets/2, 2)))}
 	if opts.Epoll {
 		var err error
@@ -173,10 +191,10 @@ type arrival struct {
 
 // receiver is what a driver tells of its socket: a [session.Conn], or a tunnel to one.
 type receiver interface {
-	Receive(t *session.Turn, data []byte)
-	Hangup(t *session.Turn)
-	Leaving(t *session.Turn)
-	Writable(t *session.Turn)
+	Receive(t *turn.Turn, data []byte)
+	Hangup(t *turn.Turn)
+	Leaving(t *turn.Turn)
+	Writable(t *turn.Turn)
 }
 
 func (s *Server) drive(a arrival) {
@@ -189,15 +207,15 @@ func (s *Server) drive(a arrival) {
 }
 
 // attach starts the conversation of an arrival. It sets *to before anything is sent.
-func (s *Server) attach(a arrival, driver session.Transport, to *receiver, entry *clientEntry) {
-	s.hub.Do(func(t *session.Turn) {
+func (s *Server) attach(a arrival, driver writer.Transport, to *receiver, entry *clientEntry) {
+	s.hub.Do(func(t *turn.Turn) {
 		var conn *session.Conn
 		if u := a.tunnel; u != nil {
 			u.under, *to = driver, u
-			conn = s.hub.Accept(t, u, a.peer)
+			conn = s.hub.Server.Accept(t, u, a.peer)
 			u.session = conn
 		} else {
-			conn = s.hub.Accept(t, driver, a.peer)
+			conn = s.hub.Server.Accept(t, driver, a.peer)
 			*to = conn
 		}
 		s.clients.add(entry, conn)

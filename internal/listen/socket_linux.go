@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )
 
 // socket is a connection that an event loop reads, and any goroutine writes.
@@ -86,7 +86,7 @@ func (s *socket) shutdown(how int) {
 	}
 }
 
-func (s *socket) handle(t *session.Turn, events uint32, buf []byte) {
+func (s *socket) handle(t *turn.Turn, events uint32, buf []byte) {
 	if events&unix.EPOLLOUT != 0 {
 		s.update(func() { s.blocked = false })
 		s.session.Writable(t)
@@ -110,7 +110,7 @@ func (s *socket) handle(t *session.Turn, events uint32, buf []byte) {
 }
 
 // end stops reading for good.
-func (s *socket) end(t *session.Turn) {
+func (s *socket) end(t *turn.Turn) {
 	s.loop.put(s.fd, nil)
 	s.mu.Lock()
 	if s.watched {
@@ -134,7 +134,7 @@ func (s *socket) releaseIfDone() {
 	}
 }
 
-// Send implements [session.Transport].
+// Send implements [writer.Transport].
 func (s *socket) Send(p []byte) int {
 	n, errno := s.transfer(unix.SYS_SENDTO, p, unix.MSG_NOSIGNAL)
 	if errno != 0 && errno != unix.EAGAIN {
@@ -146,10 +146,10 @@ func (s *socket) Send(p []byte) int {
 	return n
 }
 
-// Pause implements [session.Transport].
+// Pause implements [writer.Transport].
 func (s *socket) Pause(paused bool) { s.update(func() { s.paused.Store(paused) }) }
 
-// Close implements [session.Transport].
+// Close implements [writer.Transport].
 func (s *socket) Close() {
 	if s.paused.Load() {
 		s.Pause(false)

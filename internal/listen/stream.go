@@ -5,7 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )
 
 const (
@@ -23,7 +25,7 @@ var (
 // stream drives any net.Conn. One goroutine reads; another exists only while
 // there is something to write.
 type stream struct {
-	hub     *session.Hub
+	hub     *hub.Hub
 	conn    net.Conn
 	session receiver
 	entry   clientEntry
@@ -66,7 +68,7 @@ func (st *stream) readInto(buf []byte) (int, error) {
 	st.await(func() bool { return !st.paused || st.closed || st.severed })
 	n, err := st.conn.Read(buf)
 	if n > 0 {
-		st.hub.Do(func(t *session.Turn) { st.session.Receive(t, buf[:n]) })
+		st.hub.Do(func(t *turn.Turn) { st.session.Receive(t, buf[:n]) })
 	}
 	return n, err
 }
@@ -79,7 +81,7 @@ func (st *stream) await(condition func() bool) {
 	}
 }
 
-// Send implements [session.Transport].
+// Send implements [writer.Transport].
 func (st *stream) Send(p []byte) int {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -127,7 +129,7 @@ func (st *stream) write() {
 	st.endWrites()
 }
 
-// Pause implements [session.Transport].
+// Pause implements [writer.Transport].
 func (st *stream) Pause(paused bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -135,7 +137,7 @@ func (st *stream) Pause(paused bool) {
 	st.changed.Broadcast()
 }
 
-// Close implements [session.Transport].
+// Close implements [writer.Transport].
 func (st *stream) Close() {
 	st.mu.Lock()
 	defer st.mu.Unlock()

@@ -11,7 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 )
 
 const (
@@ -35,7 +37,7 @@ var (
 // it is a session, and to the session a transport. It turns bytes into bytes and
 // never waits, so either driver can run it, and when idle it has no buffer.
 type tunnel struct {
-	under   session.Transport
+	under   writer.Transport
 	session receiver
 	log     *slog.Logger
 	remote  string
@@ -83,7 +85,7 @@ func (w *wire) buffer() *[]byte {
 }
 
 // Receive takes bytes from the driver, and may overwrite them.
-func (u *tunnel) Receive(t *session.Turn, data []byte) {
+func (u *tunnel) Receive(t *turn.Turn, data []byte) {
 	var buf []byte
 	if u.tls != nil {
 		pooled := readPool.Get().(*[session.ReadSize]byte)
@@ -192,7 +194,7 @@ func (u *tunnel) flush() {
 }
 
 // Writable passes on the driver's call, after what was left unsent.
-func (u *tunnel) Writable(t *session.Turn) {
+func (u *tunnel) Writable(t *turn.Turn) {
 	u.mu.Lock()
 	if !u.closed {
 		u.flush()
@@ -202,12 +204,12 @@ func (u *tunnel) Writable(t *session.Turn) {
 }
 
 // Hangup passes on the driver's call.
-func (u *tunnel) Hangup(t *session.Turn) { u.session.Hangup(t) }
+func (u *tunnel) Hangup(t *turn.Turn) { u.session.Hangup(t) }
 
 // Leaving passes on the driver's call.
-func (u *tunnel) Leaving(t *session.Turn) { u.session.Leaving(t) }
+func (u *tunnel) Leaving(t *turn.Turn) { u.session.Leaving(t) }
 
-// Send implements [session.Transport].
+// Send implements [writer.Transport].
 func (u *tunnel) Send(p []byte) (n int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -220,10 +222,10 @@ func (u *tunnel) Send(p []byte) (n int) {
 	return n
 }
 
-// Pause implements [session.Transport].
+// Pause implements [writer.Transport].
 func (u *tunnel) Pause(paused bool) { u.under.Pause(paused) }
 
-// Close implements [session.Transport]. Like the session, it writes what the
+// Close implements [writer.Transport]. Like the session, it writes what the
 // driver will take, and drops the rest.
 func (u *tunnel) Close() {
 	u.mu.Lock()

@@ -13,12 +13,14 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/certtest"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 )
 
 // ends is the driver under a tunnel, and the session above it.
 type ends struct {
-	session.Transport
+	writer.Transport
 	receiver
 	room, writes   int
 	sent, received bytes.Buffer
@@ -31,10 +33,10 @@ func (e *ends) Send(p []byte) int {
 	return n
 }
 
-func (e *ends) Receive(_ *session.Turn, p []byte) { e.received.Write(p) }
-func (e *ends) Hangup(*session.Turn)              { e.hungUp = true }
-func (e *ends) Writable(*session.Turn)            {}
-func (e *ends) Close()                            {}
+func (e *ends) Receive(_ *turn.Turn, p []byte) { e.received.Write(p) }
+func (e *ends) Hangup(*turn.Turn)              { e.hungUp = true }
+func (e *ends) Writable(*turn.Turn)            {}
+func (e *ends) Close()                         {}
 
 func newTunnel(room int) (*tunnel, *ends) {
 	e := &ends{room: room}

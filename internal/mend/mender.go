@@ -6,6 +6,12 @@
 // lost only when every member has twice looked for it in vain; on a single broker, at once.
 //
 // A [Mender] starts no goroutine and has its time given to it, so a simulation can run it.
+//
+// A body's id is a position in one node's log, and means nothing to another. Its fingerprint is when
+// it was published, its length and its checksum, for which the member that is asked scans its own
+// index. So any replica can lend, however far behind it is, and two nodes can mend each other, which
+// copying a whole shard could not do. The price is five bytes of index for each body, and a scan for
+// each 4,096 that are wanted.
 package mend
 
 import (

@@ -1,5 +1,8 @@
 // Package meta is the index of retained messages by filter. The shards own them, each its share by
 // hash, and a subscription needs all that match, so every node has a whole [Retained].
+//
+// A message is stored and then matched, while a subscription is routed and then reads what is stored.
+// With the two orders opposed, a new subscriber cannot miss both copies.
 package meta
 
 import (

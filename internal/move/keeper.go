@@ -5,6 +5,10 @@
 // with the step to take. It never goes on without a store that holds something, unless the
 // operator has agreed. A crash at any point leaves one whole store in effect, and the next
 // start finishes or repeats the move. A [Keeper] is safe for concurrent use once it has settled.
+//
+// An image of the old store is copied before the broker opens either. One small file in the data
+// directory then changes, to name the new place and the tidying that is left. The same file tells a
+// start that its store is somewhere the settings no longer name, or that Redis has gone back.
 package move
 
 import (

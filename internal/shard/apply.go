@@ -80,8 +80,8 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 		s.inbound(inboundOf(ID(d.Uint()), d.Uint(), d.Bool()))
 	case typeTake:
 		s.take(Take{ID(d.Uint()), ID(d.Uint()), int(d.Uint())})
-	case typePass:
-		s.pass(Pass{ID(d.Uint()), Serial(d.Uint()), ID(d.Uint())})
+	case typePass, typePassOffline:
+		s.pass(Pass{From: ID(d.Uint()), Serial: Serial(d.Uint()), To: ID(d.Uint()), Offline: kind == typePassOffline})
 	case typeOwn:
 		s.own(Own{d.Text(), DecodeUser(d)})
 	case typeNote:

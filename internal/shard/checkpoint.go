@@ -15,7 +15,7 @@ import (
 //
 //	'h'            | format | last batch | last id | last version | clock record | downtime record, if any |
 //	'g' id:8       | name | queue |
-//	's' id:8       | client id | durable | attached | expiry | detached at | gate |
+//	's' id:8       | client id | durable | resumed<<1 + attached | expiry | detached at | gate |
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
 //	'a' id:8       | gaps | n | (reason | queue | gaps) … |, if it has gaps or has had dead letters
 //	'u' id:8       | subscription … |
@@ -204,7 +204,8 @@ func (s *Session) save(c *store.Checkpoint) {
 }
 
 func (s *Session) appendHeader(b []byte) []byte {
-	b = store.AppendUint(store.AppendBytes(b, s.name), store.Bit(s.durable), store.Bit(s.attached),
+	attachment := store.Bit(s.attached && s.resumed)<<1 | store.Bit(s.attached)
+	b = store.AppendUint(store.AppendBytes(b, s.name), store.Bit(s.durable), attachment,
 		uint64(s.expiry), uint64(s.detachedAt), s.gate(), uint64(s.next), uint64(s.resend), uint64(len(s.inbound)))
 	if len(s.inbound) > 0 {
 		b = store.AppendUint(b, slices.Sorted(maps.Keys(s.inbound))...)
@@ -290,7 +291,9 @@ func (s *State) loadGroup(id ID, d *store.Decoder) { s.loadQueue(s.addGroup(id, 
 func (s *State) loadHeader(id ID, d *store.Decoder) *Session {
 	session := s.addSession(id, d.Text(), d.Bool())
 	session.mu.Lock()
-	session.attached, session.expiry, session.detachedAt = d.Bool(), uint32(d.Uint()), clock.Time(d.Uint())
+	attachment := d.Uint()
+	session.attached, session.resumed = attachment&1 != 0, attachment&2 != 0
+	session.expiry, session.detachedAt = uint32(d.Uint()), clock.Time(d.Uint())
 	session.loadGate(d.Uint())
 	session.next, session.resend = Serial(d.Uint()), Serial(d.Uint())
 	session.mu.Unlock()

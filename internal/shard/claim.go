@@ -4,10 +4,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
-// The IDs of a cluster's clean sessions are in no shard. Each names the incarnation
-// of the node that serves it.
+// The IDs of a cluster's connections, and so of its clean sessions, are in no shard. Each names
+// the incarnation of its node.
 const (
 	cleanBit    = 1 << 63
 	cleanSerial = 36 // bits
@@ -45,10 +47,16 @@ func SeatMember(name string) ID {
 	return ID(id)
 }
 
+// SeatFilter returns the filter of the group in which a seat is.
+func SeatFilter(name string) string {
+	filter, _, _ := strings.Cut(name, "\x00")
+	return filter
+}
+
 // IsSeat reports whether a session's name is that of a seat.
 func IsSeat(name string) bool { return strings.IndexByte(name, 0) >= 0 }
 
-// Holder returns the clean session that has a client id, or zero.
+// Holder returns the connection that has a client id, or zero.
 func (s *State) Holder(clientID string) ID {
 	sh := s.byName(clientID)
 	sh.mu.Lock()
@@ -56,18 +64,16 @@ func (s *State) Holder(clientID string) ID {
 	return sh.claims[clientID]
 }
 
-// Claimed returns, in order, the client ids of a shard whose holders pass a test.
-func (s *State) Claimed(shard int, test func(holder ID) bool) (ids []string) {
+// Claims returns those of a shard, in order of client id.
+func (s *State) Claims(shard int) (claims []Claim) {
 	sh := &s.shards[shard]
 	sh.mu.Lock()
-	defer sh.mu.Unlock()
 	for id, holder := range sh.claims {
-		if test(holder) {
-			ids = append(ids, id)
-		}
+		claims = append(claims, Claim{ClientID: id, Holder: holder})
 	}
-	slices.Sort(ids)
-	return ids
+	sh.mu.Unlock()
+	slices.SortFunc(claims, func(a, b Claim) int { return strings.Compare(a.ClientID, b.ClientID) })
+	return claims
 }
 
 // claim stores a claim, or removes it if it has no holder.
@@ -85,11 +91,32 @@ func (s *State) claim(r Claim) {
 	}
 }
 
+func (s *State) withdraw(r Withdraw) {
+	sh := s.byName(r.ClientID)
+	if sh.claims[r.ClientID] != r.Holder {
+		return
+	}
+	if session := sh.clients[r.ClientID]; session != nil {
+		s.detach(Detach{Session: session.id, At: r.At, Expiry: session.expiry})
+	}
+	s.unclaim(Unclaim{ClientID: r.ClientID, Holder: r.Holder, withdrawWill: true})
+}
+
+// checkHolder applies a [Holds].
+func (s *State) checkHolder(d *store.Decoder) {
+	sh := &s.shards[s.entry.shard]
+	clientID, holder := d.Bytes(), ID(d.Uint())
+	if sh.claims[string(clientID)] != holder {
+		s.entry.fenced = true
+		d.Rest()
+	}
+}
+
 func (s *State) unclaim(r Unclaim) {
 	if s.byName(r.ClientID).claims[r.ClientID] != r.Holder {
 		return
 	}
-	if r.WithdrawWill { // first, or the client could be seen gone with its will in place
+	if r.withdrawWill { // first, or the client could be seen gone with its will in place
 		s.setWill(r.ClientID, nil)
 	}
 	s.claim(Claim{ClientID: r.ClientID})

@@ -60,17 +60,6 @@ func (r Own) Append(dst []byte) []byte {
 	return r.User.Append(store.AppendBytes(append(dst, typeOwn), r.ClientID))
 }
 
-// UserOf returns the user of some records that start with an [Own], and otherwise the
-// anonymous one.
-func UserOf(records []byte) User {
-	d := store.NewDecoder(records)
-	if d.Uint() != typeOwn {
-		return User{}
-	}
-	d.Bytes()
-	return DecodeUser(&d)
-}
-
 // Dossier returns that of a client id, which is zero if it has none.
 func (s *State) Dossier(clientID string) Dossier {
 	sh := s.byName(clientID)

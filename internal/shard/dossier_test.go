@@ -20,7 +20,7 @@ func (w *workload) dossierStep(s *State) []byte {
 	case n == 0:
 		return Own{client, User{Name: w.name("u%d", 2), Named: true, Proved: w.IntN(2) == 0}}.Append(nil)
 	case n == 1 && other != nil && session.window.Len() > 0:
-		return Pass{session.id, session.window.At(session.window.Len() - 1).Serial, other.id}.Append(nil)
+		return Pass{From: session.id, Serial: session.window.At(session.window.Len() - 1).Serial, To: other.id}.Append(nil)
 	}
 	return Note{client, Event{Kind: EventKind(1 + w.IntN(3)), At: int64(w.count), Remote: "r", Reason: w.name("why%d", 2), Count: 2}}.Append(nil)
 }
@@ -106,7 +106,7 @@ func TestGoldenDossier(t *testing.T) {
 	for _, e := range events {
 		records = Note{"c", e}.Append(records)
 	}
-	records = Pass{0x11, 2, 0x21}.Append(records)
+	records = Pass{From: 0x11, Serial: 2, To: 0x21}.Append(records)
 	expectEqual(t, "the records", hex.EncodeToString(records), own+notes+pass)
 
 	n := newNode(t)

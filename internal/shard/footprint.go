@@ -99,6 +99,12 @@ func (s *State) putSubscription(session *Session, filter string, sub *Subscripti
 	session.mu.Lock()
 	defer session.mu.Unlock()
 	before := session.subs.Len()
+	if session.sub(filter).group == Seated {
+		session.seated--
+	}
+	if sub != nil && sub.group == Seated {
+		session.seated++
+	}
 	if sub != nil {
 		session.subs.Set(filter, *sub)
 	} else {

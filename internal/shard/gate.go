@@ -2,9 +2,6 @@ package shard
 
 import "github.com/holdfast-mqtt/holdfast/internal/store"
 
-// GateVersion is the version of a cluster from which it may use [Limit] and [Bar].
-const GateVersion = 2
-
 // NarrowWindow is the window that a session may always have.
 const NarrowWindow = 16
 
@@ -54,6 +51,13 @@ func (s *Session) Barred() (raised bool, ahead int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.barrier.Raised, s.ahead()
+}
+
+// Limit returns the size of the session's window.
+func (s *Session) Limit() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.limit
 }
 
 // NextSerial returns a serial that is after those of all the deliveries so far.

@@ -165,10 +165,15 @@ func (s *State) take(r Take) {
 	m.Session.watcher.Wake()
 }
 
-func (m Member) borrow(d Delivery) {
+// setTerms fits a group's message to the member's subscription.
+func (m Member) setTerms(d *Delivery) {
 	d.QoS = min(d.groupQoS, m.Options.QoS()) // [MQTT-4.8.2-3]
 	d.Retain = d.groupRetain && m.Options.Has(packet.RetainAsPublished)
 	d.SubIDs = m.SubIDs
+}
+
+func (m Member) borrow(d Delivery) {
+	m.setTerms(&d)
 	m.Session.mu.Lock()
 	m.Session.admit(d)
 	m.Session.mu.Unlock()
@@ -201,12 +206,24 @@ func (s *State) pass(r Pass) {
 	from.mu.Lock()
 	d := from.remove(at)
 	from.mu.Unlock()
-	if i, ok := g.member(r.To); ok && g.members[i].Session.attached && g.members[i].Session.window.Len() < Lap {
-		to := g.members[i]
+	var to Member
+	if i, ok := g.member(r.To); ok {
+		to = g.members[i]
+	}
+	switch {
+	case to.Session != nil && to.Session.attached && to.Session.window.Len() < Lap:
 		to.borrow(d)
 		s.touch(to.Session)
 		to.Session.watcher.Wake()
-	} else {
+	case to.Session != nil && !to.Session.attached && to.Session.durable && r.Offline:
+		s.uncache(&d.Entry)
+		d.Entry = s.requeue(d.Entry)
+		to.setTerms(&d)
+		to.Session.mu.Lock()
+		to.Session.pushBack(d.Entry)
+		to.Session.mu.Unlock()
+		s.touch(to.Session)
+	default:
 		s.giveBack(d)
 	}
 	s.freed(from)

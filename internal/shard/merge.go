@@ -3,7 +3,6 @@ package shard
 import (
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -61,7 +60,7 @@ func (m Merger) rejoin(session *Session) {
 	for _, filter := range session.subs.Keys() {
 		switch sub := session.sub(filter); {
 		case sub.group != Seated:
-		case sub.Options.Has(packet.NoLocal): // the mark of one that is kept only until its seat is empty
+		case sub.Options.Has(Vacating):
 			m.unsubscribe(Unsubscribe{session.id, filter})
 		default:
 			m.subscribe(Subscribe{Session: session.id, Options: sub.Options, Group: m.NewID(filter), SubIDs: sub.SubIDs, Filter: filter})

@@ -69,7 +69,7 @@ func describe(s *State) string {
 		for _, name := range slices.Sorted(maps.Keys(sh.clients)) {
 			x := sh.clients[name]
 			line("session %d %s durable=%v attached=%v expiry=%d detached=%d limit=%d next=%d resend=%d borrowed=%d inbound=%v",
-				x.id, name, x.durable, x.attached, x.expiry, x.detachedAt, x.limit, x.next, x.resend, x.borrowed, x.Inbound(0))
+				x.id, name, x.durable, x.attached, x.expiry, x.detachedAt, x.limit, x.next, x.resend, x.borrowed, inboundIDs(x, 0))
 			for _, filter := range x.subs.Keys() {
 				line("  subscription %s %+v", filter, x.sub(filter))
 			}
@@ -297,4 +297,14 @@ func checkEmpties(t *testing.T, n *node) {
 	if n.SessionBytes() != 0 || n.SubscriptionBytes() != 0 {
 		t.Fatalf("%d bytes of sessions and %d of subscriptions are still counted", n.SessionBytes(), n.SubscriptionBytes())
 	}
+}
+
+// inboundIDs returns the packet ids that await their release: the client's, or those of a seat.
+func inboundIDs(s *Session, seat uint64) (ids []uint16) {
+	for _, r := range s.Inbound() {
+		if r.Seat == seat {
+			ids = append(ids, r.PacketID)
+		}
+	}
+	return ids
 }

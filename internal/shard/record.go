@@ -79,6 +79,9 @@ const (
 	typeBar
 	typeDowntime
 	typeArrived
+	typeHolds
+	typeWithdraw
+	typePassOffline
 
 	typeEndOfTypes
 )
@@ -205,9 +208,6 @@ type Target struct {
 	// Limit, unless zero, keeps the message out of a queue that is at it. It does not go with Sent.
 	Limit store.Depth
 }
-
-// TargetLimitVersion is the version of a cluster from which it may use [Target.Limit].
-const TargetLimitVersion = 2
 
 // These are added to a target's QoS and retain flag if a serial, or a limit, follows them.
 const (
@@ -350,11 +350,17 @@ type Pass struct {
 	From   ID
 	Serial Serial
 	To     ID
+	// Offline lets it join the queue of a member that is not connected.
+	Offline bool
 }
 
 // Append encodes the record.
 func (r Pass) Append(dst []byte) []byte {
-	return store.AppendUint(dst, typePass, uint64(r.From), uint64(r.Serial), uint64(r.To))
+	kind := uint64(typePass)
+	if r.Offline {
+		kind = typePassOffline
+	}
+	return store.AppendUint(dst, kind, uint64(r.From), uint64(r.Serial), uint64(r.To))
 }
 
 // Evict drops dead letters, and then the oldest messages that wait, up to 4,096, until the

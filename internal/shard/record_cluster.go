@@ -1,6 +1,9 @@
 package shard
 
-import "github.com/holdfast-mqtt/holdfast/internal/store"
+import (
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
 
 // Version is the cluster version that this build needs to use all its records.
 const Version = 2
@@ -60,9 +63,6 @@ type Forwarded struct {
 // Append encodes the record.
 func (r Forwarded) Append(dst []byte) []byte { return store.AppendUint(dst, typeForwarded, r.Number) }
 
-// ArrivedVersion is the version of a cluster from which it may use [Arrived].
-const ArrivedVersion = 2
-
 // Arrived takes a run of items out of the outbox, while some before them still wait.
 type Arrived struct {
 	First, Last uint64
@@ -73,7 +73,7 @@ func (r Arrived) Append(dst []byte) []byte {
 	return store.AppendUint(dst, typeArrived, r.First, r.Last)
 }
 
-// Claim gives a client id to a clean session, which any node may serve.
+// Claim gives a client id, or the name of a seat, to a connection on any node.
 type Claim struct {
 	ClientID string
 	Holder   ID
@@ -86,14 +86,41 @@ func (r Claim) Append(dst []byte) []byte {
 
 // Unclaim takes a client id back, if the holder still has it.
 type Unclaim struct {
-	ClientID     string
-	Holder       ID
-	WithdrawWill bool
+	ClientID string
+	Holder   ID
+	// withdrawWill is set only in the logs of format 1.
+	withdrawWill bool
 }
 
 // Append encodes the record.
 func (r Unclaim) Append(dst []byte) []byte {
-	return store.AppendUint(store.AppendBytes(append(dst, typeUnclaim), r.ClientID), uint64(r.Holder), store.Bit(r.WithdrawWill))
+	return store.AppendUint(store.AppendBytes(append(dst, typeUnclaim), r.ClientID), uint64(r.Holder), store.Bit(r.withdrawWill))
+}
+
+// Holds comes before the records that a connection makes for its session. A claim is taken from
+// a holder only once its node has been expelled. So if this one has lost it, the shard skips the
+// rest of the batch, confirms none of it, and takes nothing more from that incarnation.
+type Holds struct {
+	ClientID string
+	Holder   ID
+}
+
+// Append encodes the record.
+func (r Holds) Append(dst []byte) []byte {
+	return store.AppendUint(store.AppendBytes(append(dst, typeHolds), r.ClientID), uint64(r.Holder))
+}
+
+// Withdraw takes a client id back from a holder that never heard that it had it, if it does.
+// Its will is deleted, and its session is detached with nothing sent.
+type Withdraw struct {
+	ClientID string
+	Holder   ID
+	At       clock.Time
+}
+
+// Append encodes the record.
+func (r Withdraw) Append(dst []byte) []byte {
+	return store.AppendUint(store.AppendBytes(append(dst, typeWithdraw), r.ClientID), uint64(r.Holder), uint64(r.At))
 }
 
 // Unseat ends the seat of a session that has ended.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-mqtt/holdfast/internal/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
@@ -88,6 +89,10 @@ func (s *State) ApplyEntry(shard int, term uint64, entry []byte, end store.Posit
 	for d.More() {
 		s.applyRecord(&d, end)
 	}
+	if s.entry.fenced {
+		o = Origin{Slot: o.Slot, Incarnation: o.Incarnation + 1}
+		sh.origins[o.Slot] = o
+	}
 	return o, s.outcome(&d)
 }
 
@@ -108,6 +113,7 @@ type entry struct {
 	version uint64         // of the cluster, or the format of a single broker's batch
 	start   store.Position // in the log
 	muted   bool           // it is part of an image, and so no news to anyone
+	fenced  bool           // it has failed a [Holds]
 
 	downtime Downtime // of the cluster, as its last such record had it
 }
@@ -129,7 +135,11 @@ func (s *State) applyReplicated(kind uint64, d *store.Decoder) {
 	case typeClaim:
 		s.claim(Claim{d.Text(), ID(d.Uint())})
 	case typeUnclaim:
-		s.unclaim(Unclaim{d.Text(), ID(d.Uint()), d.Bool()})
+		s.unclaim(Unclaim{ClientID: d.Text(), Holder: ID(d.Uint()), withdrawWill: d.Bool()})
+	case typeWithdraw:
+		s.withdraw(Withdraw{ClientID: d.Text(), Holder: ID(d.Uint()), At: clock.Time(d.Uint())})
+	case typeHolds:
+		s.checkHolder(d)
 	case typeUnseat:
 		if seat := sh.clients[d.Text()]; seat != nil {
 			s.end(seat.id)

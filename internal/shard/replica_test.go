@@ -109,7 +109,7 @@ func describeReplica(sh *shard, line func(string, ...any)) {
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(sh.sessions)) {
-		line("session %d inbound of a seat %v", id, sh.sessions[id].Inbound(SeatTag("f")))
+		line("session %d inbound of a seat %v", id, inboundIDs(sh.sessions[id], SeatTag("f")))
 	}
 }
 

@@ -107,6 +107,9 @@ func CheckEntry(entry []byte, scratch *Publish) error {
 		case kind == typeOwned:
 			d.Uint()
 			d.Count()
+		case kind == typeHolds:
+			d.Bytes()
+			d.Uint()
 		case kind == typeOnce:
 			decodeOnce(&d)
 			d.Count()

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -20,10 +21,12 @@ type Session struct {
 	durable bool
 
 	attached   bool
+	resumed    bool // it is older than the connection that is attached
 	expiry     uint32
 	detachedAt clock.Time
 
 	subs    few.Map[Subscription]
+	seated  int32 // how many of those have a seat
 	groups  []*Group
 	inbound map[uint64]struct{} // QoS 2 packet ids that await PUBREL
 
@@ -54,6 +57,13 @@ func (s *Session) Status() (attached bool, expiry uint32, detachedAt clock.Time)
 	return s.attached, s.expiry, s.detachedAt
 }
 
+// Resumed reports whether the session was there before the connection that is attached.
+func (s *Session) Resumed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.resumed
+}
+
 // InFlight returns the number of deliveries in the window, and the stamp of the
 // first if there is one.
 func (s *Session) InFlight() (n int, first store.Stamp) {
@@ -65,18 +75,17 @@ func (s *Session) InFlight() (n int, first store.Stamp) {
 	return n, first
 }
 
-// Inbound returns the packet ids of the QoS 2 messages that await PUBREL: the
-// client's, or those of the seat that has a tag.
-func (s *Session) Inbound(seat uint64) (ids []uint16) {
+// Inbound returns, in order, the QoS 2 messages that await their release.
+func (s *Session) Inbound() (all []Inbound) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key := range s.inbound {
-		if key>>16 == seat {
-			ids = append(ids, uint16(key))
-		}
+	if len(s.inbound) == 0 {
+		return nil
 	}
-	slices.Sort(ids)
-	return ids
+	for _, key := range slices.Sorted(maps.Keys(s.inbound)) {
+		all = append(all, inboundOf(s.id, key, true))
+	}
+	return all
 }
 
 func (s *State) session(id ID) *Session { return s.byID(id).sessions[id] }
@@ -95,6 +104,7 @@ func (s *State) addSession(id ID, clientID string, durable bool) *Session {
 
 func (s *State) open(r Open) {
 	session := s.session(r.Session)
+	resumed := session != nil
 	if session == nil {
 		if old := s.byID(r.Session).clients[r.ClientID]; old != nil {
 			dossier := old.home.dossiers[r.ClientID]
@@ -104,7 +114,7 @@ func (s *State) open(r Open) {
 		session = s.addSession(r.Session, r.ClientID, r.Durable)
 	}
 	session.mu.Lock()
-	session.attached, session.expiry = true, r.Expiry
+	session.attached, session.resumed, session.expiry = true, resumed, r.Expiry
 	session.limit, session.resend = r.Window, session.next
 	session.refill()
 	session.mu.Unlock()

@@ -7,6 +7,29 @@
 //
 // One goroutine at a time applies, loads or checkpoints. Any may read, through
 // methods that take the lock of one shard.
+//
+// # Apply assigns packet ids
+//
+// A session is a queue and a window. Apply moves entries into the window as it has room, and gives
+// each a [Serial]. After a crash the whole window is resent with DUP. After an orderly disconnect,
+// a [Detach] says what never left, and that returns to the queue. The cost is that the window refills
+// only as acknowledgements are committed. Stored deliveries have odd packet ids and the others even
+// ones, so a connection that has both kinds need not coordinate them.
+//
+// # A dead letter is an entry in another sequence
+//
+// A queue has one sequence of entries that wait, and one of dead letters for each reason. Setting a
+// message aside pops an entry and pushes it, so no body moves, and the end of one cause retries its
+// messages in order and leaves the rest unread. An entry that an operator takes from the middle
+// leaves a gap, which is skipped until it reaches the front.
+//
+// # An image needs no snapshot of the store
+//
+// It reads each queue through a cursor, and captures an entry that is about to leave before the
+// cursor has reached it. The cursors are merged by body, oldest first, so each body is written once
+// with all its places. An entry that is out of that order names an earlier one of the image, and
+// shares its body. A cluster's backup is the images of its shards at one moment. A restore merges
+// them into a single broker's store, turning seats into members and emptying outboxes.
 package shard
 
 import (
@@ -74,7 +97,7 @@ type Feed interface {
 	// Discarded counts a message for a session or group that has ended.
 	Discarded(ID)
 	// Posted and Unclaimed say, in a cluster, that a shard's outbox has grown, and
-	// that a clean session has given its client id up.
+	// that a connection has given its client id up.
 	Posted(shard int)
 	Unclaimed(clientID string)
 }

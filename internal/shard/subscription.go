@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/topic"
 )
 
 // Subscription is a session's interest in one filter.
@@ -32,6 +33,29 @@ func (s *Session) Subscription(filter string) (Subscription, bool) {
 func (s *Session) sub(filter string) Subscription {
 	sub, _ := s.subs.Get(filter)
 	return sub
+}
+
+// SeatedAtQoS2 returns the first filter of a subscription that has a seat and QoS 2, or "".
+// It is for the visitor of [Session.Deliveries].
+func (s *Session) SeatedAtQoS2() (first string) {
+	if s.seated == 0 {
+		return ""
+	}
+	for filter, sub := range s.subs.All() {
+		if sub.group == Seated && sub.Options.QoS() == 2 && (first == "" || filter < first) {
+			first = filter
+		}
+	}
+	return first
+}
+
+// Vacating marks the stored subscription of a member that has unsubscribed, and whose seat has
+// yet to end. No shared subscription can have this option of its own.
+const Vacating = packet.NoLocal
+
+// IsVacating reports whether a subscription is kept only for that.
+func IsVacating(filter string, sub Subscription) bool {
+	return sub.Options.Has(Vacating) && topic.IsShared(filter)
 }
 
 // SubscriptionCount returns the number of the session's subscriptions.

@@ -13,6 +13,17 @@ type Will struct {
 	Msg *store.Message
 }
 
+// IsWillOf reports whether a record is one whole [SetWill] of a client.
+func IsWillOf(record []byte, clientID string) bool {
+	d := store.NewDecoder(record)
+	if d.Uint() != typeSetWill || d.Text() != clientID {
+		return false
+	}
+	d.Uint()
+	new(store.Body).Decode(&d)
+	return d.Err() == nil && !d.More()
+}
+
 // setWill stores a client's will, or removes it if will is nil.
 func (s *State) setWill(clientID string, will *Will) {
 	sh := s.byName(clientID)

@@ -5,6 +5,27 @@
 // each back end is a sub-package. A body stays where its record put it in the
 // log, once however many queues hold it. [Memory] keeps what need not last, and
 // spills it to the disk buffer. Either makes a [Queue].
+//
+// # Bodies stay in the log
+//
+// A body's id is its position in the log, and it has a checksum of its own. Apply writes nothing
+// else. After 32 MiB of log (less in a small store), 256 Ki queued entries (down to 16 Ki under a
+// small memory limit) or 5 s, commits pause while the changes are gathered. Then, with commits
+// running again, the log is synced, and they go to the KV in one atomic update. A message that is
+// consumed between two checkpoints never reaches the KV. A restart reads the sessions and the ends
+// of their queues, and replays the log since the checkpoint.
+//
+// A queue's entries are stored in chunks of up to 256, which are written once. Consuming and purging
+// only move the queue's head, and later checkpoints delete the chunks behind it, so ending a queue of
+// any depth is instant.
+//
+// The index maps an id to a position, a length and a count of references, in pages of 32 KiB of
+// ids. Bodies that were logged together are mostly released together, so they share one read and one
+// write of the KV. Only checkpoints and compaction change it, on one goroutine, so it needs no locks.
+//
+// Compaction copies what lives in a segment that is more than half dead to the end of the log,
+// syncs, updates the index, and deletes the segment. When room is short a quarter is enough, and
+// after a shard has moved away, an eighth. Readers and backups hold deletion off.
 package store
 
 import "errors"

@@ -119,3 +119,9 @@ func past(prefix string) string {
 	}
 	return prefix[:len(prefix)-1] + string(rune('/'+1))
 }
+
+// IsShared reports whether a filter is that of a shared subscription.
+func IsShared(filter string) bool {
+	_, _, shared := SplitShared(filter)
+	return shared
+}

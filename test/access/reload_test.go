@@ -51,7 +51,7 @@ func TestReloadDropsOnlyThoseWhoLostAccess(t *testing.T) {
 	receives(t, connect("away"), "open") // and not what was queued under the old ones
 }
 
-// A persistent session is served by one node, so trying each node tries relays too.
+// A persistent session is served by one node, so trying each node tries the others too.
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "pattern %u/%c\nuser root\ntopic #", "alice", "eve", "root")

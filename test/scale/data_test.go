@@ -31,8 +31,8 @@ func noise(size int) []byte {
 	return payload
 }
 
-// connect opens n connections, none of them to the node that serves its client id, so
-// that each persistent one is relayed. It passes them on, a wave at a time.
+// connect opens n connections, none of them to the node that serves its client id.
+// It passes them on, a wave at a time.
 func (c *cluster) connect(n int, hello func(id string) *packet.Connect, each func(first int, clients []*rig.Client)) {
 	c.t.Helper()
 	status := c.status(c.nodes[0])
@@ -91,7 +91,7 @@ func (c *cluster) fill(sessions, retained, queuedBytes int) {
 		c.connect(sessions, rig.Persistent, subscribe)
 		c.awaitSum("holdfast_connections", 0)
 	})
-	c.costConnections("an idle relayed connection to a stored session", sessions, rig.Persistent)
+	c.costConnections("an idle connection to a session on another node", sessions, rig.Persistent)
 
 	payload := noise(retainedSize)
 	c.cost(fmt.Sprintf("a retained message of %d bytes", retainedSize), retained, founders, func() {

@@ -34,7 +34,7 @@ type measurement struct {
 	ownRoom, ownBacklog bool
 }
 
-// Room is that of [session.Storage], for any goroutine.
+// Room is that of [delivery.Storage], for any goroutine.
 func (b *Budget) Room() (free, reserve int64) {
 	free, reserve = b.storage.Room()
 	switch m := b.last.Load(); {
@@ -47,7 +47,7 @@ func (b *Budget) Room() (free, reserve int64) {
 	return free, reserve
 }
 
-// Behind is that of [session.Storage], for any goroutine.
+// Behind is that of [delivery.Storage], for any goroutine.
 func (b *Budget) Behind() bool {
 	if b.storage == nil {
 		return false

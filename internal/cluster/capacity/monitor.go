@@ -19,7 +19,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
-// Storage is the node's own. See [session.Storage].
+// Storage is the node's own. See [delivery.Storage].
 type Storage interface {
 	Room() (free, reserve int64)
 	Behind() bool

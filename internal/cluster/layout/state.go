@@ -75,6 +75,7 @@ func (s *State) agree() {
 	for _, m := range s.Members {
 		common.Version = min(common.Version, m.Version)
 		unanimous = unanimous && m.ReplicaCount == common.ReplicaCount
+		s.Version = max(s.Version, min(m.Version, pastMixing))
 	}
 	s.Version = max(s.Version, common.Version)
 	if unanimous && s.ReplicaCount != common.ReplicaCount {
@@ -214,3 +215,7 @@ func (s *State) possible() bool {
 	}
 	return s.ReplicaCount > 0
 }
+
+// pastMixing is the first version whose builds cannot link with those before. The first member that
+// has such a build therefore brings the cluster to it.
+const pastMixing = 2

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 )
 
@@ -56,7 +56,7 @@ func (cs *Channels) find(epoch uint64) *channel {
 }
 
 // add queues a message, for a proposal or for none.
-func (c *channel) add(message session.Contents, p *proposal) {
+func (c *channel) add(message edge.Contents, p *proposal) {
 	b := c.open()
 	if b == nil || b.size() >= maxChannelBatch {
 		b = c.begin(c.takeSpare())
@@ -78,14 +78,14 @@ func (c *channel) takeSpare() []byte {
 	return buffer
 }
 
-// Add is [session.Cluster.Send], for any goroutine.
+// Add is [edge.Node.Send], for any goroutine.
 func (cs *Channels) Add(from, to uint64, head, rest []byte) {
 	cs.mu.Lock()
 	c := cs.find(to)
 	first := false
 	if c != nil && from == cs.epoch {
 		first = c.open() == nil
-		c.add(session.Contents{Head: head, Tail: rest}, nil)
+		c.add(edge.Contents{Head: head, Tail: rest}, nil)
 	}
 	cs.mu.Unlock()
 	if first {
@@ -93,7 +93,7 @@ func (cs *Channels) Add(from, to uint64, head, rest []byte) {
 	}
 }
 
-// Backlog is that of [session.Cluster], for any goroutine.
+// Backlog is that of [edge.Node], for any goroutine.
 func (cs *Channels) Backlog(to uint64) int {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()

@@ -18,10 +18,11 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
@@ -103,8 +104,8 @@ func New(opts Options) (*Sender, *Intake) {
 	return s, intake
 }
 
-// Propose is that of [session.Cluster], for any goroutine.
-func (s *Sender) Propose(in *session.Proposal, who commit.Proposer) {
+// Propose is that of [edge.Node], for any goroutine.
+func (s *Sender) Propose(in *edge.Proposal, who commit.Proposer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := &proposal{
@@ -116,7 +117,7 @@ func (s *Sender) Propose(in *session.Proposal, who commit.Proposer) {
 		retains: in.Confirm && len(in.Parcels) > 0,
 	}
 	if s.epoch == 0 || in.Tenure.Incarnation != s.epoch || p.term != 0 && p.term != s.terms[p.shard] {
-		p.tell(session.ErrDeposed)
+		p.tell(delivery.ErrDeposed)
 		return
 	}
 	if who != nil {
@@ -135,7 +136,7 @@ func (s *Sender) Propose(in *session.Proposal, who commit.Proposer) {
 	}
 	if len(in.Records) > 0 {
 		b := s.Streams.gather(p.shard, p)
-		b.bytes = shard.AppendOwned(b.bytes, p.term, in.Records)
+		b.bytes = in.AppendRecords(b.bytes)
 	}
 	if p.confirm {
 		p.needs = append(p.needs, need{writer: s.epoch, seq: s.routeSeq})
@@ -145,13 +146,13 @@ func (s *Sender) Propose(in *session.Proposal, who commit.Proposer) {
 	}
 }
 
-// Pending is that of [session.Cluster], for any goroutine.
+// Pending is that of [edge.Node], for any goroutine.
 func (s *Sender) Pending() int64 { return s.pending.Load() }
 
-// Vouched is that of [session.Cluster], for any goroutine.
+// Vouched is that of [edge.Node], for any goroutine.
 func (s *Sender) Vouched(group int) bool { return s.opts.Reads.Confirmed(s.rounds[group].Load()) }
 
-// Announce is that of [session.Cluster], for any goroutine.
+// Announce is that of [edge.Node], for any goroutine.
 func (s *Sender) Announce(epoch uint64, f *shard.Fact) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -229,7 +230,7 @@ func (s *Sender) EndEpoch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range s.underWay() {
-		p.tell(session.ErrDeposed)
+		p.tell(delivery.ErrDeposed)
 	}
 	s.epoch = 0
 	s.arrived = nil
@@ -257,7 +258,7 @@ func (s *Sender) EndTerm(group int) {
 	s.terms[group] = 0
 	for _, p := range s.underWay() {
 		if p.isOf(group) {
-			p.tell(session.ErrDeposed)
+			p.tell(delivery.ErrDeposed)
 		}
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge"
 )
 
 // batch is some bytes on their way, and the proposals that wait for them. It holds a large body
@@ -27,7 +27,7 @@ type splice struct {
 
 func (b *batch) size() int { return len(b.bytes) + b.spliced }
 
-func (b *batch) add(c session.Contents) {
+func (b *batch) add(c edge.Contents) {
 	b.bytes = append(b.bytes, c.Head...)
 	if c.Shared != nil {
 		b.splices = append(b.splices, splice{at: len(b.bytes), bytes: c.Shared})

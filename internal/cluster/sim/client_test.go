@@ -10,16 +10,17 @@ import (
 
 // client does as MQTT says: it reconnects, resends, and takes a QoS 2 message once.
 type client struct {
-	w          *world
-	id         string
-	version    packet.Version
-	refuses    bool   // every message, which must be of QoS 1
-	qos        byte   // of its subscriptions
-	window     uint32 // its Receive Maximum
-	persistent bool
-	hasWill    bool
-	home       *machine // nil for any
-	user       string
+	w           *world
+	id          string
+	version     packet.Version
+	refuses     bool   // every message, which must be of QoS 1
+	qos         byte   // of its subscriptions
+	window      uint32 // its Receive Maximum
+	persistent  bool
+	hasWill     bool
+	retainsWill bool
+	home        *machine // nil for any
+	user        string
 
 	// declines, unless nil, is shown each new message, and reports whether it has dealt with
 	// it in some other way than by taking it.
@@ -36,8 +37,10 @@ type client struct {
 	// A clean start that was not answered may yet end a session, so there is no
 	// telling what it would then be owed.
 	staysClean bool
-	dialled    int
-	ghosts     []*connection // that it has walked away from, and not closed
+	// gaveUp says that it has left a CONNECT unanswered, which may yet take over a later one.
+	gaveUp  bool
+	dialled int
+	ghosts  []*connection // that it has walked away from, and not closed
 }
 
 // connection is the client's end of a socket.
@@ -47,6 +50,9 @@ type connection struct {
 	socket *socket
 	in     []byte
 	will   *message
+
+	dialledAt time.Duration
+	sent      map[*message]bool // what has been delivered on it
 
 	cleanStart, accepted, closed bool
 }
@@ -88,7 +94,7 @@ func (c *client) connect() {
 		m = pick(w, w.machines...)
 	}
 	c.dialled++
-	k := &connection{client: c, name: fmt.Sprintf("%s.%d", c.id, c.dialled), cleanStart: c.fresh || !c.persistent}
+	k := &connection{client: c, name: fmt.Sprintf("%s.%d", c.id, c.dialled), cleanStart: c.fresh || !c.persistent, dialledAt: w.now + w.skipped}
 	c.conn, k.socket = k, m.dial(k.name, k.receive, k.hungUp)
 	p := &packet.Connect{Version: c.version, ClientID: c.id, CleanStart: k.cleanStart, Props: packet.Props(nil).AddInt(packet.ReceiveMaximum, c.window)}
 	if c.user != "" {
@@ -100,7 +106,10 @@ func (c *client) connect() {
 	if c.hasWill {
 		k.will = w.newMessage(nil, "will/"+c.id, 2, 0)
 		k.will.of = k
-		p.Will = &packet.Will{QoS: 2, Topic: []byte(k.will.topic), Payload: k.will.payload()}
+		p.Will = &packet.Will{QoS: 2, Topic: []byte(k.will.topic), Payload: k.will.payload(), Retain: c.retainsWill}
+		if c.retainsWill {
+			w.retains[k.will.topic] = append(w.retains[k.will.topic], k.will)
+		}
 	}
 	if k.cleanStart {
 		c.endSession()
@@ -142,6 +151,7 @@ func (c *client) walkAway() {
 
 func (c *client) leave() {
 	k := c.conn
+	c.gaveUp = c.gaveUp || !k.accepted
 	if k.accepted && k.will != nil {
 		k.will.acked = c.w.stamp()
 	}

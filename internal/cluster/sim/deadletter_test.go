@@ -61,7 +61,7 @@ func (k *work) order(do func(m *machine, queue string)) {
 func (k *work) retrySome(m *machine, queue string) {
 	position := pick[int64](k.world, inspect.All, 0, 1, 2)
 	k.trace(m.name, "is to retry the dead letter at %d of %s", position, queue)
-	_, _ = m.hub.Retry(atOnce, queue, position) // there may be none
+	_, _ = m.hub.Ops.Retry(atOnce, queue, position) // there may be none
 }
 
 // deadLetters returns them with their reasons, as an operator sees them.
@@ -69,7 +69,7 @@ func (k *work) deadLetters() map[*message]string {
 	dead := map[*message]string{}
 	for _, queue := range k.queues {
 		k.atServer(queue, func(at *machine) {
-			_ = at.hub.BrowseDead(context.Background(), queue, 0, func(shown *inspect.Message) bool { // it may have just moved
+			_ = at.hub.Ops.BrowseDead(context.Background(), queue, 0, func(shown *inspect.Message) bool { // it may have just moved
 				if shown.Problem != "" {
 					return true
 				}
@@ -126,9 +126,9 @@ func (k *work) dispose(queue string, purge bool) *violation {
 	}
 	k.atServer(queue, func(m *machine) {
 		if purge {
-			_, _ = m.hub.PurgeDead(atOnce, queue)
+			_, _ = m.hub.Ops.PurgeDead(atOnce, queue)
 		} else {
-			_, _ = m.hub.Retry(atOnce, queue, inspect.All)
+			_, _ = m.hub.Ops.Retry(atOnce, queue, inspect.All)
 		}
 	})
 	return violated(stuck, "%s keeps its dead letters", queue)
@@ -157,7 +157,7 @@ func refusingConsumer(w *world) func() {
 			k.order(func(m *machine, queue string) {
 				w.trace(m.name, "is to purge the dead letters of %s", queue)
 				k.purged = func(m *message) bool { return refused[m] }
-				_, _ = m.hub.PurgeDead(atOnce, queue)
+				_, _ = m.hub.Ops.PurgeDead(atOnce, queue)
 			})
 		}
 		w.endings = append(w.endings, k.end)
@@ -212,7 +212,7 @@ func meddlingOperator(w *world) func() {
 		setAside := func(m *machine, queue string) {
 			position := int64(w.rand.IntN(4))
 			w.trace(m.name, "is to set aside the message at %d of %s", position, queue)
-			_, _ = m.hub.SetAside(atOnce, queue, position) // there may be none
+			_, _ = m.hub.Ops.SetAside(atOnce, queue, position) // there may be none
 		}
 		k.order(setAside)
 		k.order(setAside)
@@ -232,7 +232,7 @@ func (w *world) purgeAbandoned() {
 		w.atServer(group, func(m *machine) {
 			q := m.queue(group)
 			if q != nil && q.DeadLetters().Messages > 0 && q.DeadByReason()[shard.Abandoned] == q.DeadLetters().Messages {
-				_, _ = m.hub.PurgeDead(atOnce, group)
+				_, _ = m.hub.Ops.PurgeDead(atOnce, group)
 			}
 		})
 	}

@@ -48,8 +48,8 @@ type deadShard struct {
 }
 
 // newDeadShard has a subscriber to news/0 in the shard that dies.
-func newDeadShard(w *world, version uint64) *deadShard {
-	w.found(setup{nodes: 5, replicas: 2, version: version})
+func newDeadShard(w *world) *deadShard {
+	w.found(setup{nodes: 5, replicas: 2})
 	d := &deadShard{world: w}
 	d.healthy = w.nameIn("healthy", func(replicas []*machine) bool {
 		d.doomed, d.home = w.except(replicas...), replicas[0]
@@ -102,7 +102,7 @@ func (d *deadShard) expectService(round string) {
 
 // publishToADeadShard is the scenario of guard.OwnPostings.
 func publishToADeadShard(w *world) {
-	d := newDeadShard(w, pick[uint64](w, 1, 2))
+	d := newDeadShard(w)
 	publisher := d.neighbour("publisher", persistent, false)
 	d.kill()
 	m := publisher.publish("news/0", 2, false, 0)
@@ -114,31 +114,26 @@ func publishToADeadShard(w *world) {
 // resendBeforeItArrives is the scenario of guard.AwaitOutbox. The clean subscriber is owed
 // the message once it is acknowledged, so that must wait until its node has it.
 func resendBeforeItArrives(w *world) {
-	w.found(three)
-	a, b, far := w.machines[0], w.machines[1], w.machines[2]
-	id := w.nameIn("publisher", func(r []*machine) bool { return r[0] == a && r[1] == b })
-	publisher := w.join(id, persistent, b)
+	w.found(setup{nodes: 5, replicas: 2})
+	id := w.nameIn("publisher", func(replicas []*machine) bool { return len(replicas) == 3 })
+	replicas := w.replicasOf(shard.Of(id))
+	doomed, far := w.except(replicas...)[0], w.except(replicas...)[1]
+	publisher := w.join(id, persistent, doomed)
 	subscriber := w.join(w.nameAt("subscriber", far), clean, far).subscribed("news/0")
 	w.censor(nil, far, w.next())
 	m := publisher.publish("news/0", 2, false, 0)
 	w.run(w.tick())
-	a.node.HandOver()
-	if w.within(w.lease, func() bool { return m.acked != 0 }) {
-		subscriber.unsubscribe("news/0")
-		w.run(w.tick())
-		w.drop = nil
-		subscriber.disconnect()
-		if !w.sessions[1].got[m].live {
-			panic(violated(lost, "%v was acknowledged before it had reached the subscriber's node", m))
-		}
+	publisher.home = replicas[1]
+	doomed.crash()
+	if w.within(3*w.lease, func() bool { return m.acked != 0 }) && !subscriber.session.got[m].live {
+		panic(violated(lost, "%v was acknowledged before it had reached the subscriber's node", m))
 	}
-	a.crash()
 }
 
 func TestDeadShard(t *testing.T) {
 	runScripts(t, map[string]func(*world){
 		"what has arrived leaves the outbox, and the rest outlasts a change of server": func(w *world) {
-			d := newDeadShard(w, 2)
+			d := newDeadShard(w)
 			publisher := d.neighbour("publisher", persistent, false)
 			d.kill()
 			publisher.publish("news/0", 2, false, 0)
@@ -159,7 +154,7 @@ func TestDeadShard(t *testing.T) {
 
 		"publishes for it do not take the room of others": func(w *world) {
 			w.tuning = append(w.tuning, func(_ *machine, cfg *config.Config) { cfg.Queues.MemoryLimit = 8 << 20 })
-			d := newDeadShard(w, 2)
+			d := newDeadShard(w)
 			var publishers []*client
 			for i := range 8 {
 				publishers = append(publishers, d.neighbour(fmt.Sprint("publisher", i, "-"), clean, false))
@@ -181,7 +176,7 @@ func TestDeadShard(t *testing.T) {
 		},
 
 		"a retained message for it does not keep another shard from its server": func(w *world) {
-			d := newDeadShard(w, 2)
+			d := newDeadShard(w)
 			publisher := d.neighbour("publisher", persistent, false)
 			d.kill()
 			publisher.publish(nameBeside("state/", d.dead), 1, true, 0)

@@ -160,7 +160,7 @@ func (w *world) undrained() *violation {
 
 func (m *machine) retained(filter string) map[string]string {
 	all := map[string]string{}
-	if err := m.hub.Retained(context.Background(), filter, "", func(r *inspect.Message) bool {
+	if err := m.hub.Ops.Retained(context.Background(), filter, "", func(r *inspect.Message) bool {
 		all[string(r.Topic)] = string(r.Payload)
 		return true
 	}); err != nil {
@@ -220,7 +220,7 @@ func (w *world) disagreement() *violation {
 
 func (w *world) leftovers() *violation {
 	for _, m := range w.machines {
-		state, stats := m.node.State(), m.hub.Stats()
+		state, stats := m.node.State(), m.hub.Ops.Stats()
 		for part := range shard.Count {
 			_, forwarded, posted := state.Outbox(part, 0, 0, nil)
 			if ids, queues := state.ClientIDs(part), state.Queues(part, nil); len(ids)+len(queues) > 0 || forwarded != posted {

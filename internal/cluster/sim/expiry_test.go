@@ -155,7 +155,6 @@ func expiringThings(w *world) (begin func()) {
 	if w.maxMessages > 0 { // their publishers would wait
 		return func() {}
 	}
-	w.upgradeAll()
 	w.setPolicy("aged-*", config.Policy{WhenFull: config.Default().Queues.WhenFull, MaxAge: oldestMessage})
 	w.tuning = append(w.tuning, func(_ *machine, cfg *config.Config) { cfg.Sessions.MaxExpiry = longestSession })
 	p := &pantry{world: w, messages: map[string][]perishable{}}

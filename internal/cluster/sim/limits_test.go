@@ -14,9 +14,9 @@ import (
 const queueLimit = 20
 
 // foundWithLimit founds a cluster with an offline subscriber to news/0, and a publisher on each node.
-func foundWithLimit(w *world, version uint64, whenFull string) (subscriber *client, publishers []*client) {
+func foundWithLimit(w *world, whenFull string) (subscriber *client, publishers []*client) {
 	w.tuning = append(w.tuning, func(_ *machine, cfg *config.Config) { cfg.Queues.WhenFull = whenFull })
-	w.found(setup{nodes: 3, replicas: 2, maxMessages: queueLimit, version: version})
+	w.found(setup{nodes: 3, replicas: 2, maxMessages: queueLimit})
 	subscriber = w.join(w.nameAt("subscriber", w.machines[0]), persistent, nil).subscribed("news/0")
 	subscriber.goOffline()
 	for _, m := range w.machines {
@@ -27,8 +27,8 @@ func foundWithLimit(w *world, version uint64, whenFull string) (subscriber *clie
 
 // fillWhileAnotherWaits fills a queue to its limit with messages that are stored in it and not yet
 // acknowledged, since each is for a second shard too, which does not hear of them for a while.
-func fillWhileAnotherWaits(w *world, version uint64, whenFull string) {
-	subscriber, _ := foundWithLimit(w, version, whenFull)
+func fillWhileAnotherWaits(w *world, whenFull string) {
+	subscriber, _ := foundWithLimit(w, whenFull)
 	near, far := w.machines[0], w.machines[1]
 	w.join(w.nameAt("other", far), persistent, far).subscribed("news/0")
 	var publishers []*client
@@ -48,23 +48,22 @@ func fillWhileAnotherWaits(w *world, version uint64, whenFull string) {
 }
 
 // countTwice is the scenario of guard.ExactLimit.
-func countTwice(w *world) { fillWhileAnotherWaits(w, 2, config.DropNewest) }
+func countTwice(w *world) { fillWhileAnotherWaits(w, config.DropNewest) }
 
 func (w *world) dropped(reason string) (n uint64) {
 	for _, m := range w.machines {
-		n += m.hub.Stats().Dropped[reason]
+		n += m.hub.Ops.Stats().Dropped[reason]
 	}
 	return n
 }
 
 func TestQueueLimits(t *testing.T) {
 	runScripts(t, map[string]func(*world){
-		"drop-newest drops nothing early at version 1": func(w *world) { fillWhileAnotherWaits(w, 1, config.DropNewest) },
-		"drop-oldest drops nothing early":              func(w *world) { fillWhileAnotherWaits(w, 2, config.DropOldest) },
-		"reject refuses nothing early":                 func(w *world) { fillWhileAnotherWaits(w, 2, config.Reject) },
+		"drop-oldest drops nothing early": func(w *world) { fillWhileAnotherWaits(w, config.DropOldest) },
+		"reject refuses nothing early":    func(w *world) { fillWhileAnotherWaits(w, config.Reject) },
 
 		"three nodes fill a queue exactly": func(w *world) {
-			subscriber, publishers := foundWithLimit(w, 2, config.DropNewest)
+			subscriber, publishers := foundWithLimit(w, config.DropNewest)
 			for _, c := range publishers {
 				for range queueLimit {
 					c.publish("news/0", pick[byte](w, 1, 2), false, 0)

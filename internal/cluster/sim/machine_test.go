@@ -16,7 +16,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
 	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/config"
-	mqtt "github.com/holdfast-mqtt/holdfast/internal/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/store"
 	"github.com/holdfast-mqtt/holdfast/internal/store/datadir"
 	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
@@ -58,8 +59,8 @@ type machine struct {
 type process struct {
 	core    *assembly.Core
 	node    *cluster.Node
-	hub     *mqtt.Hub
-	turn    *mqtt.Turn
+	hub     *hub.Hub
+	turn    *turn.Turn
 	mem     *store.Memory
 	local   *commit.Local // nil without persistence
 	clock   *nodeClock
@@ -69,6 +70,7 @@ type process struct {
 	suspension *suspension // nil unless it is paused with its clocks
 
 	woken, paused, keepingUp bool
+	stopping                 bool
 	backlog                  []func() // of what came while it was paused
 }
 
@@ -252,10 +254,10 @@ func (m *machine) do(p *process, do func()) {
 }
 
 // inTurn is what a driver of sockets does with an event.
-func (m *machine) inTurn(p *process, event func(*mqtt.Turn)) {
+func (m *machine) inTurn(p *process, event func(*turn.Turn)) {
 	p.turn.Begin()
 	if event(p.turn); p.turn.End() {
-		m.later(p, time.Microsecond, func() { m.inTurn(p, func(*mqtt.Turn) {}) })
+		m.later(p, time.Microsecond, func() { m.inTurn(p, func(*turn.Turn) {}) })
 	}
 }
 
@@ -298,7 +300,7 @@ func (m *machine) mayFail() {
 	}
 }
 
-func (p *process) willsDropped() uint64 { return p.hub.Stats().Dropped["will_queue_full"] }
+func (p *process) willsDropped() uint64 { return p.hub.Ops.Stats().Dropped["will_queue_full"] }
 
 // crash is kill -9.
 func (m *machine) crash() {
@@ -329,7 +331,8 @@ func (m *machine) stop() {
 	p := m.process
 	m.do(p, func() {
 		m.w.trace(m.name, "STOPS")
-		m.inTurn(p, func(t *mqtt.Turn) { p.hub.Shutdown(t) })
+		p.stopping = true
+		m.inTurn(p, func(t *turn.Turn) { p.hub.Shutdown(t) })
 		m.later(p, m.w.upTo(m.w.tick()), func() {
 			p.node.Leave()
 			m.later(p, 3*clock.Tick, func() { m.keepUp(); m.crash() })

@@ -39,7 +39,7 @@ func (m *machine) repaired() uint64 {
 // each, the observer must be up to date.
 func changeEachKind(w *world, observer, other *machine) {
 	expect := func(routes, retained int) {
-		if got, all := observer.hub.Stats().Routes, observer.retained("#"); got != routes || len(all) != retained {
+		if got, all := observer.hub.Ops.Stats().Routes, observer.retained("#"); got != routes || len(all) != retained {
 			panic(violated(diverged, "%s has %d routes and the retained messages %v, and should have %d and %d", observer, got, all, routes, retained))
 		}
 	}
@@ -87,7 +87,7 @@ func TestNothingSpreadsWithoutEither(t *testing.T) {
 	metadataTest(t, setup{}, func(w *world, observer, other *machine) {
 		w.noBroadcast, w.noAntiEntropy = true, true
 		c := w.join(w.nameNotOn("stored", observer), persistent, other)
-		if c.subscribe("news/0"); w.within(3*w.lease, c.idle) || observer.hub.Stats().Routes != 0 {
+		if c.subscribe("news/0"); w.within(3*w.lease, c.idle) || observer.hub.Ops.Stats().Routes != 0 {
 			t.Error("the route has reached a node with no replica")
 		}
 		w.finish()
@@ -125,7 +125,7 @@ func TestADeletedKeyNeverReturns(t *testing.T) {
 					client.awaitIdle().publish(name, 1, true, cleared)
 					client.awaitIdle()
 				}
-				if stats := observer.hub.Stats(); stats.Routes != 5 || stats.Retained != 5 {
+				if stats := observer.hub.Ops.Stats(); stats.Routes != 5 || stats.Retained != 5 {
 					t.Errorf("the node that is cut off has %d routes and %d retained messages, and should have 5 of each", stats.Routes, stats.Retained)
 				}
 				mend()
@@ -135,7 +135,7 @@ func TestADeletedKeyNeverReturns(t *testing.T) {
 				}
 				w.within(2*w.lease, func() bool {
 					for _, m := range w.machines {
-						if stats := m.hub.Stats(); stats.Routes != 1 || stats.Retained != 1 {
+						if stats := m.hub.Ops.Stats(); stats.Routes != 1 || stats.Retained != 1 {
 							panic(violated(resurrected, "%s has %d routes and %d retained messages, and should have one of each", m, stats.Routes, stats.Retained))
 						}
 					}
@@ -168,7 +168,7 @@ func (w *world) storeRetained(c *client, count int) (names []string) {
 		c.retainAll(fmt.Sprintf("%0100d", 0), some...)
 		sent += len(some)
 		w.await("every node has them", func() bool {
-			return !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.hub.Stats().Retained < sent })
+			return !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.hub.Ops.Stats().Retained < sent })
 		})
 	}
 	return names
@@ -190,7 +190,7 @@ func startUpAgainstAFastWriter(t *testing.T, stop func(*machine)) {
 			}
 		}
 		writer.retainAll(fmt.Sprintf("%01000d", 0), names...)
-		w.await("it has them", func() bool { return observer.hub.Stats().Retained == len(names) })
+		w.await("it has them", func() bool { return observer.hub.Ops.Stats().Retained == len(names) })
 		stop(observer)
 		w.run(2 * w.lease)
 
@@ -204,7 +204,7 @@ func startUpAgainstAFastWriter(t *testing.T, stop func(*machine)) {
 		observer.start()
 		// From its join on, the writer has to wait for it.
 		w.await("it joins", func() bool { return w.seen["member joined"] > joins })
-		if got := observer.hub.Stats().Retained; got != len(names) || changes < 20 {
+		if got := observer.hub.Ops.Stats().Retained; got != len(names) || changes < 20 {
 			t.Errorf("it joins with %d of %d retained messages, after %d changes", got, len(names), changes)
 		}
 		w.await("it serves", observer.node.Ready)

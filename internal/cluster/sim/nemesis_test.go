@@ -127,7 +127,7 @@ func (n *nemesis) restartOne() {
 		m.failing = pick(n.world, m.crash, m.cutPower)
 	}
 	if n.oneIn(4) {
-		m.version = 2
+		m.version = nextVersion
 	}
 	n.lasting("restart", func() { m.failing = nil; m.start() })
 }

@@ -25,25 +25,25 @@ func TestStoresInDoubt(t *testing.T) {
 		}
 	}
 	for name, script := range map[string]func(*world){
-		"an old copy is refilled":                                    refilled((*machine).rollBack),
-		"a log that is cut between batches is refilled":              refilled((*machine).cutLog),
-		"a copy from before a refill is refilled":                    rollBackPastARefill,
-		"a copy from before a recovery is refilled":                  rollBackPastARecovery,
-		"an old copy is refilled in a cluster that is half upgraded": rollBackAtVersionOne,
-		"a page of the index is missing on a read":                   func(w *world) { spoilKeys(w, 'i', nil, false) },
-		"a page of the index is malformed on a read":                 func(w *world) { spoilKeys(w, 'i', []byte{0x80}, false) },
-		"a chunk is missing on a read":                               func(w *world) { spoilKeys(w, 'q', nil, false) },
-		"a page of the index is missing in a copy":                   func(w *world) { spoilKeys(w, 'i', nil, true) },
-		"a page of the index is malformed in a copy":                 func(w *world) { spoilKeys(w, 'i', []byte{0x80}, true) },
-		"a chunk is missing in a copy":                               func(w *world) { spoilKeys(w, 'q', nil, true) },
-		"a node is refilled though none can serve without it":        damageWithACopyOnEach,
-		"a removed node is not spared by a member that is behind":    removeBehindAMembersBack,
-		"a node that is being removed keeps its store":               damageALeaver,
-		"a member that was removed spares no store":                  pleadWithAFormerMember,
-		"a fork is reported, and the witness kept":                   forkWhileTheWitnessIsDown,
-		"the only copy of a shard is kept":                           func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
-		"the store of a cluster of one is kept":                      func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
-		"the store of one of two is kept":                            func(w *world) { damageTheOnlyCopy(w, setup{nodes: 2, replicas: 2}) },
+		"an old copy is refilled":                       refilled((*machine).rollBack),
+		"a log that is cut between batches is refilled": refilled((*machine).cutLog),
+		"a copy from before a refill is refilled":       rollBackPastARefill,
+		"a copy from before a recovery is refilled":     rollBackPastARecovery,
+
+		"a page of the index is missing on a read":                func(w *world) { spoilKeys(w, 'i', nil, false) },
+		"a page of the index is malformed on a read":              func(w *world) { spoilKeys(w, 'i', []byte{0x80}, false) },
+		"a chunk is missing on a read":                            func(w *world) { spoilKeys(w, 'q', nil, false) },
+		"a page of the index is missing in a copy":                func(w *world) { spoilKeys(w, 'i', nil, true) },
+		"a page of the index is malformed in a copy":              func(w *world) { spoilKeys(w, 'i', []byte{0x80}, true) },
+		"a chunk is missing in a copy":                            func(w *world) { spoilKeys(w, 'q', nil, true) },
+		"a node is refilled though none can serve without it":     damageWithACopyOnEach,
+		"a removed node is not spared by a member that is behind": removeBehindAMembersBack,
+		"a node that is being removed keeps its store":            damageALeaver,
+		"a member that was removed spares no store":               pleadWithAFormerMember,
+		"a fork is reported, and the witness kept":                forkWhileTheWitnessIsDown,
+		"the only copy of a shard is kept":                        func(w *world) { damageTheOnlyCopy(w, setup{nodes: 3, replicas: 1}) },
+		"the store of a cluster of one is kept":                   func(w *world) { damageTheOnlyCopy(w, setup{nodes: 1, replicas: 1}) },
+		"the store of one of two is kept":                         func(w *world) { damageTheOnlyCopy(w, setup{nodes: 2, replicas: 2}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range seedsUpTo(2) {
@@ -92,17 +92,6 @@ func rollBackPastARefill(w *world) {
 	w.finishRefilled()
 }
 
-// rollBackAtVersionOne leaves it to Raft to notice, since no histories are kept yet.
-func rollBackAtVersionOne(w *world) {
-	w.found(setup{nodes: 3, replicas: 2, version: 1})
-	m := w.machines[0]
-	w.join(w.nameAt("subscriber", w.machines[1]), persistent, m).subscribed("news/0").goOffline()
-	old := m.disk.clone()
-	outwrite(w, w.machines[1])
-	m.rollBack(old)
-	w.finishRefilled()
-}
-
 func rollBackPastARecovery(w *world) {
 	w.found(three)
 	m := w.machines[0]
@@ -128,6 +117,7 @@ func forkWhileTheWitnessIsDown(w *world) {
 	restored, ignorant, witness := forgetAMessage(w, (*machine).rollBack)
 	w.allowForks()
 	witness.crash()
+	w.run(w.tick()) // its last frames would tell
 	restored.start()
 	ignorant.start()
 	outwrite(w, ignorant)

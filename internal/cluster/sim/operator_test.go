@@ -5,10 +5,14 @@ import (
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 // What an operator does to a cluster. An order may be lost with the node that took it, so
 // each is given again until it shows.
+
+// nextVersion stands for a later build, which has nothing new but its number.
+const nextVersion = shard.Version + 1
 
 // maxMachines is how many a run can ever have, as a digit names each.
 const maxMachines = 10
@@ -16,7 +20,7 @@ const maxMachines = 10
 // add starts an empty node, which knows of the others.
 func (w *world) add() {
 	m := newMachine(w, len(w.all))
-	m.version = 2
+	m.version = nextVersion
 	w.trace(m.name, "IS ADDED")
 	w.all, w.machines, w.resized = append(w.all, m), append(w.machines, m), true
 	m.start()
@@ -76,7 +80,7 @@ func (w *world) cancelDrains() {
 
 // remove takes out a machine that every node knows for a member.
 func (w *world) remove(m *machine) {
-	m.listed, m.version = true, 2 // the cluster's may rise without it
+	m.listed, m.version = true, nextVersion // the cluster's may rise without it
 	w.assign(m, inspect.DutyLeaving)
 }
 
@@ -85,7 +89,7 @@ func (w *world) retire(m *machine) {
 	if slices.Contains(w.machines, m) {
 		w.trace(m.name, "IS GONE")
 		m.crash()
-		w.machines, m.gone, m.version = w.except(m), true, 2
+		w.machines, m.gone, m.version = w.except(m), true, nextVersion
 	}
 }
 

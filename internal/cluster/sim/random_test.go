@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
 )
 
 var (
@@ -27,12 +28,9 @@ func randomRun(w *world) {
 	s.tight = w.oneIn(2)
 	w.build(s)
 	for _, m := range w.machines {
-		m.rate, m.version = pick(w, 950, 1050, 950+w.upTo(100)), pick[uint64](w, 1, 1, 2)
+		m.rate, m.version = pick(w, 950, 1050, 950+w.upTo(100)), pick[uint64](w, shard.Version, shard.Version, nextVersion)
 		m.zone = pick(w, "", "", "a", "b")
 		m.setClock(w.upTo(wallSpread))
-	}
-	if w.oneIn(2) { // Few clusters would be at the newest version by chance.
-		w.upgradeAll()
 	}
 	beginPlots := choosePlots(w)
 	if !w.oneIn(10) {

@@ -48,6 +48,7 @@ func (k *connection) handle(p packet.Packet) {
 		}
 		s.change = nil
 	case *packet.Publish:
+		k.checkFirstCopy(p)
 		if k.refuses {
 			k.send(&packet.Ack{Type: packet.PUBACK, ID: p.ID, Code: packet.UnspecifiedError})
 			return
@@ -67,15 +68,47 @@ func (k *connection) handle(p packet.Packet) {
 	case *packet.Ack:
 		k.onAck(p)
 	case *packet.Disconnect:
-		if p.Code != packet.ServerBusy && p.Code != packet.SessionTakenOver && p.Code != packet.ServerShuttingDown && p.Code != packet.QuotaExceeded {
-			panic(violated(broken, "%s is disconnected: %v", k.name, p.Code))
+		k.checkDisconnect(p.Code)
+	}
+}
+
+// checkDisconnect holds the cluster to this: whatever becomes of other nodes, a connection ends
+// only with its own, or for something that its client has done.
+func (k *connection) checkDisconnect(code packet.Code) {
+	switch code {
+	case packet.QuotaExceeded:
+		return
+	case packet.ServerBusy, packet.ServerShuttingDown:
+		if !k.socket.wasServing {
+			return
+		}
+	case packet.SessionTakenOver:
+		if k.gaveUp {
+			return
 		}
 	}
+	panic(violated(broken, "%s is disconnected: %v", k.name, code))
+}
+
+// checkFirstCopy holds it to sending nothing twice on one connection [MQTT-4.4.0-1], unless the
+// message was published twice, or may have been retried as a dead letter.
+func (k *connection) checkFirstCopy(p *packet.Publish) {
+	if p.Retain || len(p.Payload) == 0 || k.unordered || k.refuses || k.declines != nil {
+		return
+	}
+	m := k.w.messageOf(p.Payload)
+	if k.sent[m] && (m.resent == 0 || m.qos == 2) {
+		panic(violated(duplicated, "%v on %s is sent to %s again", m, m.topic, k.name))
+	}
+	if k.sent == nil {
+		k.sent = map[*message]bool{}
+	}
+	k.sent[m] = true
 }
 
 func (k *connection) onConnack(p *packet.Connack) {
 	switch {
-	case p.Code == packet.ServerUnavailable:
+	case p.Code == packet.ServerUnavailable && (!k.socket.wasServing || k.w.now+k.w.skipped-k.dialledAt > k.w.lease):
 		return
 	case p.Code.Failed(), p.SessionPresent && k.cleanStart:
 		panic(violated(broken, "%s is sent %+v", k.name, p))

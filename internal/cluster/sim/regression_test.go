@@ -20,7 +20,7 @@ var regressions = []struct {
 	{"a wiped node hears what is meant for its old id", wipeAndReturnAtOnce},
 	{"a leader needs a new replica to settle", wipeWithACopyOnEach},
 	{"one node is wiped as soon as the last is healthy", wipeInTurn},
-	{"a relay tries a will on a second server", loseTheConnack},
+	{"a connection tries its will on a second server", loseTheConnack},
 	{"a deposed server's retained message lands late", retainLate},
 	{"a seat is made anew behind its member's UNSUBSCRIBE", resendAnUnsubscribe},
 	{"a leader serves twice in one term", rejoinAsLeader},
@@ -43,36 +43,6 @@ func TestRegressions(t *testing.T) {
 			}
 		})
 	}
-}
-
-// A member of the release before would stop at the first record about a dead letter.
-func refuseWhileHalfUpgraded(w *world) {
-	w.found(setup{nodes: 3, replicas: 2, version: shard.DeadLetterVersion - 1})
-	count := func() (queued, dead int64) {
-		for _, m := range w.machines {
-			queued, dead = queued+m.node.State().Queued(), dead+m.node.State().DeadLetters()
-		}
-		return queued, dead
-	}
-	subscriber := w.join("subscriber", persistent, nil).subscribed("news/0")
-	subscriber.refuses = true
-	w.join("publisher", clean, nil).publish("news/0", 1, false, 0)
-	for _, m := range w.machines {
-		w.run(w.lease)
-		if queued, dead := count(); queued != 1 || dead != 0 {
-			panic(violated(broken, "before %s is upgraded, %d are queued and %d set aside", m.name, queued, dead))
-		}
-		m.crash()
-		m.version = shard.DeadLetterVersion
-		m.start()
-		w.awaitCalm()
-	}
-	w.await("it is set aside", func() bool {
-		queued, dead := count()
-		return queued == 0 && dead == 1
-	})
-	subscriber.excused = func(*message) bool { return true }
-	subscriber.refuses = false
 }
 
 func wipeAndReturnAtOnce(w *world) {

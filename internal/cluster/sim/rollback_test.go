@@ -125,10 +125,6 @@ func (n *nemesis) rollBackOne() {
 	if m == nil || !n.healthy() {
 		return
 	}
-	if status, _ := m.node.Status(); status.Version < 2 {
-		n.upgradeAll()
-		return
-	}
 	old, clusterID, calm := m.disk.clone(), m.clusterID, 0
 	m.crash()
 	m.start()
@@ -150,16 +146,6 @@ func (n *nemesis) rollBackOne() {
 		n.lasting("rollback", m.start)
 	}
 	wait()
-}
-
-func (n *nemesis) upgradeAll() {
-	for _, m := range n.machines {
-		if m.version == 1 {
-			m.version = 2
-			m.crash()
-			m.start()
-		}
-	}
 }
 
 // forgetAMessage leaves one message on the witness alone: another node was down when it was

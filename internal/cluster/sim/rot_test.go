@@ -145,14 +145,7 @@ func (m *machine) loseSegments(oneIn int) {
 
 // mayRot reports whether each message has a copy to spare, and if so, counts that as spent.
 func (n *nemesis) mayRot() bool {
-	current := func(m *machine) bool {
-		if m.process == nil {
-			return false
-		}
-		status, _ := m.node.Status()
-		return status.Version >= 2
-	}
-	if n.memoryOnly || n.spare() < 1 || !slices.ContainsFunc(n.machines, current) {
+	if n.memoryOnly || n.spare() < 1 {
 		return false
 	}
 	n.whole = 0

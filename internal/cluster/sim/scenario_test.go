@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -23,11 +24,10 @@ var scenarios = []struct {
 	{"a node restarts with stale routes", guard.CatchUp, lost, restartStale},
 	{"a QoS 2 source fails over after its target commits", guard.Outbox, duplicated, failOverTheSource},
 	{"a batch overtakes one that was lost", guard.Contiguous, lost, loseTheFirstBatch},
-	{"a clean client id is live on two nodes", guard.Claim, twoLive, connectTwice},
-	{"a persistent client id is live on two nodes", guard.Handover | guard.RoundTrip, twoLive, pauseTheServer},
-	{"a deposed server's record lands late", guard.Fence, lost, unsubscribeLate},
+	{"a client id is live on two nodes", guard.Claim, twoLive, connectTwice},
+	{"a deposed server's retained will lands late", guard.Handover, resurrected, retainAWillLate},
+	{"a deposed server's record lands late", guard.Fence, stuck, openLate},
 	{"a new subscriber misses both copies", guard.ConfirmRetained, lost, subscribeBetweenCopies},
-	{"a record reaches a build that does not know it", guard.Version, broken, refuseWhileHalfUpgraded},
 	{"a majority is short of the replica count", guard.Copies, lost, publishWithOneAway},
 	{"the power fails everywhere", guard.Sync, lost, cutAllPower},
 	{"a disk is lost in the middle of a move", guard.LearnFirst, stuck, loseOneMidMove},
@@ -199,38 +199,59 @@ func connectTwice(w *world) {
 	w.run(w.tick())
 }
 
-func pauseTheServer(w *world) {
+// retainAWillLate has the next server publish the will again, and its client replace it.
+func retainAWillLate(w *world) {
 	w.found(three)
 	a, b, _ := w.followerAndOthers()
-	id := w.nameAt("twin", a)
-	c := w.join(id, persistent, a)
-	w.isolate(a) // or its first step would show it what it has missed
-	a.pause()
-	c.asleep, c.home = true, b
-	c.walkAway()
-	w.await("the shard has a new server", func() bool { return w.server(shard.Of(id)) != nil })
-	c.asleep = false
+	var id string
+	for i := 0; id == "" || w.server(shard.Of("will/"+id)) == a; i++ {
+		id = w.nameAt(fmt.Sprint("device", i, "-"), a)
+	}
+	c := w.newClient(id, persistent)
+	c.home, c.hasWill, c.retainsWill = b, true, true
 	c.connect()
-	c.awaitIdle()
-	w.run(time.Millisecond)
-	a.resume()
+	will := c.awaitIdle().conn.will
 	w.run(w.tick())
+	w.censor(a, nil, will.String())
+	c.hasWill, c.asleep = false, true
+	c.hangUp()
+	w.run(w.tick())
+	a.node.HandOver()
+	c.asleep = false
+	w.run(w.tick())
+	c.connect()
+	if !w.within(w.lease, c.idle) {
+		w.drop = nil
+	}
+	c.awaitIdle().publish(will.topic, 1, true, 0)
+	c.awaitIdle()
+	w.drop = nil
+	w.run(w.lease)
+	a.crash()
 }
 
-func unsubscribeLate(w *world) {
+func openLate(w *world) {
 	w.found(three)
 	a, b, _ := w.followerAndOthers()
-	id := w.nameAt("subscriber", a)
-	subscriber := w.join(id, persistent, a).subscribed("news/0").subscribed("news/1")
+	neighbour := w.join(w.nameAt("neighbour", a), persistent, b).subscribed("news/1")
 	publisher := w.join(w.nameAt("publisher", b), clean, b)
 
-	// The server loses its lead, with the UNSUBSCRIBE in hand, and keeps its lease. A
+	// The server loses its lead, with a new session in hand, and keeps its lease. A
 	// message that it is never sent keeps it from taking the lead back.
-	w.censor(a, nil, "news/0")
+	// Another comes first and gives up, so the next server numbers the session differently.
+	quitter := w.newClient(nameBeside("quitter", neighbour.id), persistent)
+	subscriber := w.newClient(nameBeside("subscriber", neighbour.id), persistent)
+	w.censor(a, nil, quitter.id)
+	w.censor(a, nil, subscriber.id)
 	w.censor(nil, a, w.next())
+	for _, c := range []*client{quitter, subscriber} {
+		c.home = b
+		c.connect()
+		w.run(2 * time.Millisecond)
+	}
 	mend := w.isolate(a)
-	subscriber.home = b
-	subscriber.unsubscribe("news/0")
+	quitter.asleep = true
+	quitter.hangUp()
 	publisher.publish("news/1", 1, false, 0)
 	publisher.awaitIdle()
 	mend()

@@ -80,15 +80,7 @@ func (w *world) setPolicy(pattern string, policy config.Policy) {
 // keepDeadLetters readies the queues whose names hold a word to have any number. Under a limit
 // they would hold their publishers back until an operator came.
 func (w *world) keepDeadLetters(word string, maxDeliveries int) {
-	w.upgradeAll()
 	w.setPolicy("*"+word+"*", config.Policy{WhenFull: config.Backpressure, MaxDeliveries: maxDeliveries})
-}
-
-// upgradeAll has the machines start with this build, since only that keeps dead letters.
-func (w *world) upgradeAll() {
-	for _, m := range w.machines {
-		m.version = shard.Version
-	}
 }
 
 // anyShard returns a client id that begins with a prefix.

@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/auth"
-	mqtt "github.com/holdfast-mqtt/holdfast/internal/session"
+	mqtt "github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )
 
-// socket is a stream between a client and a node, and the node's [mqtt.Transport]. No
+// socket is a stream between a client and a node, and the node's [writer.Transport]. No
 // partition touches it, so a client can reach a node that is cut off from its peers.
 type socket struct {
 	name string
@@ -23,6 +24,7 @@ type socket struct {
 	unread         []byte
 	ended, told    bool // the client has closed, and the node has read that
 	paused, closed bool
+	wasServing     bool // its node was, as it closed
 }
 
 func (m *machine) dial(name string, receive func([]byte), hungUp func()) *socket {
@@ -62,9 +64,9 @@ func (s *socket) read() {
 	if s.closed || s.told || s.conn != nil && len(s.unread) == 0 && !s.ended {
 		return
 	}
-	s.m.inTurn(s.p, func(t *mqtt.Turn) {
+	s.m.inTurn(s.p, func(t *turn.Turn) {
 		if s.conn == nil {
-			s.conn = s.p.hub.Accept(t, s, auth.Peer{Remote: s.name})
+			s.conn = s.p.hub.Server.Accept(t, s, auth.Peer{Remote: s.name})
 		}
 		for len(s.unread) > 0 && !s.paused && !s.closed {
 			b := s.unread[:min(len(s.unread), mqtt.ReadSize)]
@@ -105,6 +107,7 @@ func (s *socket) Pause(paused bool) {
 func (s *socket) Close() {
 	if !s.closed {
 		s.closed = true
+		s.wasServing = s.p != nil && s.p == s.m.process && s.p.node.Ready() && !s.p.stopping
 		s.inOrder(&s.down, s.hungUp)
 	}
 }

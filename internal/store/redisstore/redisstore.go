@@ -11,6 +11,9 @@
 // Calls wait out an outage, however long. They fail only for good: when the keys
 // have another owner, when they are beyond repair, or when patience has been
 // limited. Methods that return no error answer from memory.
+//
+// Segments are strings, and the KV is a sorted set and a hash. Only a majority of the Sentinels
+// can rule a server out, since one that is cut off with the broker sees every replica as down.
 package redisstore
 
 import (

@@ -4,6 +4,9 @@
 // the log, and a checkpoint must be written before a segment can be removed. So
 // a [Guard] keeps a file of ballast, and deletes it when a write finds no room.
 // A Guard is safe for concurrent use.
+//
+// An append that finds no space leaves the log as it was, and is retried like any batch whose
+// outcome is unknown. Pebble cannot survive a failed write, so its file system waits for room instead.
 package space
 
 import (

@@ -2,6 +2,10 @@
 // into a bounded set of files. Nothing is synced, and nothing outlives the process.
 //
 // A [Buffer] is safe for concurrent use. Each [Stream] has one caller at a time.
+//
+// It is a pool of 8 KiB blocks, and freeing a block is all the reclaiming there is. So its size is
+// exact, and it needs no index and no room for compaction. The price is a copy of a message for each
+// queue, and that it is read and written on the event loop.
 package spill
 
 import (

@@ -1,0 +1,197 @@
+package edge
+
+import (
+	"cmp"
+	"iter"
+	"math"
+
+	"github.com/holdfast-mqtt/holdfast/internal/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+// Tenure is the right by which something is proposed. Term is zero for what any node
+// may propose, and otherwise that in which this one serves the shard.
+type Tenure struct {
+	Incarnation uint64
+	Shard       int
+	Term        uint64
+}
+
+// Proposal is some changes to a cluster.
+type Proposal struct {
+	Tenure Tenure
+	// Parcels are records for any shard, or messages for any incarnation, which may
+	// name some Bodies. [Proposal.Destinations] reads them.
+	Parcels []byte
+	Bodies  [][]byte
+	// Records are for the tenure's shard, and follow the parcels. They take effect together,
+	// and only in its term, or if it has none, while Holds is true.
+	Records []byte
+	Holds   shard.Holds
+	// Confirm makes it wait until every node has the routes and retained messages that
+	// it, and the node's clean sessions before it, have changed.
+	Confirm bool
+}
+
+// AppendRecords appends the records, with their condition.
+func (p *Proposal) AppendRecords(dst []byte) []byte {
+	if p.Tenure.Term != 0 {
+		return shard.AppendOwned(dst, p.Tenure.Term, p.Records)
+	}
+	return append(p.Holds.Append(dst), p.Records...)
+}
+
+var scratchProposals = turn.NewScratch[Proposal]()
+
+func (v *view) propose(t *turn.Turn, p Proposal, who commit.Proposer) {
+	scratch := scratchProposals.Of(t)
+	*scratch = p
+	v.node.Propose(scratch, who)
+	*scratch = Proposal{}
+	t.Proposed()
+}
+
+// proposalOf returns one that an incarnation may propose.
+func proposalOf(p *delivery.Proposal, incarnation uint64) Proposal {
+	return Proposal{
+		Tenure:  Tenure{Incarnation: incarnation, Shard: p.Shard, Term: p.Term},
+		Parcels: p.Parcels, Bodies: p.Bodies, Records: p.Records.End(), Confirm: p.Confirm,
+	}
+}
+
+// A message may be bound for every shard and every node. If its body is large, the parcels
+// for those do not each have a copy, but name one of their proposal's bodies:
+//
+//	parcel = | destination | contents, as bytes |
+//	       | sharing | destination | index | what precedes the body, as bytes | what follows, as bytes |
+const (
+	sharing = 1 << 62 // no incarnation is
+
+	// sharedBody is the size from which a body is large.
+	sharedBody = 4 << 10
+)
+
+// Contents is those of one parcel. Shared is nil, or one of its proposal's bodies.
+type Contents struct{ Head, Shared, Tail []byte }
+
+// Len returns their length.
+func (c Contents) Len() int { return len(c.Head) + len(c.Shared) + len(c.Tail) }
+
+// Size returns the bytes that the proposal will take once it has reached all its destinations.
+func (p *Proposal) Size() int {
+	size := len(p.Parcels) + len(p.Records)
+	if len(p.Bodies) > 0 {
+		for _, c := range p.Destinations() {
+			size += len(c.Shared)
+		}
+	}
+	return size
+}
+
+// Destinations yields each parcel, with the shard or the incarnation that it is for.
+func (p *Proposal) Destinations() iter.Seq2[uint64, Contents] {
+	return func(yield func(uint64, Contents) bool) {
+		for d := store.NewDecoder(p.Parcels); d.More(); {
+			var c Contents
+			to := d.Uint()
+			if to == sharing {
+				to = d.Uint()
+				c.Shared = p.Bodies[d.Uint()]
+				c.Head = d.Bytes()
+				c.Tail = d.Bytes()
+			} else {
+				c.Head = d.Bytes()
+			}
+			if !yield(to, c) {
+				return
+			}
+		}
+	}
+}
+
+func appendParcel(dst []byte, to uint64, contents []byte) []byte {
+	return store.AppendBytes(store.AppendUint(dst, to), contents)
+}
+
+// addressing is a turn's room for addPublish.
+type addressing struct {
+	destinations []uint64
+	targets      []shard.Target
+	records      []byte
+}
+
+var addressings = turn.NewScratch[addressing]()
+
+// nowhere is the destination of a target that has none, or has been dealt with.
+const nowhere = math.MaxUint64
+
+// addPublish gives a proposal one Publish for each shard or node that a fan-out has a target in.
+// With once, each takes effect only the first time.
+func (v *view) addPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout, once *shard.Once) {
+	a := addressings.Of(t)
+	a.destinations = a.destinations[:0]
+	for _, target := range f.Targets {
+		to := uint64(target.ID.Shard())
+		if !target.Queued {
+			to = cmp.Or(v.nodeOf(target.ID), nowhere)
+		}
+		if to == nowhere {
+			t.Drop(tally.DroppedOffline, target.Name)
+		}
+		a.destinations = append(a.destinations, to)
+	}
+	r := shard.Publish{Body: f.Publish.Body}
+	var blob []byte
+	if r.Body.Len() >= sharedBody {
+		const fields = 64
+		blob = r.Body.AppendBlob(make([]byte, 0, r.Body.Len()+fields))
+		p.Bodies = append(p.Bodies, blob)
+	}
+	for first, to := range a.destinations {
+		if to == nowhere {
+			continue
+		}
+		a.targets = a.targets[:0]
+		for i := first; i < len(a.destinations); i++ {
+			if a.destinations[i] == to {
+				a.targets = append(a.targets, f.Publish.Targets[i])
+				a.destinations[i] = nowhere
+			}
+		}
+		r.Targets = a.targets
+		a.addParcel(p, to, &r, blob, once)
+	}
+	for _, evict := range f.Evictions {
+		a.records = evict.Append(a.records[:0])
+		p.Parcels = appendParcel(p.Parcels, uint64(evict.Queue.Shard()), a.records)
+	}
+	f.TakePlaces(&p.Places)
+	if cap(a.records) > delivery.MaxProposal {
+		a.records = nil
+	}
+}
+
+// addParcel adds one whose body, unless blob is nil, is the proposal's last.
+func (a *addressing) addParcel(p *delivery.Proposal, to uint64, r *shard.Publish, blob []byte, once *shard.Once) {
+	a.records = a.records[:0]
+	if to >= shard.Count {
+		a.records = append(a.records, kindPublish)
+	}
+	switch {
+	case blob != nil:
+		head, tail := r.AppendAround(a.records, len(blob), once)
+		p.Parcels = store.AppendUint(p.Parcels, sharing, to, uint64(len(p.Bodies)-1))
+		p.Parcels = store.AppendBytes(store.AppendBytes(p.Parcels, head), tail)
+		p.SharedBytes += len(blob)
+		return
+	case once != nil:
+		a.records = once.Append(a.records, r.Append(nil))
+	default:
+		a.records = r.Append(a.records)
+	}
+	p.Parcels = appendParcel(p.Parcels, to, a.records)
+}

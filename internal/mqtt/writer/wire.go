@@ -1,0 +1,141 @@
+package writer
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/store"
+)
+
+const (
+	// highWater is how much a connection buffers before deliveries wait in its
+	// queue instead, and clogWater before it is no longer read.
+	highWater = 64 << 10
+	clogWater = 256 << 10
+
+	// LargePayload is the size from which a payload is not buffered, but written
+	// from the message that all its subscribers share.
+	LargePayload = 32 << 10
+)
+
+type buffer struct{ bytes []byte }
+
+var bufferPool = sync.Pool{New: func() any { return new(buffer) }}
+
+// wire is the bytes on their way to a transport. When there are none it holds no buffer.
+type wire struct {
+	transport Transport
+	buf       *buffer
+	large     *largeWrite // goes out before buf
+	blocked   bool        // until the transport is writable again
+	clogged   atomic.Bool
+	pinned    atomic.Int64 // bytes of the large message
+}
+
+type largeWrite struct {
+	parts [2][]byte // all before the payload, and the payload
+	msg   *store.Message
+}
+
+// Clogged reports whether the client has left so much unread that it should not be read either.
+func (w *Writer) Clogged() bool { return w.clogged.Load() }
+
+// WritesLarge reports whether a large payload has yet to be written.
+func (w *Writer) WritesLarge() bool { return w.pinned.Load() > 0 }
+
+func (l *Locked) buffer() *buffer {
+	if l.buf == nil {
+		l.buf = bufferPool.Get().(*buffer)
+	}
+	return l.buf
+}
+
+// follow puts the payload of a message, whose reference it takes, after what is buffered.
+func (l *Locked) follow(msg *store.Message) {
+	var body store.Body
+	msg.View(&body)
+	l.large = &largeWrite{parts: [2][]byte{l.buf.bytes, body.Payload}, msg: msg}
+	l.buf = nil
+	l.pinned.Store(msg.Size())
+	if msg.Pin() { // a retained message, which nothing else would count once it was replaced
+		l.shared.Connections.AddBuffer(msg.Size())
+	}
+}
+
+func (l *Locked) dropLarge() {
+	l.pinned.Store(0)
+	if l.large.msg.Unpin() {
+		l.shared.Connections.AddBuffer(-l.large.msg.Size())
+	}
+	l.shared.Memory.Release(l.large.msg)
+	l.large = nil
+}
+
+// HasRoom reports whether a delivery may be buffered.
+func (l *Locked) HasRoom() bool {
+	return l.large == nil && (l.buf == nil || len(l.buf.bytes) < highWater)
+}
+
+// MakeRoom is HasRoom after a write. If it reports false, the transport will say when it is
+// writable.
+func (l *Locked) MakeRoom(t *turn.Turn) bool {
+	if l.blocked && l.shared.Connections.Tight() {
+		return false
+	}
+	if !l.HasRoom() {
+		l.flush(t)
+	}
+	return l.HasRoom()
+}
+
+func (l *Locked) flush(t *turn.Turn) {
+	if large := l.large; large != nil {
+		for i, part := range large.parts {
+			n := l.transmit(t, part)
+			large.parts[i] = part[n:]
+			l.stall.progress.Add(int64(n))
+		}
+		if !l.blocked {
+			l.dropLarge()
+		}
+	}
+	left := 0
+	if b := l.buf; b != nil {
+		if n := l.transmit(t, b.bytes); n > 0 {
+			b.bytes = b.bytes[:copy(b.bytes, b.bytes[n:])]
+		}
+		left = len(b.bytes)
+		if left == 0 {
+			l.buf = nil
+			if cap(b.bytes) <= 2*highWater {
+				bufferPool.Put(b)
+			}
+		}
+	}
+	if clogged := left > clogWater; clogged != l.clogged.Load() {
+		l.clogged.Store(clogged)
+	}
+}
+
+func (l *Locked) transmit(t *turn.Turn, p []byte) int {
+	if l.blocked || len(p) == 0 {
+		return 0
+	}
+	n := l.transport.Send(p)
+	l.blocked = n < len(p)
+	t.Counts.Add(tally.BytesSent, n)
+	return n
+}
+
+// shut writes what it can, drops the rest and closes the transport.
+func (l *Locked) shut(t *turn.Turn) {
+	l.flush(t)
+	if l.large != nil {
+		l.dropLarge()
+	}
+	l.buf = nil
+	l.blocked = true
+	l.transport.Close()
+}
