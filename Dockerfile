@@ -6,7 +6,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
-    -ldflags "-s -w -X github.com/holdfast-mqtt/holdfast/internal/cli.version=$VERSION" \
+    -ldflags "-s -w -X github.com/holdfast-mqtt/holdfast/internal/app/cli.version=$VERSION" \
     -o /out/holdfast ./cmd/holdfast
 RUN mkdir -p /out/lib/holdfast
 

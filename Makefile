@@ -25,7 +25,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/holdfast, one static binary
-	go build -ldflags '-X github.com/holdfast-mqtt/holdfast/internal/cli.version=$(VERSION)' -o bin/holdfast ./cmd/holdfast
+	go build -ldflags '-X github.com/holdfast-mqtt/holdfast/internal/app/cli.version=$(VERSION)' -o bin/holdfast ./cmd/holdfast
 
 run: build ## Build and run a broker on 127.0.0.1:1883; ARGS go to serve
 	bin/holdfast serve $(ARGS)
@@ -61,7 +61,7 @@ test-kubernetes: helm kubernetes ## Install each form of the Helm chart on a rea
 
 # The detector is slow, so it gets the packages whose goroutines share most, and not the
 # sweeps that drive them from one. RACED=./internal/... takes the rest too.
-RACED  ?= . $(addprefix ./internal/,admin auth bridge broker cluster/edge cluster/peer commit conformance consumer listen mqtt/... store/filelog store/redisstore)
+RACED  ?= . $(addprefix ./internal/,app/admin app/broker front/bridge front/consumer front/listen cluster/edge cluster/peer mqtt/... storage/commit storage/store/filelog storage/store/redisstore conformance)
 SWEEPS := AtEachOperation|EachOperationFailsInTurn|MovedShardsGiveTheirRoomBack|DiskAgreesWithModel///seed=[12]
 
 race: mosquitto redis ## Run in-process tests under the race detector (needs a C compiler)
@@ -74,7 +74,7 @@ lint: web/node_modules ## Run vet, golangci-lint and tsc, and check that the emb
 	@scripts/install-tool golangci-lint
 	go mod tidy -diff
 	go vet -tags dist,kubernetes ./...
-	go vet -tags invariants $(SIM) ./internal/guard ./internal/invariant
+	go vet -tags invariants $(SIM) ./internal/base/guard ./internal/base/invariant
 	golangci-lint run
 	cd web && npm run check
 
@@ -121,7 +121,7 @@ bench-scale: build ## Measure the cost of a unit at one and at ten times the job
 	go run ./tools/scale $(ARGS) bin/holdfast
 
 bench-cores: ## Route with no network on one core and on two, and show which locks are waited for
-	go test -c -o bin/broker.test ./internal/broker
+	go test -c -o bin/broker.test ./internal/app/broker
 	bin/broker.test -test.run '^$$' -test.bench Routing//mixed -test.cpu 1,2 -test.count 3
 	bin/broker.test -test.run '^$$' -test.bench Routing//mixed -test.cpu 2 -test.mutexprofile bin/mutex.prof
 	go tool pprof -peek 'Mutex..R?Unlock$$' bin/broker.test bin/mutex.prof

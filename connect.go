@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/holdfast-mqtt/holdfast/internal/consumer"
+	"github.com/holdfast-mqtt/holdfast/internal/front/consumer"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 )
 

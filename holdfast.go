@@ -15,8 +15,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/broker"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/app/broker"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 )
 
 // Options say how to start a broker. The zero Options start that of a bare

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/consumer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/front/consumer"
 )
 
 // Message is an MQTT message.

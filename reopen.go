@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/broker"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/app/broker"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 )
 
 // reopenEvery is the pause before each try to start a node whose storage has failed.

@@ -3,7 +3,7 @@ package holdfast
 import (
 	"context"
 
-	"github.com/holdfast-mqtt/holdfast/internal/consumer"
+	"github.com/holdfast-mqtt/holdfast/internal/front/consumer"
 )
 
 // Subscription is a clean session with one filter. Its messages wait in a queue of the

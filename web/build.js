@@ -1,4 +1,4 @@
-// Builds the dashboard into internal/dashboard/dist, which the binary embeds. With
+// Builds the dashboard into internal/app/dashboard/dist, which the binary embeds. With
 // --check it leaves that directory alone, and fails if a build would change it.
 //
 // Either way it first derives the API's types from the OpenAPI document, for tsc.
@@ -10,10 +10,10 @@ import { pathToFileURL } from "node:url";
 import openapiTS, { astToString } from "openapi-typescript";
 
 const root = import.meta.dirname;
-const dist = join(root, "../internal/dashboard/dist");
+const dist = join(root, "../internal/app/dashboard/dist");
 
 async function writeTypes() {
-  const document = pathToFileURL(join(root, "../internal/admin/openapi.yaml"));
+  const document = pathToFileURL(join(root, "../internal/app/admin/openapi.yaml"));
   const file = join(root, "src/api/schema.d.ts");
   mkdirSync(dirname(file), { recursive: true });
   writeFileSync(file, astToString(await openapiTS(document, { defaultNonNullable: false })));
@@ -61,7 +61,7 @@ function check(files) {
     return !existsSync(path) || !files.get(name)?.equals(readFileSync(path));
   });
   if (stale.length > 0) {
-    console.error(`internal/dashboard/dist is stale (${stale.join(", ")}); run "make web" and commit it`);
+    console.error(`internal/app/dashboard/dist is stale (${stale.join(", ")}); run "make web" and commit it`);
     process.exitCode = 1;
   }
 }

@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/holdfast-mqtt/holdfast/internal/cli"
+	"github.com/holdfast-mqtt/holdfast/internal/app/cli"
 )
 
 func main() {

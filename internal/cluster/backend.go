@@ -4,8 +4,8 @@ import (
 	"cmp"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // What a hub asks of its node.

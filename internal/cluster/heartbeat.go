@@ -4,7 +4,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // sendHeartbeat sends one if it is due, or else any news of the node's facts.

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/admission"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/gossip"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // A node enters a cluster once, or again after a recovery. In it, it goes round and round: it

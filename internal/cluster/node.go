@@ -20,7 +20,8 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/throttle"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/admission"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/capacity"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
@@ -36,8 +37,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/throttle"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Node is one member of a cluster.

@@ -6,15 +6,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/admission"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/lineage"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/proposal"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // What a node stores beside its groups: its identity, in a batch of the log whenever

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/disktest"
 )
 
 var update = flag.Bool("update", false, "write the golden samples of the current format")
@@ -110,7 +110,7 @@ func TestRefusesNewerData(t *testing.T) {
 	if err := m.Apply([]byte{shard.ReplicatedBatch, 0, format + 1}, 3); err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("a newer identity: %v", err)
 	}
-	entry := shard.Origin{Version: shard.Version + 1, Incarnation: 20, Number: 1}.Append(nil)
+	entry := shard.Origin{Version: shard.Version + 1, Epoch: 20, Number: 1}.Append(nil)
 	if err := (host{node: m.Node}).Apply(0, 1, entry, 0); err == nil || !strings.Contains(err.Error(), "version 2") {
 		t.Errorf("a newer entry: %v", err)
 	}

@@ -11,18 +11,18 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/auth"
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/hub"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/filelog"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/storetest"
 )
 
 // These tests are of what a node reads, and need no more than a cluster that works.

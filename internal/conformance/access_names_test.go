@@ -3,7 +3,7 @@ package conformance
 import (
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 func TestAliasGivesNoWayPastTheRules(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // audit checks every packet that the broker sends, in every script, against the

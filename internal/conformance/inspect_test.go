@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // browse returns "position state payload" for each message from a position on.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // msg is a PUBLISH, to send or to expect.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/admin"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/app/admin"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 )
 
 func TestGroupKeepsItsOwnMaxAge(t *testing.T) {

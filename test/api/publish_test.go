@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/admin"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/app/admin"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

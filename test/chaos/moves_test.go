@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/test/workload"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 )
 
 // storageSettings give a small store several segments and frequent compactions, and have it

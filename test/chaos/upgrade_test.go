@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 
@@ -17,11 +17,11 @@ const novelty = "applied a record of version 3"
 // nextRelease puts a record of a new type in each batch that is made at cluster version 3.
 // Today's build would stop at the first.
 var nextRelease = []rig.Edit{
-	{File: "internal/shard/record_cluster.go", Old: "const Version = 2\n", New: "const Version = 3\n"},
-	{File: "internal/shard/record.go", Old: "\ttypeEndOfTypes", New: "\ttypeNovelty\n\ttypeEndOfTypes"},
-	{File: "internal/shard/replica.go", Old: "case typeOwned:", New: "case typeNovelty:\napplyNovelty()\ncase typeOwned:"},
+	{File: "internal/storage/shard/record_cluster.go", Old: "const Version = 2\n", New: "const Version = 3\n"},
+	{File: "internal/storage/shard/record.go", Old: "\ttypeEndOfTypes", New: "\ttypeNovelty\n\ttypeEndOfTypes"},
+	{File: "internal/storage/shard/replica.go", Old: "case typeOwned:", New: "case typeNovelty:\napplyNovelty()\ncase typeOwned:"},
 	{File: "internal/cluster/proposal/stream.go", Old: "origin.Append(b.bytes)", New: "origin.AppendNovelty(origin.Append(b.bytes))"},
-	{File: "internal/shard/novelty.go", New: `package shard
+	{File: "internal/storage/shard/novelty.go", New: `package shard
 
 import "sync"
 
@@ -38,7 +38,7 @@ func (o Origin) AppendNovelty(dst []byte) []byte {
 
 // farRelease has dropped the versions up to 3.
 var farRelease = []rig.Edit{
-	{File: "internal/broker/cluster.go", Old: "cluster.Options{", New: "cluster.Options{Version: 5,"},
+	{File: "internal/app/broker/cluster.go", Old: "cluster.Options{", New: "cluster.Options{Version: 5,"},
 	{File: "internal/cluster/layout/state.go", Old: "OldestVersion = 1", New: "OldestVersion = 4"},
 }
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/certtest"
+	"github.com/holdfast-mqtt/holdfast/internal/base/certtest"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

@@ -4,7 +4,7 @@
 //	go test ./test/compat -update          # record the names that are new
 //	go test ./test/compat -record NAME     # add this build's samples, as testdata/NAME
 //
-// The samples of backups are in internal/backup.
+// The samples of backups are in internal/app/backup.
 package compat
 
 import (

@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store/disktest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/disktest"
 )
 
 // machine is a disk and a network port whose power can be cut.

@@ -10,8 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/broker"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/app/broker"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 	"github.com/holdfast-mqtt/holdfast/test/workload"
 )

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/store/redistest"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/redistest"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/certtest"
+	"github.com/holdfast-mqtt/holdfast/internal/base/certtest"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

@@ -14,7 +14,7 @@ import (
 func TestStorageOnARMv7(t *testing.T) {
 	// The one test that is skipped runs its own binary, which only the kernel could hand to qemu.
 	cmd := exec.Command("go", "test", "-trimpath", "-exec", "qemu-arm", "-timeout", "1h", "-skip", "^TestLockDiesWithItsProcess$",
-		"./internal/store/...", "./internal/commit", "./internal/shard", "./internal/backup", "./internal/repair")
+		"./internal/storage/store/...", "./internal/storage/commit", "./internal/storage/shard", "./internal/app/backup", "./internal/app/repair")
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0", "GOARCH=arm", "GOARM=7")
 	out, err := cmd.CombinedOutput()
 	t.Logf("\n%s", out)

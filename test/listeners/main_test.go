@@ -7,8 +7,8 @@ import (
 	"net"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/certtest"
-	"github.com/holdfast-mqtt/holdfast/internal/client"
+	"github.com/holdfast-mqtt/holdfast/internal/base/certtest"
+	"github.com/holdfast-mqtt/holdfast/internal/front/client"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

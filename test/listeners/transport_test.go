@@ -15,8 +15,8 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/holdfast-mqtt/holdfast/internal/listen"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/front/listen"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

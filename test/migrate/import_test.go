@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/certtest"
-	"github.com/holdfast-mqtt/holdfast/internal/client"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/certtest"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/front/client"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

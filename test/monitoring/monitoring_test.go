@@ -16,7 +16,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store/redisstore"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/redisstore"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

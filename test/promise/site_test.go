@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/admin"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/app/admin"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

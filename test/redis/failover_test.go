@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store/redistest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/redistest"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 )
 

@@ -3,7 +3,7 @@ package rig
 import (
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store/redistest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/redistest"
 )
 
 // Redis starts a server with appendfsync everysec, and any further lines of

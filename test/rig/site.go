@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/client"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/front/client"
 )
 
 // Site is a broker whose listeners come from a settings file. Its Address is that

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 	"github.com/holdfast-mqtt/holdfast/test/rig"
 	"github.com/holdfast-mqtt/holdfast/test/workload"
 )

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // A write window writes at once what is for a group or an absent session, or is

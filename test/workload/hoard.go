@@ -1,6 +1,6 @@
 package workload
 
-import "github.com/holdfast-mqtt/holdfast/internal/packet"
+import "github.com/holdfast-mqtt/holdfast/internal/base/packet"
 
 // Hoard queues n messages of a size, dealt at random to some sessions that stay away until the
 // workload finishes, and returns once all are acknowledged. It may be called once.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // A stream is a publisher, topic and QoS: the unit in which order holds.

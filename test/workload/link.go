@@ -8,7 +8,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // retryPause is how long a client waits when a cluster has turned it away.

@@ -3,7 +3,7 @@ package workload
 import (
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // subscriber is the receiving side of MQTT 5.0, 4.3.2 and 4.3.3. It subscribes

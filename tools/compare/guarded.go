@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
-	"github.com/holdfast-mqtt/holdfast/internal/certtest"
-	"github.com/holdfast-mqtt/holdfast/internal/client"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/base/certtest"
+	"github.com/holdfast-mqtt/holdfast/internal/front/client"
 )
 
 // scratch lends certtest a directory, and stops the program if it cannot be written.

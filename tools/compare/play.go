@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 )
 
 func TestAFailureEndsOnlyItsOwnRuns(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/process"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/process"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 

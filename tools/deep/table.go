@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 )
 
 // table prints each row as soon as it is known, so that it shows progress too.

@@ -22,8 +22,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/relay"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 

@@ -7,8 +7,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/relay"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )

@@ -21,7 +21,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 )
 
 // storage is a place for records, and how safe they are there.

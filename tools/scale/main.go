@@ -24,8 +24,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 

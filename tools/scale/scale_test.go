@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 )
 
 func TestATenthOfTheFiltersAreWildAndEachHasOneTopic(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/process"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/process"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/wire"
 )

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/process"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/process"
 )
 
 // A peak is level with an earlier one if it exceeds it by no more than the

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 )
 
 func TestJudge(t *testing.T) {

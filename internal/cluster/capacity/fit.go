@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // shortfallLasts is longer than a replica waits before it asks again.

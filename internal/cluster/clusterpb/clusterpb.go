@@ -9,7 +9,7 @@ package clusterpb
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // maxEncoded bounds a message before it is decoded, which can multiply its size.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
 )
 
 // maxRounds is how many confirmations a grant waits for before it is dropped.

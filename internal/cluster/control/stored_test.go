@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 var goldenTime = clock.Shared{

@@ -8,30 +8,30 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/few"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/few"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // attachment implements [session.Attachment] with a link for the client id, and one for each group.
 type attachment struct {
-	links       *links
-	incarnation uint64
-	conn        *session.Conn
-	peer        *delivery.Peer
-	self        atomic.Pointer[delivery.Subscriber] // nil until it starts
+	links *links
+	epoch uint64
+	conn  *session.Conn
+	peer  *delivery.Peer
+	self  atomic.Pointer[delivery.Subscriber] // nil until it starts
 
 	own      link
 	opening  *opening // nil once the connection has its answer
@@ -54,8 +54,8 @@ type opening struct {
 	refusal  *packet.Error
 }
 
-func newAttachment(t *turn.Turn, ls *links, incarnation uint64, c *session.Conn, req *registry.Request) *attachment {
-	a := &attachment{links: ls, incarnation: incarnation, conn: c, peer: req.Peer, retryAt: clock.Never}
+func newAttachment(t *turn.Turn, ls *links, epoch uint64, c *session.Conn, req *registry.Request) *attachment {
+	a := &attachment{links: ls, epoch: epoch, conn: c, peer: req.Peer, retryAt: clock.Never}
 	a.opening = &opening{request: req, giveUpAt: t.Now.Add(ls.router.Limits.ConnectTimeout)}
 	a.own.init(a, req.ClientID, writer.Own, c.Journal())
 	a.outbox.owner = a
@@ -201,7 +201,7 @@ func (a *attachment) mustPost(body *store.Body) bool {
 // Commit proposes even a receipt for a message that matched nothing, which must be known to have
 // missed no route.
 func (a *attachment) Commit(t *turn.Turn, d *session.Draft, _ bool) bool {
-	needed := !d.Empty() || d.Confirm || d.Receipt && guard.RoundTrip.On() || d.HasReplies() && !a.links.node.Leased(a.incarnation)
+	needed := !d.Empty() || d.Confirm || d.Receipt && guard.RoundTrip.On() || d.HasReplies() && !a.links.node.Leased(a.epoch)
 	if !needed {
 		return false
 	}
@@ -209,9 +209,9 @@ func (a *attachment) Commit(t *turn.Turn, d *session.Draft, _ bool) bool {
 	if d.Forwards {
 		who = &a.outbox
 	}
-	p := proposalOf(&d.Proposal, a.incarnation)
+	p := proposalOf(&d.Proposal, a.epoch)
 	if len(p.Records) > 0 {
-		p.Tenure.Shard, p.Holds = shard.Of(a.own.name), shard.Holds{ClientID: a.own.name, Holder: a.own.id}
+		p.ServingTerm.Shard, p.Holds = shard.Of(a.own.name), shard.Holds{ClientID: a.own.name, Holder: a.own.id}
 	}
 	a.links.propose(t, p, who)
 	return true
@@ -400,14 +400,14 @@ func (w *outboxWait) tend(t *turn.Turn) {
 	if !w.waiting {
 		return
 	}
-	if a.links.incarnation.Load() != a.incarnation {
+	if a.links.epoch.Load() != a.epoch {
 		w.waiting = false
 		a.conn.Journal().Committed(delivery.ErrDeposed)
 		return
 	}
 	if !w.request.stands(a.own.shard()) && w.request.aim(a.own.shard()) {
 		w.ticket++
-		a.links.tell(a.incarnation, w.request.server, &edgepb.Message{
+		a.links.tell(a.epoch, w.request.server, &edgepb.Message{
 			Id: uint64(a.own.id), Ticket: w.ticket, Body: &edgepb.Message_AwaitOutbox{AwaitOutbox: uint64(a.session)},
 		})
 	}

@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // backend implements [hub.Backend].
@@ -39,7 +39,7 @@ func (b *backend) Pending() int64 { return b.node.Pending() }
 func (b *backend) Term(part int) uint64 { return b.shards[part].term.Load() }
 
 func (*backend) Add(p *delivery.Proposal, part int, records []byte) {
-	p.Parcels = appendParcel(p.Parcels, uint64(part), records)
+	p.Addressed = appendEnvelope(p.Addressed, uint64(part), records)
 }
 
 func (b *backend) AddPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout) {
@@ -56,16 +56,16 @@ func (b *backend) AddExpire(p *delivery.Proposal, r shard.Expire) {
 }
 
 func (b *backend) Propose(t *turn.Turn, p *delivery.Proposal, who commit.Proposer) {
-	b.propose(t, proposalOf(p, b.incarnation.Load()), who)
+	b.propose(t, proposalOf(p, b.epoch.Load()), who)
 }
 
-// Routed makes the route a fact of the node's incarnation, which ends with that.
+// Routed makes the route a fact of the node's epoch, which ends with that.
 func (b *backend) Routed(s *delivery.Subscriber, filter string, sub *shard.Subscription) {
 	f := &shard.Fact{Key: shard.Key{Subscriber: s.ID, Name: filter}}
 	if sub != nil {
 		f.Route = &shard.Route{Name: s.Name, Options: sub.Options, SubIDs: sub.SubIDs}
 	}
-	b.node.Announce(s.ID.Incarnation(), f)
+	b.node.Announce(s.ID.Epoch(), f)
 }
 
 // Arrived counts nothing off: the node that sent the messages has them as on their way.
@@ -94,14 +94,14 @@ func (b *backend) Store(t *turn.Turn, p *delivery.Proposal, clientID string, who
 
 func (*backend) UnseenEnd() string { return "failover" }
 
-func (b *backend) Ready() bool { return b.incarnation.Load() != 0 }
+func (b *backend) Ready() bool { return b.epoch.Load() != 0 }
 
 func (b *backend) Attach(t *turn.Turn, c *session.Conn, req *registry.Request, _ uint32) (session.Attachment, *packet.Error) {
-	incarnation := b.incarnation.Load()
-	if incarnation == 0 {
+	epoch := b.epoch.Load()
+	if epoch == 0 {
 		return nil, packet.Errorf(packet.ServerUnavailable, "this node accepts no clients: %s", b.node.Problem())
 	}
-	return newAttachment(t, b.links, incarnation, c, req), nil
+	return newAttachment(t, b.links, epoch, c, req), nil
 }
 
 func (b *backend) Holder(clientID string) *session.Conn { return b.links.conn(clientID) }

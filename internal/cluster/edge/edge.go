@@ -7,7 +7,7 @@
 // A connection *attaches* to its client id, and to a *seat* for each of its groups: a session in the
 // group's shard, which borrows for it. All go the same way. The leader puts the connection in the
 // registry's line, stores its *claim* with the session, and starts a feeder for it. The claim names the
-// connection and its node's incarnation, and lasts until the connection gives it back or that node is
+// connection and its node's epoch, and lasts until the connection gives it back or that node is
 // expelled. Only then is a will due.
 //
 // The connection makes its own records. A node's batches reach a shard once each and in order, whoever
@@ -32,8 +32,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Edge joins a hub to a node. Its methods are how the node tells of the cluster, and have one caller:
@@ -64,22 +64,22 @@ func Start(h *hub.Hub, node Node) *Edge {
 	return e
 }
 
-// Join says that the node serves, as an incarnation.
-func (e *Edge) Join(t *turn.Turn, incarnation uint64) {
-	e.incarnation.Store(incarnation)
+// Join says that the node serves, as an epoch.
+func (e *Edge) Join(t *turn.Turn, epoch uint64) {
+	e.epoch.Store(epoch)
 	e.hub.Server.WakeAll(t)
 }
 
-// Leave says that its incarnation has ended, after each of its terms. So does every connection.
+// Leave says that its epoch has ended, after each of its terms. So does every connection.
 func (e *Edge) Leave(t *turn.Turn) {
-	e.incarnation.Store(0)
+	e.epoch.Store(0)
 	e.hub.Server.CutOff(t)
 }
 
-// Members says which incarnations there are. It keeps the list.
+// Members says which epochs there are. It keeps the list.
 func (e *Edge) Members(t *turn.Turn, live []uint64) {
 	old := *e.live.Swap(&live)
-	if slices.ContainsFunc(old, func(incarnation uint64) bool { return !e.isLive(incarnation) }) {
+	if slices.ContainsFunc(old, func(epoch uint64) bool { return !e.isLive(epoch) }) {
 		e.holders.wakeExpelled(t)
 	}
 }
@@ -102,12 +102,12 @@ func (e *Edge) JudgesByReplicas() bool {
 	return limited || r.Storage == nil && r.Memory.Free() < r.Memory.Limit/2
 }
 
-// Locate says which incarnation serves a shard, or with zero, that none does. Between any two
+// Locate says which epoch serves a shard, or with zero, that none does. Between any two
 // terms it must have said that none does.
-func (e *Edge) Locate(part int, incarnation uint64) {
-	e.shards[part].server.Store(incarnation)
+func (e *Edge) Locate(part int, epoch uint64) {
+	e.shards[part].server.Store(epoch)
 	e.shards[part].moves.Add(1)
-	if room := &e.hub.Router.Room; incarnation == 0 {
+	if room := &e.hub.Router.Room; epoch == 0 {
 		room.Stranded.Store(room.Uncommitted()) // any of it may be for this shard
 	} else {
 		e.queues.forgetReports(part)
@@ -119,7 +119,7 @@ func (e *Edge) Serve(t *turn.Turn, part int, term uint64) {
 	e.hub.Router.State.Serve(part, true)
 	e.shards[part].servedSince.Store(int64(t.Now))
 	e.shards[part].term.Store(term)
-	e.forwarders.start(t, Tenure{Incarnation: e.incarnation.Load(), Shard: part, Term: term})
+	e.forwarders.start(t, ServingTerm{Epoch: e.epoch.Load(), Shard: part, Term: term})
 	e.holders.serve(t, part, term)
 }
 
@@ -140,7 +140,7 @@ func (e *Edge) Learn(f *shard.Fact) {
 	}
 }
 
-// Receive takes a message from the edge of an incarnation, borrowing it.
+// Receive takes a message from the edge of an epoch, borrowing it.
 func (e *Edge) Receive(t *turn.Turn, from uint64, message []byte) error {
 	d := store.NewDecoder(message)
 	switch d.Uint() {
@@ -168,7 +168,7 @@ func (e *Edge) onControl(t *turn.Turn, from uint64, m *edgepb.Message) error {
 	id := shard.ID(m.GetId())
 	switch body := m.GetBody().(type) {
 	case *edgepb.Message_Attach:
-		if id.Incarnation() != from || !validAttach(body.Attach) {
+		if id.Epoch() != from || !validAttach(body.Attach) {
 			return store.ErrMalformed
 		}
 		e.holders.onAttach(t, id, m.GetTicket(), body.Attach)
@@ -192,7 +192,7 @@ func (e *Edge) served(id shard.ID) *delivery.Subscriber { return servedHere(e.hu
 
 // servedHere returns the subscriber of a queue that this node serves, or nil.
 func servedHere(routes *delivery.Router, local *links, id shard.ID) *delivery.Subscriber {
-	if id.Incarnation() != 0 {
+	if id.Epoch() != 0 {
 		return local.subscriber(id)
 	}
 	if q := routes.State.Queue(id); q != nil && routes.Serves(id.Shard()) {

@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 const (
@@ -58,7 +58,7 @@ func (qs *farQueues) learnRoute(f *shard.Fact) {
 	case f.Route != nil:
 		if q == nil {
 			q = &farQueue{all: qs, subscriber: qs.router.NewSubscriber(f.Subscriber, f.Route.Name)}
-			q.subscriber.Far, q.subscriber.Stored = q, f.Subscriber.Incarnation() == 0
+			q.subscriber.Far, q.subscriber.Stored = q, f.Subscriber.Epoch() == 0
 			qs.byID[f.Subscriber] = q
 		}
 		if qs.router.Routes.Add(filter, q.subscriber.Route(f.Route.Options, f.Route.SubIDs)) {
@@ -93,7 +93,7 @@ func (q *farQueue) Reachable() bool { return q.all.nodeOf(q.subscriber.ID) != 0 
 
 func (q *farQueue) HoldsBack() {
 	id := q.subscriber.ID
-	q.all.tell(q.all.incarnation.Load(), q.all.nodeOf(id), &edgepb.Message{Id: uint64(id), Body: &edgepb.Message_PublisherWaits{}})
+	q.all.tell(q.all.epoch.Load(), q.all.nodeOf(id), &edgepb.Message{Id: uint64(id), Body: &edgepb.Message_PublisherWaits{}})
 }
 
 // watch reports one of this node's own queues, if it has become full.
@@ -111,7 +111,7 @@ func (qs *farQueues) report(s *delivery.Subscriber, full bool) {
 	depth := s.Depth()
 	news := &edgepb.QueueFull{Full: full, Messages: depth.Messages, Bytes: depth.Bytes}
 	for _, to := range *qs.live.Load() {
-		qs.tell(qs.incarnation.Load(), to, &edgepb.Message{Id: uint64(s.ID), Body: &edgepb.Message_QueueFull{QueueFull: news}})
+		qs.tell(qs.epoch.Load(), to, &edgepb.Message{Id: uint64(s.ID), Body: &edgepb.Message_QueueFull{QueueFull: news}})
 	}
 }
 

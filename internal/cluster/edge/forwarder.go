@@ -7,14 +7,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // forwarders has one for each shard that this node serves.
@@ -24,7 +24,7 @@ type forwarders struct {
 	byShard [shard.Count]atomic.Pointer[forwarder]
 }
 
-// forwarder empties the outbox of a shard, for one tenure.
+// forwarder empties the outbox of a shard, for one serving term.
 //
 // No record changes two shards, so a message that must be routed exactly once, together
 // with a change to its publisher's session, is first stored in that shard's outbox. The
@@ -35,9 +35,9 @@ type forwarders struct {
 // not wait long for one to arrive before it sends the next, so a destination that is dead
 // holds up only the authors of what is bound for it.
 type forwarder struct {
-	all    *forwarders
-	tenure Tenure
-	task   turn.Task
+	all         *forwarders
+	servingTerm ServingTerm
+	task        turn.Task
 
 	running   sync.Mutex
 	sent      uint64           // the last item that has been
@@ -72,7 +72,7 @@ const (
 )
 
 // pseudonym is the author of the will of a client that has no session. It is no subscriber's ID,
-// since no incarnation is zero.
+// since no epoch is zero.
 func pseudonym(clientID string) shard.ID {
 	return shard.CleanID(0, uint64(crc32.ChecksumIEEE([]byte(clientID))))
 }
@@ -84,11 +84,11 @@ func authorOf(item *shard.Posted) shard.ID {
 	return item.Publisher
 }
 
-func (fs *forwarders) start(t *turn.Turn, tenure Tenure) {
-	f := &forwarder{all: fs, tenure: tenure, underWay: map[shard.ID]int{}}
+func (fs *forwarders) start(t *turn.Turn, servingTerm ServingTerm) {
+	f := &forwarder{all: fs, servingTerm: servingTerm, underWay: map[shard.ID]int{}}
 	f.task.Init(f)
 	f.clearance.forwarder = f
-	fs.byShard[tenure.Shard].Store(f)
+	fs.byShard[servingTerm.Shard].Store(f)
 	t.Schedule(&f.task)
 }
 
@@ -155,7 +155,7 @@ func (a *outboxAnswer) Committed(err error) {
 }
 
 func (a *outboxAnswer) Run(*turn.Turn) {
-	a.view.tell(a.view.incarnation.Load(), a.conn.Incarnation(), &edgepb.Message{Id: uint64(a.conn), Ticket: a.ticket, Body: &edgepb.Message_Forwarded{}})
+	a.view.tell(a.view.epoch.Load(), a.conn.Epoch(), &edgepb.Message{Id: uint64(a.conn), Ticket: a.ticket, Body: &edgepb.Message_Forwarded{}})
 }
 
 // Committed implements [commit.Proposer].
@@ -201,7 +201,7 @@ func (f *forwarder) Run(t *turn.Turn) {
 	if stopped {
 		return
 	}
-	_, _, posted := f.all.router.State.Outbox(f.tenure.Shard, 0, 0, nil)
+	_, _, posted := f.all.router.State.Outbox(f.servingTerm.Shard, 0, 0, nil)
 	for _, w := range waiting {
 		if w.upTo == 0 {
 			w.upTo = posted + 1
@@ -263,7 +263,7 @@ func (f *forwarder) retire(t *turn.Turn) {
 		})
 	}
 	if records != nil {
-		f.all.propose(t, Proposal{Tenure: f.tenure, Parcels: appendParcel(nil, uint64(f.tenure.Shard), records)}, nil)
+		f.all.propose(t, Proposal{ServingTerm: f.servingTerm, Addressed: appendEnvelope(nil, uint64(f.servingTerm.Shard), records)}, nil)
 	}
 }
 
@@ -282,7 +282,7 @@ func (f *forwarder) room(now clock.Time) int64 {
 func (f *forwarder) ship(t *turn.Turn) {
 	room := f.room(t.Now)
 	var posted uint64
-	f.items, _, posted = f.all.router.State.Outbox(f.tenure.Shard, f.sent, max(room, 1), f.items[:0])
+	f.items, _, posted = f.all.router.State.Outbox(f.servingTerm.Shard, f.sent, max(room, 1), f.items[:0])
 	defer clear(f.items)
 	if len(f.items) == 0 {
 		f.sent = posted
@@ -298,7 +298,7 @@ func (f *forwarder) ship(t *turn.Turn) {
 	}
 	var all delivery.Proposal
 	var shipments []*shipment
-	var ends []int // of the parcels of each
+	var ends []int // of the addressed records of each
 	for i := range items {
 		item := &items[i]
 		if i == 0 || authorOf(item) != authorOf(&items[i-1]) {
@@ -307,10 +307,10 @@ func (f *forwarder) ship(t *turn.Turn) {
 		}
 		f.addItem(t, &all, item)
 		last := len(shipments) - 1
-		shipments[last].last, ends[last] = item.Number, len(all.Parcels)
+		shipments[last].last, ends[last] = item.Number, len(all.Addressed)
 		shipments[last].size += item.Size()
 	}
-	if !f.all.node.Leased(f.tenure.Incarnation) { // a destination that it missed would take the next item for the first
+	if !f.all.node.Leased(f.servingTerm.Epoch) { // a destination that it missed would take the next item for the first
 		f.runAgainIn(t, clock.Tick)
 		return
 	}
@@ -318,7 +318,7 @@ func (f *forwarder) ship(t *turn.Turn) {
 	for i, s := range shipments {
 		f.sent = s.last
 		f.underWay[s.author]++
-		f.all.propose(t, Proposal{Tenure: f.tenure, Parcels: all.Parcels[start:ends[i]], Bodies: all.Bodies}, s)
+		f.all.propose(t, Proposal{ServingTerm: f.servingTerm, Addressed: all.Addressed[start:ends[i]], Bodies: all.Bodies}, s)
 		start = ends[i]
 	}
 	f.shipments = append(f.shipments, shipments...)
@@ -328,9 +328,9 @@ func (f *forwarder) ship(t *turn.Turn) {
 }
 
 func (f *forwarder) addItem(t *turn.Turn, p *delivery.Proposal, item *shard.Posted) {
-	once := shard.Once{Source: f.tenure.Shard, Number: item.Number}
+	once := shard.Once{Source: f.servingTerm.Shard, Number: item.Number}
 	if item.Msg == nil {
-		p.Parcels = appendParcel(p.Parcels, uint64(shard.Of(item.Seat)), once.Append(nil, shard.Unseat{Seat: item.Seat}.Append(nil)))
+		p.Addressed = appendEnvelope(p.Addressed, uint64(shard.Of(item.Seat)), once.Append(nil, shard.Unseat{Seat: item.Seat}.Append(nil)))
 		return
 	}
 	var body store.Body
@@ -360,11 +360,11 @@ type clearance struct {
 // when more may. posted is the last item that the outbox had when they were read.
 func (c *clearance) cleared(t *turn.Turn, items []shard.Posted, posted uint64) []shard.Posted {
 	f := c.forwarder
-	if f.all.node.Vouched(f.tenure.Shard) {
+	if f.all.node.Vouched(f.servingTerm.Shard) {
 		return items
 	}
 	if c.upTo.Load() < posted && c.asking.CompareAndSwap(0, posted) {
-		f.all.propose(t, Proposal{Tenure: f.tenure}, c)
+		f.all.propose(t, Proposal{ServingTerm: f.servingTerm}, c)
 	}
 	upTo, n := c.upTo.Load(), 0
 	for n < len(items) && items[n].Number <= upTo {

@@ -6,15 +6,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // holders are the connections, on any node, that want or have a claim in a shard which this one serves.
@@ -132,7 +132,7 @@ func (h *holder) reattach(t *turn.Turn, ticket uint64, a *edgepb.Attach) {
 	case !a.GetGranted(): // the last server's answer was lost, or never due
 		hs.forwarders.afterClient(h.name, done).Committed(nil)
 	case m != nil && stored != nil:
-		hs.propose(t, Proposal{Tenure: h.tenure(), Records: h.membershipRecord(stored.ID(), m), Confirm: guard.ConfirmRoute.On()}, done)
+		hs.propose(t, Proposal{ServingTerm: h.servingTerm(), Records: h.membershipRecord(stored.ID(), m), Confirm: guard.ConfirmRoute.On()}, done)
 	default:
 		done.Committed(nil)
 	}
@@ -165,16 +165,16 @@ func (p *preparation) Committed(err error) {
 	h.all.router.Scheduler.Wake(&h.task)
 }
 
-func (h *holder) tenure() Tenure {
-	return Tenure{Incarnation: h.all.incarnation.Load(), Shard: shard.Of(h.name), Term: h.term}
+func (h *holder) servingTerm() ServingTerm {
+	return ServingTerm{Epoch: h.all.epoch.Load(), Shard: shard.Of(h.name), Term: h.term}
 }
 
-func (h *holder) isExpelled() bool { return !h.all.isLive(h.id.Incarnation()) }
+func (h *holder) isExpelled() bool { return !h.all.isLive(h.id.Epoch()) }
 
 // tell sends the link a message, with the name that it needs if it has ended.
 func (h *holder) tell(m *edgepb.Message) {
 	m.Id, m.Name = uint64(h.id), []byte(h.name)
-	h.all.tell(h.all.incarnation.Load(), h.id.Incarnation(), m)
+	h.all.tell(h.all.epoch.Load(), h.id.Epoch(), m)
 }
 
 // Granted implements [registry.Claimant].
@@ -197,7 +197,7 @@ func (h *holder) Refused(_ *turn.Turn, why *packet.Error) {
 func (h *holder) Evict(t *turn.Turn, why *packet.Error) {
 	switch {
 	case !guard.Claim.On():
-		h.all.propose(t, Proposal{Tenure: h.tenure(), Records: shard.Unclaim{ClientID: h.name, Holder: h.id}.Append(nil)}, nil)
+		h.all.propose(t, Proposal{ServingTerm: h.servingTerm(), Records: shard.Unclaim{ClientID: h.name, Holder: h.id}.Append(nil)}, nil)
 	case shard.IsSeat(h.name):
 		h.tell(&edgepb.Message{Body: &edgepb.Message_Moved{}})
 	default:
@@ -265,7 +265,7 @@ func (h *holder) expel(t *turn.Turn) {
 	if stored, _ := h.all.router.State.Client(h.name); stored == nil {
 		h.all.registry.AnnounceUnseen(t, h.name, t.Now, false)
 	}
-	h.all.propose(t, Proposal{Tenure: h.tenure(), Records: shard.Unclaim{ClientID: h.name, Holder: h.id}.Append(nil)}, nil)
+	h.all.propose(t, Proposal{ServingTerm: h.servingTerm(), Records: shard.Unclaim{ClientID: h.name, Holder: h.id}.Append(nil)}, nil)
 }
 
 // answer tells the link that it is attached, and starts to feed it. A new seat is not fed until
@@ -294,7 +294,7 @@ func (h *holder) feed(t *turn.Turn) {
 	records := h.feeder.Feed(t)
 	retryAt := min(h.feeder.RetryAt(), h.sender.end(t))
 	if len(records) > 0 {
-		h.all.propose(t, Proposal{Tenure: h.tenure(), Records: records}, nil)
+		h.all.propose(t, Proposal{ServingTerm: h.servingTerm(), Records: records}, nil)
 	}
 	if retryAt != clock.Never {
 		h.all.router.Scheduler.WakeAt(&h.task, retryAt)

@@ -5,15 +5,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // link is a connection's end of one claim: that of its client id, or of a seat. It attaches to
@@ -88,7 +88,7 @@ type mailbox struct {
 
 func (l *link) init(owner *attachment, name string, source writer.Source, log recordLog) {
 	l.owner, l.name, l.source, l.log = owner, name, source, log
-	l.id = shard.CleanID(owner.incarnation, owner.links.lastID.Add(1))
+	l.id = shard.CleanID(owner.epoch, owner.links.lastID.Add(1))
 	owner.links.add(l)
 }
 
@@ -96,7 +96,7 @@ func (l *link) shard() *shardView { return &l.owner.links.shards[shard.Of(l.name
 
 func (l *link) tell(m *edgepb.Message) {
 	m.Id, m.Ticket = uint64(l.id), l.mail.ticket // which only this goroutine writes
-	l.owner.links.tell(l.owner.incarnation, l.request.server, m)
+	l.owner.links.tell(l.owner.epoch, l.request.server, m)
 }
 
 func (l *link) onControl(t *turn.Turn, m *edgepb.Message) {
@@ -342,7 +342,7 @@ func (l *link) report(t *turn.Turn) {
 	}
 	if l.owed >= creditWindow/4 || len(l.answers) > 0 || unstored != l.unstored {
 		head := store.AppendUint(make([]byte, 0, 64), kindReport, uint64(l.id), l.mail.ticket, uint64(l.owed), uint64(unstored.Messages), uint64(unstored.Bytes))
-		ls.node.Send(l.owner.incarnation, l.request.server, head, store.AppendUint(nil, l.answers...))
+		ls.node.Send(l.owner.epoch, l.request.server, head, store.AppendUint(nil, l.answers...))
 		l.owed, l.answers, l.unstored = 0, l.answers[:0], unstored
 	}
 	quota.Trim(&l.arrivals, ls.router.Writers.Connections)

@@ -5,14 +5,14 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // links are those of this node's connections. They take what leaders send.
@@ -89,7 +89,7 @@ func (ls *links) subscriber(id shard.ID) *delivery.Subscriber {
 // withdraw gives back a claim that may have been granted to a link which has not heard of it.
 func (ls *links) withdraw(t *turn.Turn, id shard.ID, name string, who commit.Proposer) {
 	r := shard.Withdraw{ClientID: name, Holder: id, At: t.Now}
-	ls.propose(t, Proposal{Tenure: Tenure{Incarnation: id.Incarnation()}, Parcels: appendParcel(nil, uint64(shard.Of(name)), r.Append(nil))}, who)
+	ls.propose(t, Proposal{ServingTerm: ServingTerm{Epoch: id.Epoch()}, Addressed: appendEnvelope(nil, uint64(shard.Of(name)), r.Append(nil))}, who)
 }
 
 func (ls *links) onControl(t *turn.Turn, id shard.ID, m *edgepb.Message) {

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Node is what an edge needs of its cluster's node. It is safe for concurrent use, never waits,
@@ -25,8 +25,8 @@ type Node interface {
 	Flush()
 	Pending() int64
 
-	// Leased reports whether an incarnation of this node holds a lease, by its own clock.
-	Leased(incarnation uint64) bool
+	// Leased reports whether an epoch of this node holds a lease, by its own clock.
+	Leased(epoch uint64) bool
 	// Vouched reports whether no SUBACK can have been sent without this node before anything
 	// that a shard which it serves has applied, so that the node matches that rightly. If
 	// not, that is so once any proposal made from now on is safe.
@@ -35,9 +35,9 @@ type Node interface {
 	Problem() string
 
 	// Announce tells the other nodes of a route of a clean session, and keeps f.
-	Announce(incarnation uint64, f *shard.Fact)
-	// Send copies a message, in two parts, for the [Edge.Receive] of an incarnation. It
-	// arrives once and in order, unless either incarnation ends.
+	Announce(epoch uint64, f *shard.Fact)
+	// Send copies a message, in two parts, for the [Edge.Receive] of an epoch. It
+	// arrives once and in order, unless either epoch ends.
 	Send(from, to uint64, head, rest []byte)
 	// Backlog returns the bytes of those that have yet to arrive.
 	Backlog(to uint64) int
@@ -45,14 +45,14 @@ type Node interface {
 
 // view is the cluster as a node has told its edge of it. It is safe for concurrent use.
 type view struct {
-	node        Node
-	incarnation atomic.Uint64 // zero unless the node serves
-	live        atomic.Pointer[[]uint64]
-	shards      [shard.Count]shardView
+	node   Node
+	epoch  atomic.Uint64 // zero unless the node serves
+	live   atomic.Pointer[[]uint64]
+	shards [shard.Count]shardView
 }
 
 type shardView struct {
-	server      atomic.Uint64 // the incarnation that serves it, or zero
+	server      atomic.Uint64 // the epoch that serves it, or zero
 	moves       atomic.Uint64 // counts the changes to that
 	term        atomic.Uint64 // zero unless it is this one
 	servedSince atomic.Int64
@@ -66,11 +66,11 @@ func newView(node Node) *view {
 	return v
 }
 
-func (v *view) isLive(incarnation uint64) bool { return slices.Contains(*v.live.Load(), incarnation) }
+func (v *view) isLive(epoch uint64) bool { return slices.Contains(*v.live.Load(), epoch) }
 
-// nodeOf returns the incarnation that serves a subscriber, or zero.
+// nodeOf returns the epoch that serves a subscriber, or zero.
 func (v *view) nodeOf(id shard.ID) uint64 {
-	return cmp.Or(id.Incarnation(), v.shards[id.Shard()].server.Load())
+	return cmp.Or(id.Epoch(), v.shards[id.Shard()].server.Load())
 }
 
 // The first number of a message between edges says which kind it is. Those that each delivery
@@ -91,7 +91,7 @@ const (
 	kindReport
 )
 
-// tell sends a control message from one incarnation to another.
+// tell sends a control message from one epoch to another.
 func (v *view) tell(from, to uint64, m *edgepb.Message) {
 	encoded, err := proto.MarshalOptions{}.MarshalAppend([]byte{kindControl}, m)
 	if err != nil {

@@ -5,30 +5,30 @@ import (
 	"iter"
 	"math"
 
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-// Tenure is the right by which something is proposed. Term is zero for what any node
+// ServingTerm is the right by which something is proposed. Term is zero for what any node
 // may propose, and otherwise that in which this one serves the shard.
-type Tenure struct {
-	Incarnation uint64
-	Shard       int
-	Term        uint64
+type ServingTerm struct {
+	Epoch uint64
+	Shard int
+	Term  uint64
 }
 
 // Proposal is some changes to a cluster.
 type Proposal struct {
-	Tenure Tenure
-	// Parcels are records for any shard, or messages for any incarnation, which may
+	ServingTerm ServingTerm
+	// Addressed are records for any shard, or messages for any epoch, which may
 	// name some Bodies. [Proposal.Destinations] reads them.
-	Parcels []byte
-	Bodies  [][]byte
-	// Records are for the tenure's shard, and follow the parcels. They take effect together,
+	Addressed []byte
+	Bodies    [][]byte
+	// Records are for the serving term's shard, and follow the addressed ones. They take effect together,
 	// and only in its term, or if it has none, while Holds is true.
 	Records []byte
 	Holds   shard.Holds
@@ -39,8 +39,8 @@ type Proposal struct {
 
 // AppendRecords appends the records, with their condition.
 func (p *Proposal) AppendRecords(dst []byte) []byte {
-	if p.Tenure.Term != 0 {
-		return shard.AppendOwned(dst, p.Tenure.Term, p.Records)
+	if p.ServingTerm.Term != 0 {
+		return shard.AppendOwned(dst, p.ServingTerm.Term, p.Records)
 	}
 	return append(p.Holds.Append(dst), p.Records...)
 }
@@ -55,27 +55,27 @@ func (v *view) propose(t *turn.Turn, p Proposal, who commit.Proposer) {
 	t.Proposed()
 }
 
-// proposalOf returns one that an incarnation may propose.
-func proposalOf(p *delivery.Proposal, incarnation uint64) Proposal {
+// proposalOf returns one that an epoch may propose.
+func proposalOf(p *delivery.Proposal, epoch uint64) Proposal {
 	return Proposal{
-		Tenure:  Tenure{Incarnation: incarnation, Shard: p.Shard, Term: p.Term},
-		Parcels: p.Parcels, Bodies: p.Bodies, Records: p.Records.End(), Confirm: p.Confirm,
+		ServingTerm: ServingTerm{Epoch: epoch, Shard: p.Shard, Term: p.Term},
+		Addressed:   p.Addressed, Bodies: p.Bodies, Records: p.Records.End(), Confirm: p.Confirm,
 	}
 }
 
-// A message may be bound for every shard and every node. If its body is large, the parcels
+// A message may be bound for every shard and every node. If its body is large, its envelopes
 // for those do not each have a copy, but name one of their proposal's bodies:
 //
-//	parcel = | destination | contents, as bytes |
+//	envelope = | destination | contents, as bytes |
 //	       | sharing | destination | index | what precedes the body, as bytes | what follows, as bytes |
 const (
-	sharing = 1 << 62 // no incarnation is
+	sharing = 1 << 62 // no epoch is
 
 	// sharedBody is the size from which a body is large.
 	sharedBody = 4 << 10
 )
 
-// Contents is those of one parcel. Shared is nil, or one of its proposal's bodies.
+// Contents is those of one envelope. Shared is nil, or one of its proposal's bodies.
 type Contents struct{ Head, Shared, Tail []byte }
 
 // Len returns their length.
@@ -83,7 +83,7 @@ func (c Contents) Len() int { return len(c.Head) + len(c.Shared) + len(c.Tail) }
 
 // Size returns the bytes that the proposal will take once it has reached all its destinations.
 func (p *Proposal) Size() int {
-	size := len(p.Parcels) + len(p.Records)
+	size := len(p.Addressed) + len(p.Records)
 	if len(p.Bodies) > 0 {
 		for _, c := range p.Destinations() {
 			size += len(c.Shared)
@@ -92,10 +92,10 @@ func (p *Proposal) Size() int {
 	return size
 }
 
-// Destinations yields each parcel, with the shard or the incarnation that it is for.
+// Destinations yields each envelope, with the shard or the epoch that it is for.
 func (p *Proposal) Destinations() iter.Seq2[uint64, Contents] {
 	return func(yield func(uint64, Contents) bool) {
-		for d := store.NewDecoder(p.Parcels); d.More(); {
+		for d := store.NewDecoder(p.Addressed); d.More(); {
 			var c Contents
 			to := d.Uint()
 			if to == sharing {
@@ -113,7 +113,7 @@ func (p *Proposal) Destinations() iter.Seq2[uint64, Contents] {
 	}
 }
 
-func appendParcel(dst []byte, to uint64, contents []byte) []byte {
+func appendEnvelope(dst []byte, to uint64, contents []byte) []byte {
 	return store.AppendBytes(store.AppendUint(dst, to), contents)
 }
 
@@ -163,11 +163,11 @@ func (v *view) addPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout
 			}
 		}
 		r.Targets = a.targets
-		a.addParcel(p, to, &r, blob, once)
+		a.addEnvelope(p, to, &r, blob, once)
 	}
 	for _, evict := range f.Evictions {
 		a.records = evict.Append(a.records[:0])
-		p.Parcels = appendParcel(p.Parcels, uint64(evict.Queue.Shard()), a.records)
+		p.Addressed = appendEnvelope(p.Addressed, uint64(evict.Queue.Shard()), a.records)
 	}
 	f.TakePlaces(&p.Places)
 	if cap(a.records) > delivery.MaxProposal {
@@ -175,8 +175,8 @@ func (v *view) addPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout
 	}
 }
 
-// addParcel adds one whose body, unless blob is nil, is the proposal's last.
-func (a *addressing) addParcel(p *delivery.Proposal, to uint64, r *shard.Publish, blob []byte, once *shard.Once) {
+// addEnvelope adds one whose body, unless blob is nil, is the proposal's last.
+func (a *addressing) addEnvelope(p *delivery.Proposal, to uint64, r *shard.Publish, blob []byte, once *shard.Once) {
 	a.records = a.records[:0]
 	if to >= shard.Count {
 		a.records = append(a.records, kindPublish)
@@ -184,8 +184,8 @@ func (a *addressing) addParcel(p *delivery.Proposal, to uint64, r *shard.Publish
 	switch {
 	case blob != nil:
 		head, tail := r.AppendAround(a.records, len(blob), once)
-		p.Parcels = store.AppendUint(p.Parcels, sharing, to, uint64(len(p.Bodies)-1))
-		p.Parcels = store.AppendBytes(store.AppendBytes(p.Parcels, head), tail)
+		p.Addressed = store.AppendUint(p.Addressed, sharing, to, uint64(len(p.Bodies)-1))
+		p.Addressed = store.AppendBytes(store.AppendBytes(p.Addressed, head), tail)
 		p.SharedBytes += len(blob)
 		return
 	case once != nil:
@@ -193,5 +193,5 @@ func (a *addressing) addParcel(p *delivery.Proposal, to uint64, r *shard.Publish
 	default:
 		a.records = r.Append(a.records)
 	}
-	p.Parcels = appendParcel(p.Parcels, to, a.records)
+	p.Addressed = appendEnvelope(p.Addressed, to, a.records)
 }

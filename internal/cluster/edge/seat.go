@@ -5,13 +5,13 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // seat is a member's side of its seat in a group. A group and its members are in different shards,
@@ -77,8 +77,8 @@ func (s *seat) propose(t *turn.Turn) {
 	l := &s.link
 	s.proposed++
 	l.owner.links.propose(t, Proposal{
-		Tenure:  Tenure{Incarnation: l.owner.incarnation, Shard: shard.Of(l.name)},
-		Records: s.records.End(), Holds: shard.Holds{ClientID: l.name, Holder: l.id},
+		ServingTerm: ServingTerm{Epoch: l.owner.epoch, Shard: shard.Of(l.name)},
+		Records:     s.records.End(), Holds: shard.Holds{ClientID: l.name, Holder: l.id},
 	}, s)
 	s.records.Reset()
 }

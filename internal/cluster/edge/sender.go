@@ -4,15 +4,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 const (
@@ -61,11 +61,11 @@ func newSender(h *holder, peer *delivery.Peer) *sender {
 
 func (s *sender) send(head, rest []byte) {
 	v := s.holder.all.view
-	v.node.Send(v.incarnation.Load(), s.holder.id.Incarnation(), head, rest)
+	v.node.Send(v.epoch.Load(), s.holder.id.Epoch(), head, rest)
 }
 
 func (s *sender) nodeIsJammed() bool {
-	return s.holder.all.node.Backlog(s.holder.id.Incarnation()) >= maxBacklog
+	return s.holder.all.node.Backlog(s.holder.id.Epoch()) >= maxBacklog
 }
 
 // begin and end enclose a feed. end returns when the next is due, if nothing wakes it.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // partition is a node's copy of one writer's facts.

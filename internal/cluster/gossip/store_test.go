@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 var seeds = flag.Uint64("seeds", 40, "how many runs the property test makes")

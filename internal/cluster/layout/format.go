@@ -1,8 +1,8 @@
 package layout
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Append encodes the state, in the fields of package store.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Plan returns where the shards should be, as few moves as it can find from where they

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // The records of the control group. Each says what its proposer saw, and changes nothing if

@@ -12,8 +12,8 @@ package layout
 import (
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 const (

@@ -3,7 +3,7 @@ package lineage
 import (
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // MaxNodes bounds the histories in a [Book]. It learns of no more until some are forgotten.

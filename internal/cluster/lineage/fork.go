@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
 // ForkRemedy is what an operator can do about nodes whose histories have forked.

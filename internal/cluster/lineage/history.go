@@ -23,7 +23,7 @@ package lineage
 import (
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // MaxRuns is how far back a [History] goes. A fork before that passes for a continuation.

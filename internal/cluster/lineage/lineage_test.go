@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // life is a node's history, with the run of each of its writes to judge that by.

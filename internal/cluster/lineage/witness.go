@@ -6,12 +6,12 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // What a witness sends and stores, in the fields of package store. Every frame ends with the

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/throttle"
+	"github.com/holdfast-mqtt/holdfast/internal/base/throttle"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/backoff"
+	"github.com/holdfast-mqtt/holdfast/internal/base/backoff"
 )
 
 // frameOverhead is charged for each queued frame, so that empty ones are bounded too.

@@ -1,12 +1,12 @@
 package proposal
 
 import (
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Intake puts the batches of all nodes in the logs of the shards that this one leads, and answers
@@ -42,7 +42,7 @@ func (in *Intake) OnQuery(from *view.Peer, id *clusterpb.BatchID) error {
 	if id.Shard >= shard.Count {
 		return store.ErrMalformed
 	}
-	if in.lacks(from, int(id.Shard), shard.Origin{Slot: id.Slot, Incarnation: id.Epoch, Number: id.Number}) {
+	if in.lacks(from, int(id.Shard), shard.Origin{Slot: id.Slot, Epoch: id.Epoch, Number: id.Number}) {
 		from.SendInLane(&clusterpb.Control{BatchMissing: id})
 	}
 	return nil
@@ -53,7 +53,7 @@ func (in *Intake) OnQuery(from *view.Peer, id *clusterpb.BatchID) error {
 func (in *Intake) lacks(from *view.Peer, group int, batch shard.Origin) bool {
 	v := in.opts.View
 	status, m := v.Groups.Status(group), in.senderOf(batch)
-	if !status.Leading || v.Groups.Stuck() || in.opts.Halted(group) || m == nil || m.Epoch != batch.Incarnation {
+	if !status.Leading || v.Groups.Stuck() || in.opts.Halted(group) || m == nil || m.Epoch != batch.Epoch {
 		return false
 	}
 	if last := in.opts.State.LastFrom(group, batch.Slot); covers(last, batch) {
@@ -67,7 +67,7 @@ func (in *Intake) lacks(from *view.Peer, group int, batch shard.Origin) bool {
 
 // covers reports whether a batch is the same as another, or an earlier one of the same epoch.
 func covers(last, batch shard.Origin) bool {
-	return last.Incarnation == batch.Incarnation && last.Number >= batch.Number
+	return last.Epoch == batch.Epoch && last.Number >= batch.Number
 }
 
 func (in *Intake) senderOf(batch shard.Origin) *layout.Member {
@@ -102,7 +102,7 @@ func (in *Intake) Applied(group int, batch, last shard.Origin) {
 }
 
 func (in *Intake) answer(to *view.Peer, group int, last shard.Origin) {
-	applied := &clusterpb.BatchApplied{Shard: uint32(group), Epoch: last.Incarnation, Number: last.Number, Seq: in.opts.State.Seq(group)}
+	applied := &clusterpb.BatchApplied{Shard: uint32(group), Epoch: last.Epoch, Number: last.Number, Seq: in.opts.State.Seq(group)}
 	if in.opts.View.IsSelf(to) {
 		in.local.OnApplied(applied)
 	} else {

@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/viewtest"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // node is a member of three, with what it gives its hub and its logs.
@@ -167,7 +167,7 @@ func TestTheEndOfAnEpochFailsEveryProposal(t *testing.T) {
 func TestALeaderAppendsABatchOnceATerm(t *testing.T) {
 	n := newNode()
 	offer := func(group int, epoch uint64) int {
-		entry := shard.Origin{Version: shard.Version, Slot: 1, Incarnation: epoch, Number: 1}.Append([]byte{byte(group)})
+		entry := shard.Origin{Version: shard.Version, Slot: 1, Epoch: epoch, Number: 1}.Append([]byte{byte(group)})
 		if err := n.intake.OnBatch(n.PeerAt(1), entry); err != nil {
 			t.Fatal(err)
 		}

@@ -21,9 +21,9 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Options is what a [Sender] and an [Intake] are built from.
@@ -110,13 +110,13 @@ func (s *Sender) Propose(in *edge.Proposal, who commit.Proposer) {
 	defer s.mu.Unlock()
 	p := &proposal{
 		who:     who,
-		shard:   in.Tenure.Shard,
-		term:    in.Tenure.Term,
+		shard:   in.ServingTerm.Shard,
+		term:    in.ServingTerm.Term,
 		bytes:   int64(in.Size()),
 		confirm: in.Confirm,
-		retains: in.Confirm && len(in.Parcels) > 0,
+		retains: in.Confirm && len(in.Addressed) > 0,
 	}
-	if s.epoch == 0 || in.Tenure.Incarnation != s.epoch || p.term != 0 && p.term != s.terms[p.shard] {
+	if s.epoch == 0 || in.ServingTerm.Epoch != s.epoch || p.term != 0 && p.term != s.terms[p.shard] {
 		p.tell(delivery.ErrDeposed)
 		return
 	}
@@ -175,7 +175,7 @@ func (s *Sender) TakeRoutes() []*shard.Fact {
 // Applying comes before a shard applies a batch. If this node serves the shard and sent the
 // batch, the shard is vouched for only once the batch's proposals are.
 func (s *Sender) Applying(group int, o shard.Origin) {
-	if o.Incarnation != s.opts.View.Self.Epoch {
+	if o.Epoch != s.opts.View.Self.Epoch {
 		return
 	}
 	s.mu.Lock()

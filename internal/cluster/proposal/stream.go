@@ -3,10 +3,10 @@ package proposal
 import (
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 const (
@@ -53,7 +53,7 @@ type stream struct {
 // stamp says whose the batches are that are begun from now on.
 func (ss *Streams) stamp() {
 	v := ss.opts.View
-	ss.origin = shard.Origin{Version: v.Layout.Version, Slot: uint64(v.Member().Slot), Incarnation: v.Self.Epoch}
+	ss.origin = shard.Origin{Version: v.Layout.Version, Slot: uint64(v.Member().Slot), Epoch: v.Self.Epoch}
 }
 
 // gather returns the batch that a proposal's records for a shard go in, which is always the same.
@@ -227,7 +227,7 @@ func (ss *Streams) sendBatch(group int, b *batch) {
 
 func (ss *Streams) askAfter(group int, b *batch) {
 	origin, _ := shard.OriginOf(b.bytes)
-	id := &clusterpb.BatchID{Shard: uint32(group), Slot: origin.Slot, Epoch: origin.Incarnation, Number: origin.Number}
+	id := &clusterpb.BatchID{Shard: uint32(group), Slot: origin.Slot, Epoch: origin.Epoch, Number: origin.Number}
 	ss.opts.View.LeaderOf(group).SendInLane(&clusterpb.Control{BatchQuery: id})
 }
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // A rate lets the bytes of burst pass at once, and holds up no chunk for over maxPause.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Source is a snapshot that is being read.

@@ -24,9 +24,9 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/throttle"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/throttle"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Host is the node that a driver works for.

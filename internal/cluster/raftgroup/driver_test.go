@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 var seeds = flag.Uint64("seeds", 30, "how many runs the test of random faults makes")

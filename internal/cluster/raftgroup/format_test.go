@@ -14,9 +14,9 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/storetest"
 )
 
 var update = flag.Bool("update", false, "write the golden sample of the current format")

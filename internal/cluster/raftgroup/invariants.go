@@ -1,6 +1,6 @@
 package raftgroup
 
-import "github.com/holdfast-mqtt/holdfast/internal/invariant"
+import "github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 
 // checkInvariants asserts the order of each replica's indexes and terms, and its counts.
 func (d *Driver) checkInvariants() {

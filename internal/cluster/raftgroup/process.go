@@ -6,9 +6,9 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Process stores, sends and applies what the groups have ready, and reports whether

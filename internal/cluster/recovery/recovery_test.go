@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/viewtest"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
 func TestThereIsNothingToRecoverWhileAMajorityIsLeft(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Judge answers the nodes that ask to be spared.

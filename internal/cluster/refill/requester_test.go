@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 func TestDistrustDropsTheRemedyOfASingleBroker(t *testing.T) {

@@ -3,8 +3,8 @@ package replica
 import (
 	"hash/crc32"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 )
 
 // checkInvariants follows each review.

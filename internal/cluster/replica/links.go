@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Links returns a Raft driver's ways to the peers of a view. Each message is an item of

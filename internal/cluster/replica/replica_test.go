@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/viewtest"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // hub notes what it is told of one shard, and stands in for what it has proposed.
@@ -133,7 +133,7 @@ func newApplier(n *viewtest.Node, halting func(int)) *Applier {
 func TestAnEntryThatFailsHaltsOnlyItsShardUntilASnapshotIsInstalled(t *testing.T) {
 	n, deposed := viewtest.New(3, 2), -1
 	a := newApplier(n, func(group int) { deposed = group })
-	entry := shard.Origin{Version: shard.Version, Incarnation: 20, Number: 1}.Append(nil)
+	entry := shard.Origin{Version: shard.Version, Epoch: 20, Number: 1}.Append(nil)
 	if _, err := a.ApplyEntry(3, 1, append(slices.Clip(entry), 0xff), 0); !errors.Is(err, raftgroup.ErrHalted) {
 		t.Fatalf("got %v", err)
 	}

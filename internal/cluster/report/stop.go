@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
 // judgeStop decides whether every group could do without this node, and without the

@@ -1,9 +1,9 @@
 package sim
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // What is checked of the nodes' insides, beside the invariants that they assert themselves.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // client does as MQTT says: it reconnects, resends, and takes a QoS 2 message once.

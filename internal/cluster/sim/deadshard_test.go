@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // runScripts runs each as a test of its own, with the usual ending.

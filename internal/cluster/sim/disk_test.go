@@ -7,9 +7,9 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/filelog"
-	"github.com/holdfast-mqtt/holdfast/internal/store/storetest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/filelog"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/storetest"
 )
 
 // disk is what outlives a machine's process: the files of its log, and its KV. It is also

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 )
 
 // ledger is all that the clients have done and seen. The promise is checked against

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // The windows of their links would take 24 MiB.
@@ -21,8 +21,8 @@ func TestALargeMessageForManyLinksWaitsForRoom(t *testing.T) {
 		publisher.publish("news/0", 1, false, size)
 		peak := 0
 		w.withLeases("all have the message", func() bool {
-			for incarnation := range uint64(8) {
-				peak = max(peak, server.node.Backlog(shard.Count+incarnation))
+			for epoch := range uint64(8) {
+				peak = max(peak, server.node.Backlog(shard.Count+epoch))
 			}
 			return peak > 0 && publisher.idle() && w.missing() == nil
 		})

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 )
 
 // nemesis causes the faults of a random run. Each run has only some kinds, so that

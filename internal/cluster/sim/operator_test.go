@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // What an operator does to a cluster. An order may be lost with the node that took it, so

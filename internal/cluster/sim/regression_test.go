@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // regressions are faults that the cluster has had, each as a script that showed it.

@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 )
 
 // Faults that leave a node's store as a whole in doubt, and the refill that mends them.

@@ -11,11 +11,11 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/mend"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/store/spill"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/mend"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/spill"
 )
 
 // rot is damage to a machine's messages, which its node has yet to look for.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // A plot is some settings, with clients and an operator that they matter to. It has topics of

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/auth"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/auth"
 	mqtt "github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )

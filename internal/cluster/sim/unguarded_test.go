@@ -5,7 +5,7 @@ package sim
 import (
 	"testing"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 )
 
 // without removes a guard until the test ends.

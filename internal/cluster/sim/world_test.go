@@ -12,9 +12,9 @@ import (
 	"testing/cryptotest"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
 )
 
 // setup is what a cluster is made of.

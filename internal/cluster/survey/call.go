@@ -14,8 +14,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
 )
 
 // How long a node may be silent before it counts as unavailable.

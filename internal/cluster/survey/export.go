@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/backoff"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/backoff"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // The shards are copied as of one moment, or a message on its way from one to another could

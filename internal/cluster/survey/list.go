@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 )
 
 // Clients is [inspect.Broker.Clients], over all nodes.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 )
 
 // largestQueues is how many an overview names.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 )
 
 // maxMoves is how often a request follows a client or queue to another node.

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Kind is what an [Item] holds. A build passes over a kind that it does not know.

@@ -3,8 +3,8 @@ package transport
 import (
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // The most bytes of frames that wait for a step. More are dropped. Those who send in a lane

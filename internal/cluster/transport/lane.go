@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // lane is the state of the way for data between two nodes.

@@ -3,9 +3,9 @@ package transport
 import (
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
 )
 
 // Link is a node's two ways to one address, which may be its own. What it is given joins the

@@ -19,7 +19,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 )
 
 // Options is what a [Network] is built from.

@@ -3,7 +3,7 @@ package transport
 import (
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 )
 
 // Pace keeps steps short. A lease is renewed in five hops between nodes, and each waits for the

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Leader is who leads a shard, whether or not this node has a replica of it.

@@ -3,10 +3,10 @@ package delivery
 import (
 	"cmp"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // These make the records of a connection, from what its client does with stored deliveries.

@@ -3,7 +3,7 @@ package delivery
 import (
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // sendGate keeps a session's QoS 2 deliveries back until the records that gave them their packet

@@ -3,11 +3,11 @@ package delivery
 import (
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // A group deals its messages unread, since their bodies may be on disk. So a member may be

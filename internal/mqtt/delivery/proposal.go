@@ -1,7 +1,7 @@
 package delivery
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // MaxProposal is the size at which a proposal should take no more. One packet may take it past that.
@@ -15,9 +15,9 @@ type Proposal struct {
 	Shard   int
 	Term    uint64
 
-	// Parcels and Bodies are the backend's, for what it cannot put among the records.
-	// Bodies are blobs that never change, and SharedBytes counts each for every parcel that names it.
-	Parcels     []byte
+	// Addressed and Bodies are the backend's, for what it cannot put among the records.
+	// Bodies are blobs that never change, and SharedBytes counts each for every envelope that names it.
+	Addressed   []byte
 	Bodies      [][]byte
 	SharedBytes int
 
@@ -30,15 +30,15 @@ type Proposal struct {
 }
 
 // Size returns the bytes that its records will take, wherever they go.
-func (p *Proposal) Size() int { return len(p.Records.Bytes) + len(p.Parcels) + p.SharedBytes }
+func (p *Proposal) Size() int { return len(p.Records.Bytes) + len(p.Addressed) + p.SharedBytes }
 
 // Empty reports whether it has no records for any shard.
-func (p *Proposal) Empty() bool { return p.Records.Empty() && len(p.Parcels) == 0 }
+func (p *Proposal) Empty() bool { return p.Records.Empty() && len(p.Addressed) == 0 }
 
 // Reset empties a proposal whose places have been released, and keeps its memory.
 func (p *Proposal) Reset() {
 	p.Records.Reset()
-	*p = Proposal{Records: p.Records, Parcels: p.Parcels[:0]}
+	*p = Proposal{Records: p.Records, Addressed: p.Addressed[:0]}
 }
 
 // Places are kept in limited queues for messages that are on their way to them.

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // retryBytes is about the most that one step moves of queues whose bodies are not in the

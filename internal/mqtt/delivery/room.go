@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Storage is the room for stored queues on a node that persists.

@@ -22,18 +22,18 @@ import (
 	"log/slog"
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/auth"
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/router"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/router"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Backend is where a router's records go. It is safe for concurrent use, and never waits.
@@ -92,7 +92,7 @@ type Router struct {
 	Backend Backend
 
 	Routes      router.Router[*Subscriber]
-	Retained    *meta.Retained
+	Retained    *retained.Index
 	Rules       Rules
 	Room        Room
 	Quotas      *quota.Set
@@ -111,7 +111,7 @@ type Router struct {
 
 // NewRouter returns one with no routes.
 func NewRouter(opts Options) *Router {
-	r := &Router{Options: opts, Retained: meta.NewRetained()}
+	r := &Router{Options: opts, Retained: retained.NewIndex()}
 	r.Rules.init(opts.Gate, opts.Scheduler.Time)
 	r.Room.init(opts)
 	r.Quotas = quota.NewSet(opts.Limits, quota.Kept{
@@ -174,9 +174,9 @@ func (r *Router) TakeRoomToRetain(promised *quota.Promises, clientID string, msg
 }
 
 // AddUnretain has a proposal delete a retained message, unless another has replaced it.
-func (r *Router) AddUnretain(p *Proposal, retained *shard.Retained) {
-	name := string(retained.Msg.Topic())
-	r.Backend.Add(p, shard.Of(name), shard.Unretain{Topic: name, Version: retained.Version}.Append(nil))
+func (r *Router) AddUnretain(p *Proposal, msg *shard.Retained) {
+	name := string(msg.Msg.Topic())
+	r.Backend.Add(p, shard.Of(name), shard.Unretain{Topic: name, Version: msg.Version}.Append(nil))
 }
 
 // Outcome hears how a proposal ended, for a caller that can wait.

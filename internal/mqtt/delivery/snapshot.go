@@ -1,7 +1,7 @@
 package delivery
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Snapshot is a stored session as its new connection finds it. Only that connection changes

@@ -1,12 +1,12 @@
 package delivery
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // unwritten is the end of a connected session's queue that the [WriteBehind] has yet

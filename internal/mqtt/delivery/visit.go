@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Browser is [store.Queue.Browse], under the lock that it needs.

@@ -2,7 +2,7 @@ package delivery
 
 import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // WindowGrant is how much of its window a stored session has been given. The places in a

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
-	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Browse implements part of [inspect.Broker].
@@ -115,7 +115,7 @@ func (o *Ops) scanRetained(ctx context.Context, filter, from string, visit func(
 	}
 	var found []*shard.Retained
 	for cursor := o.router.Retained.Cursor(filter, from); !cursor.Done && ctx.Err() == nil; found = found[:0] {
-		o.router.Retained.Read(func(view meta.View) {
+		o.router.Retained.Read(func(view retained.View) {
 			view.Advance(&cursor, func(r *shard.Retained) bool {
 				found = append(found, r)
 				return true

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 func (o *Ops) describeQueue(s *delivery.Subscriber, now clock.Time) inspect.Queue {
@@ -73,7 +73,7 @@ func (o *Ops) knownOf(s *delivery.Subscriber, inFull bool) (k known) {
 		}
 		return k
 	}
-	record := o.router.State.Dossier(s.Name)
+	record := o.router.State.Profile(s.Name)
 	k.user, k.history = record.User, record.History
 	if f := s.Feeder(); f != nil {
 		k.Peer = f.Peer

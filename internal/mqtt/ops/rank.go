@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 )
 

@@ -3,8 +3,8 @@ package quota
 import (
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 // ConnectionBytes is about the memory that an idle connection takes, beside its names and

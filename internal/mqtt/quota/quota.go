@@ -11,8 +11,8 @@ package quota
 import (
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/config"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 )
 
 const (

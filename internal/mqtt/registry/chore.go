@@ -3,14 +3,14 @@ package registry
 import (
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/guard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // chore stores the next thing that is due for a client that is not connected, or else
@@ -63,7 +63,7 @@ func (cl *client) detach(t *turn.Turn, stored *shard.Session, expiry uint32) {
 // AnnounceUnseen publishes the end of a connection that went with its node, and returns the event.
 func (r *Registry) AnnounceUnseen(t *turn.Turn, clientID string, at clock.Time, persistent bool) shard.Event {
 	e := shard.Event{Kind: shard.Disconnected, At: r.router.Scheduler.Time.Wall(at), Reason: r.Backend.UnseenEnd()}
-	r.History.Announce(t, e, Announcement{ClientID: clientID, User: r.router.State.Dossier(clientID).User.Name, Persistent: persistent})
+	r.History.Announce(t, e, Announcement{ClientID: clientID, User: r.router.State.Profile(clientID).User.Name, Persistent: persistent})
 	return e
 }
 
@@ -97,7 +97,7 @@ func (cl *client) publishWill(t *turn.Turn, stored *shard.Session, will *shard.W
 		body.Expires += t.Now
 	}
 	body.At = t.Now
-	rights := routes.Rules.RightsOf(routes.State.Dossier(cl.id).User, cl.id)
+	rights := routes.Rules.RightsOf(routes.State.Profile(cl.id).User, cl.id)
 	if rights != nil && !cl.willRetained && !rights.CanPublish(body.Topic) {
 		t.Drop(tally.DroppedWriteDenied, cl.id)
 		storeRecord(t, cl, shard.ClearWill{ClientID: cl.id})

@@ -1,11 +1,11 @@
 package registry
 
 import (
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // opening is the room that has been taken for a connection whose records are being committed.
@@ -92,7 +92,7 @@ func (cl *client) takeRoom(req *Request, o *opening, durable bool, old *shard.Se
 	if req.Peer.Internal || shard.IsSeat(cl.id) || !durable && req.Will == nil {
 		return nil
 	}
-	growth := req.Peer.User.Bytes() - routes.State.Dossier(cl.id).User.Bytes()
+	growth := req.Peer.User.Bytes() - routes.State.Profile(cl.id).User.Bytes()
 	if durable && old == nil {
 		if most := routes.Limits.MaxSessions; routes.State.Sessions() >= int64(most) {
 			return packet.Errorf(packet.QuotaExceeded, "the broker is at its limit of %d sessions", most)
@@ -120,7 +120,7 @@ func (cl *client) answer(t *turn.Turn, failed bool) {
 
 // AddUser must come before the records that store a client's session, will or claim.
 func (r *Registry) AddUser(records *shard.Records, clientID string, user shard.User) {
-	if user != (shard.User{}) || r.router.State.Dossier(clientID).User != user {
+	if user != (shard.User{}) || r.router.State.Profile(clientID).User != user {
 		shard.Add(records, shard.Own{ClientID: clientID, User: user})
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/auth"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // A client id belongs to the authenticated user who has it, for as long as that has a
@@ -25,7 +25,7 @@ func (cl *client) judge(c *claim) (admitted bool, objection string) {
 	case cl.holder != nil:
 		owner = cl.holder.user.Owner()
 	default:
-		owner = cl.registry.router.State.Dossier(cl.id).User.Owner()
+		owner = cl.registry.router.State.Profile(cl.id).User.Owner()
 	}
 	if owner != "" {
 		return owner == c.user.Owner(), ""
@@ -77,7 +77,7 @@ func (r *Registry) objectionTo(req *Request) string {
 	if stored == nil || !stored.Durable() || proved && gate.HandsOver(req.ClientID) {
 		return ""
 	}
-	return unowned{registry: r, user: state.Dossier(req.ClientID).User, session: stored, will: will}.objectionTo(req)
+	return unowned{registry: r, user: state.Profile(req.ClientID).User, session: stored, will: will}.objectionTo(req)
 }
 
 func (u unowned) objectionTo(req *Request) string {

@@ -18,14 +18,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/commit"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Request is what a connection asks for with its client id.
@@ -121,7 +121,7 @@ func (r *Registry) Serve(part int, term uint64, holders []Holder, leftAt clock.T
 	clients := map[string]*client{}
 	for _, h := range holders {
 		cl := r.newClient(h.ClientID, term)
-		cl.holder = &claim{Claimant: h.Claimant, user: r.router.State.Dossier(h.ClientID).User}
+		cl.holder = &claim{Claimant: h.Claimant, user: r.router.State.Profile(h.ClientID).User}
 		clients[h.ClientID] = cl
 	}
 	tb := &r.shards[part]
@@ -197,7 +197,7 @@ func (r *Registry) Claim(t *turn.Turn, req *Request, who Claimant) bool {
 		return false
 	}
 	defer cl.mu.Unlock()
-	if stored, _ := r.router.State.Client(cl.id); stored != nil && r.router.State.Dossier(cl.id).User != req.Peer.User {
+	if stored, _ := r.router.State.Client(cl.id); stored != nil && r.router.State.Profile(cl.id).User != req.Peer.User {
 		delivery.Of(&stored.Queue).WantedByAnother(t.Now)
 	}
 	if len(cl.waiting) == 0 {
@@ -280,7 +280,7 @@ func IsUncapped(clientID string) bool { return delivery.IsResident(clientID) || 
 
 // SessionEnd returns when a detached session ends. The cap may be newer than it is.
 func (r *Registry) SessionEnd(clientID string, expiry uint32, detachedAt clock.Time) clock.Time {
-	if shard.IsSeat(clientID) && shard.SeatMember(clientID).Incarnation() == 0 {
+	if shard.IsSeat(clientID) && shard.SeatMember(clientID).Epoch() == 0 {
 		return clock.Never // whatever is stored, since an older release capped it
 	}
 	expiry = r.CapExpiry(clientID, expiry)

@@ -8,15 +8,15 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Sessions is the residents of one node. It is safe for concurrent use.
@@ -155,7 +155,7 @@ func (r *Sessions) StillRetains(p *packet.Publish) bool {
 	var current store.Body
 	name, now := string(p.Topic), r.router.Scheduler.Time.Moment(r.router.Scheduler.Time.Now())
 	for cursor := r.router.Retained.Cursor(name, name); !cursor.Done; {
-		r.router.Retained.Read(func(view meta.View) {
+		r.router.Retained.Read(func(view retained.View) {
 			view.Advance(&cursor, func(found *shard.Retained) bool {
 				if !found.Msg.Expired(now) {
 					found.Msg.View(&current)

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 func (c *Conn) onDisconnect(t *turn.Turn, p *packet.Disconnect) error {
@@ -93,7 +93,7 @@ var blameless = map[*packet.Error]bool{ErrCutOff: true, registry.ErrOperator: tr
 // to other shards arrives first, so that its successor cannot overtake it.
 func (c *Conn) depart(t *turn.Turn) {
 	j := &c.journal
-	if c.publisher.held.Len() > 0 || j.then != nil || j.next != nil && len(j.next.Parcels) > 0 {
+	if c.publisher.held.Len() > 0 || j.then != nil || j.next != nil && len(j.next.Addressed) > 0 {
 		return
 	}
 	if c.attachment != nil && !j.failed {

@@ -3,12 +3,12 @@ package session
 import (
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/few"
+	"github.com/holdfast-mqtt/holdfast/internal/base/few"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/router"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/router"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // subscriptions is what a connection knows of its session's.

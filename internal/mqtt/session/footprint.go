@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
 )
 
 // footprint is a connection's part of the node's limits.max_connection_bytes, beside its writer's.

@@ -6,13 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Draft is a proposal, and the replies that it makes true.
@@ -56,7 +56,7 @@ func (d *Draft) release(quotas *quota.Set) {
 }
 
 func (d *Draft) recycle() {
-	if cap(d.Records.Bytes)+cap(d.replies)+cap(d.Parcels) <= 2*delivery.MaxProposal {
+	if cap(d.Records.Bytes)+cap(d.replies)+cap(d.Addressed) <= 2*delivery.MaxProposal {
 		d.Reset()
 		*d = Draft{Proposal: d.Proposal, replies: d.replies[:0]}
 		draftPool.Put(d)
@@ -68,7 +68,7 @@ func (d *Draft) bufferBytes() int64 {
 	if d == nil {
 		return 0
 	}
-	return int64(min(len(d.Records.Bytes)+len(d.Parcels), delivery.MaxProposal) + len(d.replies))
+	return int64(min(len(d.Records.Bytes)+len(d.Addressed), delivery.MaxProposal) + len(d.replies))
 }
 
 // Journal is a connection's place in the log. It commits one draft at a time and gathers the next
@@ -130,11 +130,11 @@ func (j *Journal) Unsynced() { j.unsynced = j.conn.server.router.Syncer != nil }
 func (j *Journal) idle() bool { return j.committing == nil && j.next == nil }
 
 // Full reports whether the draft takes no more publishes. One that both forwards messages and has
-// parcels does not: a crash could lose the parcels and keep the records, and what was forwarded
+// addressed records does not: a crash could lose those and keep the rest, and what was forwarded
 // would then overtake what the client sends again.
 func (j *Journal) Full() bool {
 	d := j.next
-	return d != nil && (d.Size()+len(d.replies) >= delivery.MaxProposal || d.Forwards && len(d.Parcels) > 0)
+	return d != nil && (d.Size()+len(d.replies) >= delivery.MaxProposal || d.Forwards && len(d.Addressed) > 0)
 }
 
 // slowCommit is how long a commit takes before the connection is read on past a

@@ -1,10 +1,10 @@
 package session
 
 import (
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/config"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // burst is the milliseconds of unused allowance that a client may save up.

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/meta"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // stretchFilters is the most filters that one stretch of a replay finishes.
@@ -25,7 +25,7 @@ const stretchFilters = 64
 // cursors, so the order holds through a reconnection and a restart.
 type replay struct {
 	conn    *Conn
-	cursors []meta.Cursor
+	cursors []retained.Cursor
 	barred  bool // the stored queue is
 	stored  bool // a stretch has been
 	retryAt clock.Time
@@ -53,14 +53,14 @@ func (c *Conn) prepareReplay() {
 // resumeReplay carries on with whatever a session's last connection left of a replay. It
 // must come before deliveries can find the connection.
 func (c *Conn) resumeReplay(snap *delivery.Snapshot) {
-	var cursors []meta.Cursor
+	var cursors []retained.Cursor
 	for filter, sub := range snap.Subscriptions {
 		if sub.Replaying {
 			cursors = append(cursors, c.server.router.Retained.Cursor(filter, sub.Next))
 		}
 	}
 	// One that has begun goes first, so that only one stores a topic to go on from.
-	slices.SortFunc(cursors, func(a, b meta.Cursor) int {
+	slices.SortFunc(cursors, func(a, b retained.Cursor) int {
 		return cmp.Or(min(len(b.Next), 1)-min(len(a.Next), 1), cmp.Compare(a.Filter, b.Filter))
 	})
 	if snap.Barred || len(cursors) > 0 || snap.RetainedInFlight {
@@ -110,7 +110,7 @@ func (r *replay) unbar() {
 
 func (r *replay) stop(filters []string) {
 	sorted := slices.Sorted(slices.Values(filters))
-	r.cursors = slices.DeleteFunc(r.cursors, func(cursor meta.Cursor) bool {
+	r.cursors = slices.DeleteFunc(r.cursors, func(cursor retained.Cursor) bool {
 		_, found := slices.BinarySearch(sorted, cursor.Filter)
 		return found
 	})
@@ -179,7 +179,7 @@ func (r *replay) stretch(t *turn.Turn, room int) (later bool) {
 // follow moves the cursors on, as far as an allowance goes.
 func (r *replay) follow(t *turn.Turn, a *allowance) {
 	c := r.conn
-	c.server.router.Retained.Read(func(view meta.View) {
+	c.server.router.Retained.Read(func(view retained.View) {
 		for n := 0; n < stretchFilters && a.size > 0 && len(r.cursors) > 0; n++ {
 			if !r.followOne(t, view, &r.cursors[0], a) {
 				break
@@ -193,13 +193,13 @@ func (r *replay) follow(t *turn.Turn, a *allowance) {
 }
 
 // followOne moves a cursor on, and reports whether it is done.
-func (r *replay) followOne(t *turn.Turn, view meta.View, cursor *meta.Cursor, a *allowance) bool {
+func (r *replay) followOne(t *turn.Turn, view retained.View, cursor *retained.Cursor, a *allowance) bool {
 	c, from := r.conn, cursor.Next
 	sub, _ := c.subscription(cursor.Filter)
 	var declined *shard.Retained
-	view.Advance(cursor, func(retained *shard.Retained) bool {
-		if !r.offer(t, retained, &sub, a) {
-			declined = retained
+	view.Advance(cursor, func(msg *shard.Retained) bool {
+		if !r.offer(t, msg, &sub, a) {
+			declined = msg
 		}
 		return declined == nil && a.size > 0
 	})
@@ -219,11 +219,11 @@ func (r *replay) followOne(t *turn.Turn, view meta.View, cursor *meta.Cursor, a 
 }
 
 // offer reports false if the subscriber cannot take a message yet.
-func (r *replay) offer(t *turn.Turn, retained *shard.Retained, sub *shard.Subscription, a *allowance) bool {
+func (r *replay) offer(t *turn.Turn, msg *shard.Retained, sub *shard.Subscription, a *allowance) bool {
 	c, routes := r.conn, r.conn.server.router
-	m := writer.Of(retained.Msg)
+	m := writer.Of(msg.Msg)
 	body := &m.Body
-	if body.Expired(t.Moment()) || sub.Options.Has(packet.NoLocal) && retained.Origin == c.out.ID || !c.out.MayRead(body.Topic) {
+	if body.Expired(t.Moment()) || sub.Options.Has(packet.NoLocal) && msg.Origin == c.out.ID || !c.out.MayRead(body.Topic) {
 		return true
 	}
 	how := writer.TermsOf(body, sub.Options, sub.SubIDs)
@@ -239,7 +239,7 @@ func (r *replay) offer(t *turn.Turn, retained *shard.Retained, sub *shard.Subscr
 		if !c.out.SendAhead(t, &m, how) {
 			return false
 		}
-	case retained.Version > sub.Since:
+	case msg.Version > sub.Since:
 		return true // it was queued as it was published, while the client was away
 	case a.stored == 0:
 		return false
@@ -250,7 +250,7 @@ func (r *replay) offer(t *turn.Turn, retained *shard.Retained, sub *shard.Subscr
 		c.attachment.Replay(t, new(*body), how)
 		a.stored--
 	}
-	a.size -= retained.Msg.Size()
+	a.size -= msg.Msg.Size()
 	a.used = true
 	return true
 }

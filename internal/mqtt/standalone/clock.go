@@ -4,10 +4,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/timekeeper"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // clockRecorder stores the time now and then. A crash ends connections without a

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // maxLedger is the most clients that a ledger holds. The drops of others are only counted.

@@ -7,8 +7,8 @@ package tally
 import (
 	"sync/atomic"
 
-	"github.com/holdfast-mqtt/holdfast/internal/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // Counter names one of a node's counts.

@@ -3,12 +3,12 @@ package writer
 import (
 	"iter"
 
-	"github.com/holdfast-mqtt/holdfast/internal/deque"
-	"github.com/holdfast-mqtt/holdfast/internal/invariant"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // OldQoS2Window is the most QoS 2 exchanges to leave open with a peer of MQTT 3, which cannot

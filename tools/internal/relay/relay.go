@@ -16,8 +16,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-mqtt/holdfast/internal/packet"
-	"github.com/holdfast-mqtt/holdfast/internal/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/holdfast-mqtt/holdfast/internal/bench"
-	"github.com/holdfast-mqtt/holdfast/internal/bench/launch"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
+	"github.com/holdfast-mqtt/holdfast/internal/app/bench/launch"
 )
 
 // Rig is how brokers are measured: on one core, with "holdfast bench" on another.

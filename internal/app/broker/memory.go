@@ -1,0 +1,36 @@
+package broker
+
+import (
+	"math"
+	"os"
+	"runtime/debug"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/holdfast-mqtt/holdfast/internal/base/config"
+)
+
+// memoryCap returns the most that the process may use: the least of its container's limit,
+// its ulimit -d, and the machine's memory.
+func memoryCap() config.Size {
+	least := uint64(math.MaxInt64)
+	for _, source := range []memlimit.Provider{memlimit.FromCgroup, dataLimit, memlimit.FromSystem} {
+		if limit, err := source(); err == nil {
+			least = min(least, limit)
+		}
+	}
+	if least == math.MaxInt64 {
+		return config.AmpleMemory
+	}
+	return config.Size(min(least, math.MaxInt)) // no more than it can address
+}
+
+// LimitHeap has the garbage collector work harder as the process nears the memory that it
+// may use, where it would let the heap double past that. It is for a process that is only
+// a broker, and leaves a GOMEMLIMIT alone.
+func LimitHeap() {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		// The rest is for the program itself, sockets, and what is allocated during a collection.
+		debug.SetMemoryLimit(int64(memoryCap()) / 3 * 2)
+	}
+}

@@ -1,0 +1,168 @@
+// Package retained is the index of retained messages by filter. The shards own them, each its share by
+// hash, and a subscription needs all that match, so every node has a whole [Index].
+//
+// A message is stored and then matched, while a subscription is routed and then reads what is stored.
+// With the two orders opposed, a new subscriber cannot miss both copies.
+package retained
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/google/btree"
+
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/few"
+	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+)
+
+// overhead is what a retained message takes beyond itself, its topic and its origin: an
+// item here, and an entry each for its topic in its shard and for its origin here.
+const overhead = 192
+
+type item struct {
+	topic string
+	*shard.Retained
+	arrival uint64
+}
+
+func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)+len(it.Origin)) + overhead }
+
+// Index indexes retained messages by topic. It is safe for concurrent use.
+type Index struct {
+	mu       sync.RWMutex
+	tree     *btree.BTreeG[item]
+	arrivals uint64
+	bytes    int64
+	byOrigin *few.Table[string, int64] // the part of bytes that each client published
+
+	sweep string // where Expired goes on
+}
+
+// NewIndex returns an empty index.
+func NewIndex() *Index {
+	return &Index{tree: btree.NewG(32, func(a, b item) bool { return a.topic < b.topic })}
+}
+
+// Set replaces a topic's retained message, or removes it if msg is nil.
+func (r *Index) Set(name string, msg *shard.Retained) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.arrivals++
+	it := item{name, msg, r.arrivals}
+	var old item
+	if msg == nil {
+		old, _ = r.tree.Delete(it)
+	} else {
+		old, _ = r.tree.ReplaceOrInsert(it)
+		r.count(it.Origin, it.size())
+	}
+	if old.Retained != nil {
+		r.count(old.Origin, -old.size())
+	}
+}
+
+func (r *Index) count(origin string, bytes int64) {
+	r.bytes += bytes
+	before, _ := r.byOrigin.Get(origin)
+	if before+bytes == 0 {
+		r.byOrigin = r.byOrigin.Without(origin)
+	} else {
+		r.byOrigin = r.byOrigin.With(origin, before+bytes)
+	}
+}
+
+// Stats returns the number of retained messages and the memory they take.
+func (r *Index) Stats() (count int, bytes int64) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.tree.Len(), r.bytes
+}
+
+// Growth returns the bytes by which the total would grow if msg became its topic's retained
+// message, and how many its origin has retained already.
+func (r *Index) Growth(msg *shard.Retained) (growth, held int64) {
+	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	growth = it.size()
+	if old, ok := r.tree.Get(it); ok {
+		growth -= old.size()
+	}
+	held, _ = r.byOrigin.Get(msg.Origin)
+	return growth, held
+}
+
+// Expired looks at the next few retained messages, going round and round, and
+// calls found for each that has expired. It has one caller at a time.
+func (r *Index) Expired(now clock.Moment, found func(*shard.Retained)) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	from, left := r.sweep, stride
+	r.sweep = ""
+	r.tree.AscendGreaterOrEqual(item{topic: from}, func(it item) bool {
+		if left--; left < 0 {
+			r.sweep = it.topic
+		} else if it.Msg.Expired(now) {
+			found(it.Retained)
+		}
+		return left >= 0
+	})
+}
+
+// Cursor is a subscriber's place among the retained messages that match its
+// filter. It holds none of them, so a slow reader costs no memory.
+type Cursor struct {
+	Filter string
+	Next   string // the topic to go on from
+	Done   bool
+	// upTo leaves out what was retained after the subscription was made: that
+	// reaches the subscriber as it is published.
+	upTo uint64
+}
+
+// Cursor starts at topic next. The subscription must already be routed.
+func (r *Index) Cursor(filter, next string) Cursor {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return Cursor{Filter: filter, Next: next, upTo: r.arrivals}
+}
+
+// View is the retained messages while none can change.
+type View struct{ tree *btree.BTreeG[item] }
+
+// Read calls read with a view. Whatever it queues for a subscriber is ahead of
+// any newer value.
+func (r *Index) Read(read func(View)) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	read(View{r.tree})
+}
+
+// stride is the most topics that one Advance looks at, which bounds how long a
+// view keeps the publishers of retained messages waiting.
+const stride = 512
+
+// Advance moves the cursor on, calling visit for each message until it returns
+// false or the stride is done.
+func (v View) Advance(c *Cursor, visit func(*shard.Retained) bool) {
+	for left := stride; left > 0 && !c.Done; {
+		c.Done = true
+		v.tree.AscendGreaterOrEqual(item{topic: c.Next}, func(it item) bool {
+			left--
+			matched, next := topic.Seek(c.Filter, it.topic)
+			if !matched {
+				c.Next, c.Done = next, next == ""
+				return false
+			}
+			if it.arrival <= c.upTo && !visit(it.Retained) {
+				left = 0
+			}
+			if left == 0 {
+				c.Next, c.Done = it.topic+"\x00", !strings.ContainsAny(c.Filter, "+#")
+			}
+			return left > 0
+		})
+	}
+}

@@ -1,0 +1,341 @@
+package shard
+
+import (
+	"math"
+	"sort"
+
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+)
+
+// Serial numbers the deliveries of one session, in the order they are sent.
+type Serial uint64
+
+const (
+	// AllSent is the [Detach.Unsent] of a connection whose progress is unknown.
+	AllSent Serial = math.MaxUint64
+
+	// Lap is the number of serials after which packet ids repeat.
+	Lap = 1<<15 - 1
+
+	// MaxWindow keeps a session's own deliveries well short of a lap.
+	MaxWindow = 1 << 14
+
+	// windowBytes is the size at which a window admits no more.
+	windowBytes = 4 << 20
+)
+
+// PacketID returns the packet identifier of a stored delivery. It is odd: the
+// even ones are left for deliveries that are never stored.
+func (s Serial) PacketID() uint16 { return uint16(s%Lap)*2 + 1 }
+
+// Free returns the first serial from s on whose packet id is not in use. The n
+// serials in use are given in order by at. Only those a whole lap behind can
+// collide, so as a rule it looks at one.
+func (s Serial) Free(n int, at func(int) Serial) Serial {
+	for i := 0; i < n && at(i)+Lap <= s; i++ {
+		if at(i)%Lap == s%Lap {
+			s, i = s+1, -1
+		}
+	}
+	return s
+}
+
+// Delivery is an entry that has its packet id, and may have been sent.
+type Delivery struct {
+	store.Entry
+	Serial   Serial
+	Released bool // the client has sent PUBREC
+	bypassed bool
+
+	// The group that lent it, if any, and the flags that it had there.
+	group       ID
+	groupQoS    byte
+	groupRetain bool
+}
+
+// Borrowed reports whether the delivery came from a group.
+func (d *Delivery) Borrowed() bool { return d.group != 0 }
+
+// Bypassed reports whether the delivery has had a [Bypass].
+func (d *Delivery) Bypassed() bool { return d.bypassed }
+
+// Lender returns the group that a borrowed delivery came from.
+func (d *Delivery) Lender() ID { return d.group }
+
+// asLent returns a borrowed delivery as its group had it.
+func (d *Delivery) asLent() store.Entry {
+	e := d.Entry
+	e.QoS, e.Retain, e.SubIDs = d.groupQoS, d.groupRetain, nil
+	return e
+}
+
+// appendState encodes all but the entry.
+func (d *Delivery) appendState(dst []byte) []byte {
+	flags := store.Bit(d.bypassed)<<1 | store.Bit(d.Released)
+	return store.AppendUint(dst, uint64(d.Serial), flags, uint64(d.group), store.PackQoS(d.groupQoS, d.groupRetain))
+}
+
+func (d *Delivery) decodeState(in *store.Decoder) {
+	d.Serial = Serial(in.Uint())
+	flags := in.Uint()
+	d.Released, d.bypassed = flags&1 != 0, flags&2 != 0
+	d.group = ID(in.Uint())
+	d.groupQoS, d.groupRetain = in.QoS()
+}
+
+// Deliveries calls visit for the deliveries from a serial on, until it returns
+// false, and reports whether it reached the end. again marks one that an earlier
+// connection may have sent. The delivery is borrowed, and its shard is locked.
+func (s *Session) Deliveries(from Serial, visit func(d *Delivery, again bool) bool) (done bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := s.search(from); i < s.window.Len(); i++ {
+		if d := s.window.At(i); !visit(d, d.Serial < s.resend) {
+			return false
+		}
+	}
+	return true
+}
+
+// Ahead returns the serials, from next and below limit, with which a connection
+// may send messages that the state has yet to be given. There are none unless it
+// has sent, by unsent, all that the state has.
+func (s *Session) Ahead(unsent Serial) (next, limit Serial) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next = max(s.next, unsent)
+	switch {
+	case s.count() > 0 || s.search(unsent) < s.window.Len():
+		return next, 0
+	case s.window.Len() > 0:
+		return next, s.window.At(0).Serial + Lap
+	}
+	return next, next + Lap
+}
+
+// search returns the index of the first delivery at or after a serial.
+func (s *Session) search(serial Serial) int {
+	w := &s.window
+	if w.Len() == 0 || w.At(0).Serial >= serial {
+		return 0
+	}
+	if i := serial - w.At(0).Serial; i < Serial(w.Len()) && w.At(int(i)).Serial == serial { // there are seldom gaps
+		return int(i)
+	}
+	return sort.Search(w.Len(), func(i int) bool { return w.At(i).Serial >= serial })
+}
+
+func (s *Session) find(serial Serial) (index int, ok bool) {
+	i := s.search(serial)
+	return i, i < s.window.Len() && s.window.At(i).Serial == serial
+}
+
+// Window returns a copy of the deliveries, with a reference to each message.
+func (s *Session) Window(mem *store.Memory) []Delivery {
+	var window []Delivery
+	s.Deliveries(0, func(d *Delivery, _ bool) bool {
+		mem.Hold(d.Msg)
+		window = append(window, *d)
+		return true
+	})
+	return window
+}
+
+// admits reports whether the window has room for one of the session's own entries.
+func (s *Session) admits() bool {
+	own, _, bytes := s.occupied()
+	return own < s.limit && s.window.Len() < Lap && bytes < windowBytes
+}
+
+// bypassed counts the deliveries of a window that have had a [Bypass].
+type bypassed struct {
+	own, borrowed int32
+	bytes         int64
+}
+
+func (b *bypassed) add(d *Delivery, sign int32) {
+	if d.Borrowed() {
+		b.borrowed += sign
+	} else {
+		b.own += sign
+	}
+	b.bytes += int64(sign) * int64(d.Len)
+}
+
+// occupied returns what takes room in the window.
+func (s *Session) occupied() (own, borrowed int, bytes int64) {
+	b := &s.bypassed
+	return s.window.Len() - s.borrowed - int(b.own), s.borrowed - int(b.borrowed), s.flight.Bytes - b.bytes
+}
+
+// refill moves waiting entries into the window, and reports whether there were any.
+func (s *Session) refill() (admitted bool) {
+	for s.admits() && s.ahead() > 0 {
+		s.admit(Delivery{Entry: s.pop(&s.waiting)})
+		admitted = true
+	}
+	return admitted
+}
+
+func (s *Session) admit(d Delivery) {
+	d.Serial = s.next.Free(s.window.Len(), func(i int) Serial { return s.window.At(i).Serial })
+	s.next = d.Serial + 1
+	s.window.PushBack(d)
+	s.tally(&d)
+}
+
+// tally counts a delivery that has been put in the window.
+func (s *Session) tally(d *Delivery) {
+	if s.flight.Add(&d.Entry); d.group != 0 {
+		s.borrowed++
+	}
+	if d.bypassed {
+		s.bypassed.add(d, +1)
+	}
+}
+
+// remove takes a delivery out of the window, and its counts.
+func (s *Session) remove(i int) Delivery {
+	d := s.window.Remove(i)
+	s.flight.Remove(&d.Entry)
+	if d.group != 0 {
+		s.borrowed--
+	}
+	if d.bypassed {
+		s.bypassed.add(&d, -1)
+		d.bypassed = false
+	}
+	return d
+}
+
+func (s *State) bypass(r Bypass) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	i, ok := session.find(r.Serial)
+	if !ok || session.window.At(i).bypassed {
+		return
+	}
+	session.mu.Lock()
+	d := session.window.At(i)
+	d.bypassed = true
+	session.bypassed.add(d, +1)
+	s.uncache(&d.Entry)
+	session.mu.Unlock()
+	s.freed(session)
+}
+
+// uncache forgets the body of an entry if the disk has it, as it may be long before that is
+// wanted.
+func (s *State) uncache(e *store.Entry) {
+	if s.disk != nil {
+		s.mem.Release(e.Msg)
+		e.Msg = nil
+	}
+}
+
+func (s *State) unanswered(r Unanswered) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	session.mu.Lock()
+	for i := session.search(r.First); i < session.window.Len() && session.window.At(i).Serial < r.End; i++ {
+		d := session.window.At(i)
+		tried := d.Tried()
+		tried.Tries++
+		tried.Failures += uint32(store.Bit(r.Failed))
+		d.Attempts = s.share(tried)
+	}
+	session.mu.Unlock()
+	s.touch(session)
+}
+
+func (s *State) skip(r Skip) {
+	if session := s.session(r.Session); session != nil {
+		session.mu.Lock()
+		session.next = max(session.next, r.Next)
+		session.mu.Unlock()
+		s.touch(session)
+	}
+}
+
+func (s *State) release(r Release) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	if i, ok := session.find(r.Serial); ok {
+		session.mu.Lock()
+		session.window.At(i).Released = true
+		session.mu.Unlock()
+		s.touch(session)
+	}
+}
+
+func (s *State) complete(r Complete) {
+	session := s.session(r.Session)
+	if session == nil {
+		return
+	}
+	session.mu.Lock()
+	for n := range Serial(r.Count) {
+		if i, ok := session.find(r.First + n); ok {
+			d := session.remove(i)
+			s.drop(&d.Entry)
+		}
+	}
+	session.mu.Unlock()
+	s.freed(session)
+}
+
+// freed fills the room that a session's window has gained.
+func (s *State) freed(session *Session) {
+	session.mu.Lock()
+	admitted := session.refill()
+	session.mu.Unlock()
+	s.touch(session)
+	if admitted {
+		session.watcher.Wake()
+	}
+	for _, g := range session.groups {
+		if g.count() > 0 {
+			g.watcher.Wake()
+		}
+	}
+}
+
+// recall empties the window of a session that has lost its connection, but for
+// what must be resent to it. What was never sent waits again, where it can
+// expire, and what a group lent goes back, unless it is a QoS 2 delivery that
+// has begun [MQTT-4.8.2-4] [MQTT-4.8.2-5].
+func (s *State) recall(session *Session, unsent Serial) {
+	var kept deque.Deque[Delivery]
+	var returned []Delivery
+	session.mu.Lock()
+	session.borrowed, session.bypassed, session.flight = 0, bypassed{}, store.Depth{}
+	for i := session.window.Len() - 1; i >= 0; i-- {
+		d := *session.window.At(i)
+		d.bypassed = false
+		s.uncache(&d.Entry)
+		sent := d.Serial < unsent
+		switch {
+		case d.Released && !sent && s.entry.version >= DeadLetterVersion: // it has been set aside
+			s.drop(&d.Entry)
+		case d.group != 0 && s.group(d.group) != nil && (!sent || d.QoS < 2):
+			returned = append(returned, d)
+		case !sent:
+			session.waiting.PushFront(d.Entry)
+		default:
+			kept.PushFront(d)
+			session.tally(&d)
+		}
+	}
+	session.window = kept
+	session.mu.Unlock()
+	for _, d := range returned {
+		s.giveBack(d)
+	}
+}
