@@ -1,0 +1,132 @@
+package edge
+
+import (
+	"encoding/hex"
+	"errors"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+)
+
+var update = flag.Bool("update", false, "write the golden sample")
+
+func TestAFailoverIsAPause(t *testing.T) {
+	for _, filter := range []string{"t", "$share/g/t"} {
+		t.Run(filter, func(t *testing.T) {
+			r := newRig(t)
+			watcher := r.connect("watcher", nil).subscribe("will")
+			sub := r.connect("sub", &packet.Will{QoS: 1, Topic: []byte("will"), Payload: []byte("gone")}).subscribe(filter)
+			pub := r.connect("pub", nil)
+			pub.publish("t", "answered meanwhile")
+			pub.publish("t", "unanswered")
+			first, second := sub.take("answered meanwhile"), sub.take("unanswered")
+
+			r.depose()
+			sub.send(first)
+			pub.publish("t", "queued meanwhile")
+			r.wait(time.Second)
+			sub.quiet()
+			r.serve()
+			third := sub.take("queued meanwhile")
+			sub.quiet()
+			watcher.quiet()
+
+			sub.send(second)
+			sub.send(third)
+			r.do(sub.conn.Hangup)
+			watcher.take("gone")
+			r.connect("sub", nil).quiet()
+		})
+	}
+}
+
+func TestAConnectWaitsForAServer(t *testing.T) {
+	r := newRig(t)
+	r.depose()
+	c := r.dial("c", nil)
+	r.wait(5 * time.Second)
+	c.quiet()
+	r.serve()
+	if connack := c.expect(packet.CONNACK); packet.Code(connack[1]).Failed() {
+		t.Errorf("it is refused: %q", connack)
+	}
+}
+
+func TestAConnectGivesUpOnAShardWithNoServer(t *testing.T) {
+	r := newRig(t)
+	r.depose()
+	c := r.dial("c", nil)
+	r.wait(r.hub.Router.Limits.ConnectTimeout + time.Second)
+	if connack := c.expect(packet.CONNACK); packet.Code(connack[1]) != packet.ServerUnavailable || !c.closed {
+		t.Errorf("closed: %v, after %q", c.closed, connack)
+	}
+}
+
+func TestTakeoverAfterAFailoverResendsWhatWasInFlight(t *testing.T) {
+	r := newRig(t)
+	old := r.connect("sub", nil).subscribe("t")
+	r.connect("pub", nil).publish("t", "x")
+	before := old.take("x")
+	r.depose()
+	r.serve()
+
+	next := r.dial("sub", nil)
+	r.wait(time.Second)
+	if code := packet.Code(old.expect(packet.DISCONNECT)[0]); code != packet.SessionTakenOver {
+		t.Errorf("the old connection is told %v", code)
+	}
+	next.expect(packet.CONNACK)
+	if again := next.take("x"); again.ID != before.ID {
+		t.Errorf("its packet id was %d, and is %d", before.ID, again.ID)
+	}
+}
+
+// converse makes edges send each other messages of most kinds.
+func converse(r *rig) {
+	sub := r.connect("sub", &packet.Will{Topic: []byte("will")}).subscribe("t").subscribe("$share/g/s")
+	pub := r.connect("pub", nil)
+	pub.send(&packet.Publish{Topic: []byte("t"), Payload: []byte("unstored")})
+	pub.send(&packet.Publish{Topic: []byte("s"), Payload: []byte("unstored, for a group")})
+	pub.publish("t", "stored")
+	pub.publish("s", "dealt")
+	sub.send(&packet.Ack{Type: packet.PUBACK, ID: 2})
+	pub.send(&packet.Publish{QoS: 2, ID: 1, Topic: []byte("t"), Payload: []byte("forwarded")})
+	r.depose()
+	r.serve()
+	r.dial("sub", nil)
+	r.wait(time.Second)
+}
+
+// A later release must read what this one sends.
+func TestGoldenMessages(t *testing.T) {
+	const path = "testdata/messages2.txt"
+	r := newRig(t)
+	converse(r)
+	var got strings.Builder
+	for _, m := range r.sent {
+		got.WriteString(hex.EncodeToString(m) + "\n")
+	}
+	if *update {
+		r.must(errors.Join(os.MkdirAll("testdata", 0o755), os.WriteFile(path, []byte(got.String()), 0o644)))
+	}
+	want, err := os.ReadFile(path)
+	r.must(err)
+	if got.String() != string(want) {
+		t.Errorf("the messages are not those of %s, but\n%s", path, got.String())
+	}
+}
+
+func TestAnUnknownKindOfMessageIsMalformed(t *testing.T) {
+	r := newRig(t)
+	r.do(func(turn *turn.Turn) {
+		if err := r.edge.Receive(turn, ownEpoch, []byte{kindReport + 1}); !errors.Is(err, store.ErrMalformed) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
