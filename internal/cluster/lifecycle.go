@@ -156,6 +156,9 @@ func (n *Node) retired() bool {
 	if m == nil || m.Desired != layout.Leaving {
 		return false
 	}
+	if n.view.Self.Serving && n.opts.HasClients != nil && n.opts.HasClients() {
+		return false
+	}
 	return !n.view.Control().Leading && !n.replication.Remaining().InProgress && n.collector.HoldsNothing()
 }
 

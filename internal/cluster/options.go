@@ -44,6 +44,8 @@ type Options struct {
 	Send, SendBulk func(address string, frame []byte)
 	// LinkProblem, unless nil, says why an address cannot be reached.
 	LinkProblem func(address string) error
+	// HasClients, unless nil, reports whether some are still to be shed. A removal waits for that.
+	HasClients func() bool
 	// Wake asks for a Step soon. It must not block.
 	Wake   func()
 	Random func() uint64

@@ -17,7 +17,7 @@ import (
 
 const shedTime = 2 * time.Second
 
-// crowd connects clean MQTT 5 clients, which only the node that they dialled can disconnect.
+// crowd connects clean MQTT 5 clients.
 func (c *cluster) crowd(i, size int) (clients []*rig.Client) {
 	for n := range size {
 		clients = append(clients, c.nodes[i].Connect(rig.Clean(fmt.Sprint(c.nodes[i].name, "-", n))))
@@ -90,6 +90,12 @@ func TestANodeShedsItsClients(t *testing.T) {
 	if status := n2.Wait(); status != 1 {
 		t.Errorf("after a second signal, n2 ended with status %d", status)
 	}
+}
+
+func TestARemovalWaitsForShedding(t *testing.T) {
+	c := newCluster(t, fmt.Sprint("cluster.shed_time=", shedTime))
+	c.found(founders)
+	c.expectShedding(0, "it is leaving", func() { c.ask(1, "remove", c.nodes[0].name, "--yes") })
 }
 
 func TestTheOnlyMemberStopsAtOnce(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/app/admin"
@@ -33,6 +34,7 @@ type member struct {
 	refiller *refiller
 	mesh     *peer.Mesh
 	shedder  *shedder
+	server   atomic.Pointer[listen.Server] // nil until it takes clients
 }
 
 func newMember(base *base) (*member, error) {
@@ -56,6 +58,7 @@ func (m *member) links() cluster.Options {
 		Send:        func(address string, frame []byte) { m.mesh.Send(address, frame) },
 		SendBulk:    func(address string, frame []byte) { m.mesh.SendBulk(address, frame) },
 		LinkProblem: func(address string) error { return m.mesh.Problem(address) },
+		HasClients:  func() bool { server := m.server.Load(); return server != nil && server.Clients() > 0 },
 		Wake:        m.wake.raise,
 		Random:      rand.Uint64,
 	}
@@ -131,6 +134,7 @@ func (m *member) attend(server *listen.Server) {
 		c, _ := m.node.Status()
 		return c
 	}
+	m.server.Store(server)
 	m.shedder = &shedder{server: server, status: status, within: m.cfg.Cluster.ShedTime, log: m.log}
 	m.life.repeat(clock.Tick, func() { m.shedder.step() })
 }
