@@ -2,6 +2,7 @@ package edge
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -340,6 +341,7 @@ func (hs *holders) onReport(t *turn.Turn, d *store.Decoder) {
 	if depth := (store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}); depth != h.sender.Unstored() {
 		h.sender.unstored.Store(new(depth))
 	}
+	h.sender.inFlight.Store(int64(min(d.Uint(), math.MaxUint16)))
 	for d.More() {
 		answer := d.Uint()
 		h.feeder.Answered(shard.Serial(answer>>1), answer&1 != 0)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
@@ -45,8 +46,10 @@ type link struct {
 	owed     int         // credit
 	answers  []uint64    // that the feeder waits for
 	unstored store.Depth // as the feeder was last told
-	wantRoom int         // for a large message, until that is allowed
-	hasRoom  bool        // until that has been written
+	inFlight int         // of other sources, as it was last told
+	toldAt   clock.Time
+	wantRoom int  // for a large message, until that is allowed
+	hasRoom  bool // until that has been written
 	probe    probe
 
 	mail mailbox
@@ -252,7 +255,7 @@ func (l *link) detach(at clock.Time) {
 	}
 	l.state, l.askAt, l.listed = detached, at, false
 	l.size, l.large, l.owed, l.wantRoom = 0, 0, 0, 0
-	l.answers, l.unstored = nil, store.Depth{}
+	l.answers, l.unstored, l.inFlight = nil, store.Depth{}, 0
 	l.probe.cancel()
 }
 
@@ -340,13 +343,35 @@ func (l *link) report(t *turn.Turn) {
 	if w.Waiting() > 0 {
 		unstored = w.Depth()
 	}
-	if l.owed >= creditWindow/4 || len(l.answers) > 0 || unstored != l.unstored {
-		head := store.AppendUint(make([]byte, 0, 64), kindReport, uint64(l.id), l.mail.ticket, uint64(l.owed), uint64(unstored.Messages), uint64(unstored.Bytes))
+	inFlight := l.inFlightToTell(t)
+	if l.owed >= creditWindow/4 || len(l.answers) > 0 || unstored != l.unstored || inFlight != l.inFlight {
+		head := store.AppendUint(make([]byte, 0, 64), kindReport, uint64(l.id), l.mail.ticket, uint64(l.owed))
+		head = store.AppendUint(head, uint64(unstored.Messages), uint64(unstored.Bytes), uint64(inFlight))
 		ls.node.Send(l.owner.epoch, l.request.server, head, store.AppendUint(nil, l.answers...))
-		l.owed, l.answers, l.unstored = 0, l.answers[:0], unstored
+		l.owed, l.answers, l.unstored, l.inFlight = 0, l.answers[:0], unstored, inFlight
 	}
 	quota.Trim(&l.arrivals, ls.router.Writers.Connections)
 	l.makeRoom(t)
+}
+
+// inFlightEvery is how often a session's server hears how many of its groups' messages a member has
+// not answered. That is only for an operator to see.
+const inFlightEvery = 250 * time.Millisecond
+
+func (l *link) inFlightToTell(t *turn.Turn) int {
+	if l.source != writer.Own || l.inFlight == 0 && len(l.owner.groups.seats) == 0 {
+		return 0
+	}
+	inFlight := l.owner.conn.Writer().InFlight()
+	if inFlight == l.inFlight {
+		return inFlight
+	}
+	if due := l.toldAt.Add(inFlightEvery); t.Now < due {
+		l.owner.retryBy(due)
+		return l.inFlight
+	}
+	l.toldAt = t.Now
+	return inFlight
 }
 
 // makeRoom lets the feeder send a large message, once the last has been written and the node has

@@ -80,7 +80,7 @@ func (v *view) nodeOf(id shard.ID) uint64 {
 //	| kindPublish | records: a Publish, perhaps within a Once |
 //	| kindDeliveries | holder | ticket | (serial | marks<<1 + released | message, unless released) … |
 //	| kindUnstored | holder | message |
-//	| kindReport | holder | ticket | credit | unstored messages | bytes | (serial<<1 + accepted) … |
+//	| kindReport | holder | ticket | credit | unstored messages | bytes | others in flight | (serial<<1 + accepted) … |
 //
 //	message = | QoS<<1 + retain | subscription identifiers | body, less its payload | payload |
 const (

@@ -48,6 +48,7 @@ type sender struct {
 	wantedInFeed int
 
 	unstored   atomic.Pointer[store.Depth] // as the link last said, or nil
+	inFlight   atomic.Int64                // of its groups, as the link last said
 	took       atomic.Int64
 	excused    atomic.Bool
 	heldBackAt atomic.Int64
@@ -181,6 +182,8 @@ func (s *sender) Unstored() store.Depth {
 	}
 	return store.Depth{}
 }
+
+func (s *sender) InFlight() int { return int(s.inFlight.Load()) }
 
 func (s *sender) Purge() {
 	s.unstored.Store(nil)

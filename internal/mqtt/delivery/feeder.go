@@ -53,6 +53,8 @@ type Receiver interface {
 	Forward(t *turn.Turn, m *writer.Outgoing, how writer.Terms)
 	Unstored() store.Depth
 	Purge()
+	// InFlight is [writer.Writer.InFlight], perhaps as of a moment ago.
+	InFlight() int
 	// HoldsBack is [writer.Writer.HoldsBack].
 	HoldsBack(t *turn.Turn, stored store.Depth) bool
 }

@@ -189,9 +189,20 @@ func (s *Subscriber) Unstored() store.Depth {
 		return w.FullDepth()
 	}
 	if f := s.feeder.Load(); f != nil {
-		return f.to.Unstored()
+		return f.to.Unstored().Plus(store.Depth{Messages: int64(f.to.InFlight())})
 	}
 	return store.Depth{}
+}
+
+// InFlightBeside counts the unanswered deliveries that are not in its session's window.
+func (s *Subscriber) InFlightBeside() int {
+	if w := s.writer.Load(); w != nil {
+		return w.InFlight()
+	}
+	if f := s.feeder.Load(); f != nil {
+		return f.to.InFlight()
+	}
+	return 0
 }
 
 // PurgeUnstored drops what waits of that.

@@ -21,9 +21,7 @@ func (o *Ops) describeQueue(s *delivery.Subscriber, now clock.Time) inspect.Queu
 	if s.Session != nil {
 		q.InFlight, _ = s.Session.InFlight()
 	}
-	if w := s.Writer(); w != nil {
-		q.InFlight += w.InFlight()
-	}
+	q.InFlight += s.InFlightBeside()
 	if dead := deadDepth(s); dead.Messages > 0 {
 		n := s.Queue.DeadByReason()
 		q.DeadLetters, q.DeadLetterBytes = dead.Messages, dead.Bytes
@@ -98,9 +96,7 @@ func (o *Ops) describeClient(s *delivery.Subscriber, inFull bool) inspect.Client
 	if inFull {
 		d.Events = o.describeHistory(s.Name, k.history, k.events)
 	}
-	if w := s.Writer(); w != nil {
-		d.InFlight = w.InFlight()
-	}
+	d.InFlight = s.InFlightBeside()
 	stored, will := o.router.State.Client(s.Name)
 	if will != nil {
 		d.WillTopic = string(will.Msg.Topic())

@@ -312,6 +312,8 @@ func (r *receiver) Forward(t *turn.Turn, _ *writer.Outgoing, _ writer.Terms) {
 
 func (r *receiver) Unstored() store.Depth { return r.conn.Writer().Depth() }
 
+func (r *receiver) InFlight() int { return r.conn.Writer().InFlight() }
+
 func (r *receiver) Purge() { r.self.PurgeUnstored() }
 
 func (r *receiver) HoldsBack(t *turn.Turn, stored store.Depth) bool {
