@@ -15,14 +15,14 @@ import (
 //	                                    ◄─    | version | HOLDPEER |
 //	          TLS 1.3, with a certificate each; the rest is inside it
 //	| purpose | length (2) | address |  ─►
-//	                                    ◄─    | pulse |
+//	                                    ◄─    | keep-alive |
 //
 // The TLS hello may name the keys that the dialler has: see [keyring].
 //
 // A stream then belongs to its user. A link goes on:
 //
 //	| length (4) | frame | ...          ─►
-//	                                    ◄─    | pulse | ...
+//	                                    ◄─    | keep-alive | ...
 //
 // The greeting is the same in every version, so two nodes that differ in it both say so. That
 // keeps them apart, so a release that can be rolled out leaves the version as it is.
@@ -34,7 +34,7 @@ const (
 	forFrames byte = 'F'
 	forBulk   byte = 'B' // a second link
 	forStream byte = 'S'
-	pulse     byte = '.'
+	keepAlive byte = '.'
 )
 
 // The reasons for which a connection is refused. [Mesh.Problem] wraps them.
@@ -91,15 +91,15 @@ func readHello(r io.Reader) (hello, error) {
 	}
 	address := make([]byte, n)
 	_, err := io.ReadFull(r, address)
-	return hello{purpose, string(address)}, err
+	return hello{purpose: purpose, address: string(address)}, err
 }
 
-func writePulse(w io.Writer) error {
-	_, err := w.Write([]byte{pulse})
+func writeKeepAlive(w io.Writer) error {
+	_, err := w.Write([]byte{keepAlive})
 	return err
 }
 
-func readPulse(r io.Reader) error {
+func readKeepAlive(r io.Reader) error {
 	_, err := io.ReadFull(r, make([]byte, 1))
 	return err
 }

@@ -28,9 +28,10 @@ func (m *Mesh) connect(ctx context.Context, to string, purpose byte) (secured, e
 		return secured{}, err
 	}
 	s := newSocket(m.ctx, raw)
-	c := secured{m.keys.client(s), s}
+	c := secured{Conn: m.keys.client(s), socket: s}
 	stop := context.AfterFunc(ctx, func() { s.Close() })
-	if err = m.introduce(c, purpose); !stop() {
+	err = m.introduce(c, purpose)
+	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
@@ -53,10 +54,10 @@ func (m *Mesh) introduce(c secured, purpose byte) error {
 		return err
 	}
 	c.socket.trusted = true
-	if err := (hello{purpose, m.opts.Address}).write(c); err != nil {
+	if err := (hello{purpose: purpose, address: m.opts.Address}).write(c); err != nil {
 		return err
 	}
-	return readPulse(c)
+	return readKeepAlive(c)
 }
 
 // admit is the listener's side of introduce.

@@ -31,8 +31,8 @@ const (
 
 	// patience is how long a handshake may take, and a link may be silent.
 	patience = 3 * time.Second
-	// pulseEvery is how often the receiving end of a link shows that it is there.
-	pulseEvery = 500 * time.Millisecond
+	// keepAliveEvery is how often the receiving end of a link shows that it is there.
+	keepAliveEvery = 500 * time.Millisecond
 
 	// forgetAfter is how long a peer is remembered with no link and nothing to send.
 	forgetAfter = time.Minute
@@ -78,8 +78,8 @@ type Mesh struct {
 
 	mu         sync.Mutex
 	closed     bool
-	outboxes   map[route]*outbox
-	inlets     map[route]*inlet
+	queues     map[route]*sendQueue
+	receivers  map[route]*receiver
 	strangers  []*socket    // oldest first
 	turnedAway []turnedAway // the latest last
 }
@@ -112,8 +112,8 @@ func New(l net.Listener, opts Options) (*Mesh, error) {
 	}
 	m := &Mesh{
 		opts: opts, keys: keys, listener: l,
-		log:      throttle.Logger(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
-		outboxes: map[route]*outbox{}, inlets: map[route]*inlet{},
+		log:    throttle.Logger(cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))),
+		queues: map[route]*sendQueue{}, receivers: map[route]*receiver{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.streams = newStreamListener(m.ctx, l.Addr())

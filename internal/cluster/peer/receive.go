@@ -40,7 +40,7 @@ func (m *Mesh) addStranger(s *socket) (displaced *socket) {
 }
 
 func (m *Mesh) serve(s *socket) {
-	c := secured{m.keys.server(s), s}
+	c := secured{Conn: m.keys.server(s), socket: s}
 	h, err := m.admit(c)
 	m.mu.Lock()
 	m.strangers = slices.DeleteFunc(m.strangers, func(other *socket) bool { return other == s })
@@ -59,8 +59,8 @@ func (m *Mesh) serve(s *socket) {
 	s.Close()
 }
 
-// inlet is the receiving end of a link.
-type inlet struct {
+// receiver is the receiving end of a link.
+type receiver struct {
 	conn secured
 	done chan struct{} // closed once it will deliver nothing more
 }
@@ -68,20 +68,21 @@ type inlet struct {
 // receive delivers a link's frames until it breaks. It displaces an earlier link
 // from the same sender, and waits for that to finish, which keeps frames in order.
 func (m *Mesh) receive(c secured, from route) error {
-	in := &inlet{c, make(chan struct{})}
+	in := &receiver{conn: c, done: make(chan struct{})}
 	m.mu.Lock()
-	earlier := m.inlets[from]
-	m.inlets[from] = in
+	earlier := m.receivers[from]
+	m.receivers[from] = in
 	m.mu.Unlock()
 	defer func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if close(in.done); m.inlets[from] == in {
-			delete(m.inlets, from)
+		close(in.done)
+		if m.receivers[from] == in {
+			delete(m.receivers, from)
 		}
 	}()
 
-	m.running.Go(in.sendPulses)
+	m.running.Go(in.sendKeepAlives)
 	if earlier != nil {
 		earlier.conn.Close()
 		<-earlier.done
@@ -97,13 +98,13 @@ func (m *Mesh) receive(c secured, from route) error {
 	}
 }
 
-// sendPulses goes on while Receive blocks, so that the sender can tell a peer that
-// is busy from one that is gone. The first pulse is the welcome.
-func (in *inlet) sendPulses() {
+// sendKeepAlives goes on while Receive blocks, so that the sender can tell a peer that
+// is busy from one that is gone. The first keep-alive is the welcome.
+func (in *receiver) sendKeepAlives() {
 	defer in.conn.Close()
-	ticker := time.NewTicker(pulseEvery)
+	ticker := time.NewTicker(keepAliveEvery)
 	defer ticker.Stop()
-	for in.conn.SetWriteDeadline(time.Now().Add(patience)) == nil && writePulse(in.conn) == nil {
+	for in.conn.SetWriteDeadline(time.Now().Add(patience)) == nil && writeKeepAlive(in.conn) == nil {
 		select {
 		case <-ticker.C:
 		case <-in.done:

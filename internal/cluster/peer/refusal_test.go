@@ -39,7 +39,7 @@ func TestTheCertificateWithoutItsKeyIsRefused(t *testing.T) {
 		raw := must(net.Dial("tcp", startTCP(t, nil).opts.Address))
 		defer raw.Close()
 		c := tls.Client(raw, config)
-		if err := errors.Join(writeGreeting(raw), readGreeting(raw), hello{forFrames, "a"}.write(c), readPulse(c)); (err == nil) != welcome {
+		if err := errors.Join(writeGreeting(raw), readGreeting(raw), hello{forFrames, "a"}.write(c), readKeepAlive(c)); (err == nil) != welcome {
 			t.Errorf("welcome is %v, but the error is %v", welcome, err)
 		}
 	}

@@ -27,7 +27,8 @@ func (m *Mesh) refused(remote net.Addr, why error) {
 		return t.host == host && rootCause(t.why) == rootCause(why) && time.Since(t.at) < forgetAfter
 	})
 	news := len(m.turnedAway) == before
-	if m.turnedAway = append(m.turnedAway, turnedAway{host, why, time.Now()}); len(m.turnedAway) > maxTurnedAway {
+	m.turnedAway = append(m.turnedAway, turnedAway{host: host, why: why, at: time.Now()})
+	if len(m.turnedAway) > maxTurnedAway {
 		m.turnedAway = slices.Delete(m.turnedAway, 0, 1)
 	}
 	m.mu.Unlock()

@@ -14,8 +14,8 @@ import (
 // frameOverhead is charged for each queued frame, so that empty ones are bounded too.
 const frameOverhead = 32
 
-// outbox is what waits for one link. One goroutine dials for it and empties it.
-type outbox struct {
+// sendQueue is what waits for one link. One goroutine dials for it and empties it.
+type sendQueue struct {
 	to   route
 	wake chan struct{} // told when frames stops being empty
 
@@ -60,14 +60,15 @@ func (m *Mesh) send(to route, frame []byte) {
 }
 
 // enqueue returns nil if it refuses the frame.
-func (m *Mesh) enqueue(to route, frame []byte) (o *outbox, first bool) {
+func (m *Mesh) enqueue(to route, frame []byte) (o *sendQueue, first bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed || len(frame) > MaxFrame {
 		return nil, false
 	}
-	if o = m.outboxes[to]; o == nil {
-		o = m.openOutbox(to)
+	o = m.queues[to]
+	if o == nil {
+		o = m.openQueue(to)
 	}
 	switch cost := len(frame) + frameOverhead; {
 	case o.waiting.bytes+o.writing.bytes+cost <= maxQueued:
@@ -81,9 +82,9 @@ func (m *Mesh) enqueue(to route, frame []byte) (o *outbox, first bool) {
 	return o, len(o.waiting.frames) == 1
 }
 
-func (m *Mesh) openOutbox(to route) *outbox {
-	o := &outbox{to: to, wake: make(chan struct{}, 1)}
-	m.outboxes[to] = o
+func (m *Mesh) openQueue(to route) *sendQueue {
+	o := &sendQueue{to: to, wake: make(chan struct{}, 1)}
+	m.queues[to] = o
 	m.running.Go(func() { m.keepLinked(o) })
 	return o
 }
@@ -93,7 +94,7 @@ func (m *Mesh) openOutbox(to route) *outbox {
 func (m *Mesh) Problem(address string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if o := m.outboxes[route{address: address, purpose: forFrames}]; o != nil {
+	if o := m.queues[route{address: address, purpose: forFrames}]; o != nil {
 		return o.problem
 	}
 	return nil
@@ -102,15 +103,17 @@ func (m *Mesh) Problem(address string) error {
 // redial is the wait between tries to reach a peer.
 var redial = backoff.Doubling{First: 10 * time.Millisecond, Longest: 250 * time.Millisecond}
 
-func (m *Mesh) keepLinked(o *outbox) {
+func (m *Mesh) keepLinked(o *sendQueue) {
 	defer m.discard(o)
 	for waits := 0; m.awaitFrames(o); waits++ {
 		c, err := m.connect(m.ctx, o.to.address, o.to.purpose)
-		if m.report(o, err); err != nil {
+		m.report(o, err)
+		if err != nil {
 			m.divert(o)
 		} else {
 			began := time.Now()
-			if err := m.transmit(o, c); m.ctx.Err() == nil {
+			err := m.transmit(o, c)
+			if m.ctx.Err() == nil {
 				m.log.Log(m.ctx, o.level(slog.LevelWarn), "lost the link to a peer", "peer", o.to.address, "error", err)
 			}
 			if time.Since(began) > redial.Longest {
@@ -124,12 +127,12 @@ func (m *Mesh) keepLinked(o *outbox) {
 }
 
 // awaitFrames reports whether there is something to send. If not, o is finished.
-func (m *Mesh) awaitFrames(o *outbox) bool {
+func (m *Mesh) awaitFrames(o *sendQueue) bool {
 	for idle := false; ; {
 		m.mu.Lock()
 		some := len(o.waiting.frames) > 0
 		if idle && !some {
-			delete(m.outboxes, o.to)
+			delete(m.queues, o.to)
 		}
 		m.mu.Unlock()
 		if some || idle {
@@ -146,7 +149,7 @@ func (m *Mesh) awaitFrames(o *outbox) bool {
 }
 
 // report records how an attempt to link ended, and logs it if that is news.
-func (m *Mesh) report(o *outbox, err error) {
+func (m *Mesh) report(o *sendQueue, err error) {
 	m.mu.Lock()
 	before := o.problem
 	o.problem = err
@@ -169,7 +172,7 @@ func rootCause(err error) string {
 }
 
 // level keeps the second link from repeating what the first one logs.
-func (o *outbox) level(usual slog.Level) slog.Level {
+func (o *sendQueue) level(usual slog.Level) slog.Level {
 	if o.to.purpose == forBulk {
 		return slog.LevelDebug
 	}
@@ -178,7 +181,7 @@ func (o *outbox) level(usual slog.Level) slog.Level {
 
 // divert deals with the frames of a link that could not be made. A peer that heard only
 // those of the first would pass for well, and hold up all that needs it.
-func (m *Mesh) divert(o *outbox) {
+func (m *Mesh) divert(o *sendQueue) {
 	if o.to.purpose != forBulk {
 		m.discard(o)
 		return
@@ -188,30 +191,34 @@ func (m *Mesh) divert(o *outbox) {
 	}
 }
 
-func (m *Mesh) discard(o *outbox) { m.dropped.add(m.empty(o)...) }
+func (m *Mesh) discard(o *sendQueue) { m.dropped.add(m.empty(o)...) }
 
-func (m *Mesh) empty(o *outbox) (frames [][]byte) {
+func (m *Mesh) empty(o *sendQueue) (frames [][]byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	frames, o.waiting = o.waiting.frames, batch{}
+	frames = o.waiting.frames
+	o.waiting = batch{}
 	return frames
 }
 
 // transmit writes whatever is queued, a batch at a time, until the link breaks.
-func (m *Mesh) transmit(o *outbox, c secured) error {
+func (m *Mesh) transmit(o *sendQueue, c secured) error {
 	// Frames are packed into whole records, and records into one write.
 	records := bufio.NewWriterSize(c.Conn, recordBytes)
 	c.socket.out = bufio.NewWriterSize(c.socket.Conn, burstBytes)
 	broken := make(chan error, 1)
 	m.running.Go(func() {
-		broken <- watchPulses(c)
+		broken <- watchKeepAlives(c)
 		c.Close() // which ends a write that is stuck
 	})
 
 	var frames [][]byte
 	for {
 		m.mu.Lock()
-		frames, o.writing, o.waiting = o.waiting.frames, o.waiting.load, batch{frames: frames[:0]}
+		spare := frames[:0]
+		frames = o.waiting.frames
+		o.writing = o.waiting.load
+		o.waiting = batch{frames: spare}
 		m.mu.Unlock()
 		if len(frames) > 0 {
 			for _, frame := range frames {
@@ -245,9 +252,9 @@ func (m *Mesh) transmit(o *outbox, c secured) error {
 
 var errSilent = fmt.Errorf("it was silent for %v", patience)
 
-func watchPulses(c secured) error {
+func watchKeepAlives(c secured) error {
 	for {
-		if err := readPulse(impatient{c}); errors.Is(err, os.ErrDeadlineExceeded) {
+		if err := readKeepAlive(impatient{c}); errors.Is(err, os.ErrDeadlineExceeded) {
 			return errSilent
 		} else if err != nil {
 			return err

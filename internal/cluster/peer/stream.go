@@ -35,7 +35,7 @@ func newStreamListener(ctx context.Context, addr net.Addr) *streamListener {
 
 // offer welcomes a stream, and reports whether it was accepted.
 func (l *streamListener) offer(c secured) bool {
-	if writePulse(c) != nil || c.SetDeadline(time.Time{}) != nil {
+	if writeKeepAlive(c) != nil || c.SetDeadline(time.Time{}) != nil {
 		return false
 	}
 	select {

@@ -132,7 +132,8 @@ func (l *raftLog) fill(m *pb.Message) bool {
 		if e.GetIndex() <= l.base || !l.has(e.GetIndex(), e.GetTerm()) {
 			return false
 		}
-		if entries[i] = l.load(e.GetIndex()); entries[i] == nil {
+		entries[i] = l.load(e.GetIndex())
+		if entries[i] == nil {
 			return false
 		}
 	}

@@ -95,8 +95,10 @@ func (l *raftLog) evict(size int64) {
 		if s := l.at(index); s.end == 0 {
 			l.compact(index)
 		} else {
-			s.crc, s.entry = crc32.Checksum(s.entry.Data, castagnoli), nil
-			l.onDisk, l.cached = index, l.cached-int64(s.size)
+			s.crc = crc32.Checksum(s.entry.Data, castagnoli)
+			s.entry = nil
+			l.onDisk = index
+			l.cached -= int64(s.size)
 		}
 	}
 }
@@ -124,7 +126,8 @@ func (d *Driver) trim() {
 	}
 	for _, g := range hosted {
 		g.compact(min(g.applied, g.needed))
-		cached, slots = cached+g.cached, slots+g.slots.Len()
+		cached += g.cached
+		slots += g.slots.Len()
 	}
 	for _, g := range hosted {
 		// Each gives up the same share of what it has.

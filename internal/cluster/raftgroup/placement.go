@@ -177,7 +177,8 @@ func (d *Driver) Drop(number int) error {
 
 func (l *raftLog) drop(applied uint64) {
 	l.compact(applied)
-	l.applied, l.stateless = applied, true
+	l.applied = applied
+	l.stateless = true
 }
 
 func decodeConfChange(data []byte) *pb.ConfChange {

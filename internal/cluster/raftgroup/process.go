@@ -17,9 +17,11 @@ func (d *Driver) Process() (more bool, err error) {
 	if !d.Stuck() {
 		d.gather()
 	}
-	if err = d.persist(); errors.Is(err, store.ErrNoSpace) {
+	err = d.persist()
+	if errors.Is(err, store.ErrNoSpace) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	for _, r := range d.readies {
@@ -65,7 +67,8 @@ func (d *Driver) persist() error {
 	if len(d.batch) > batchHeaderLen {
 		d.links.Flush()
 		var err error
-		if end, err = d.journal.Append(d.batch); err == nil && guard.Sync.On() {
+		end, err = d.journal.Append(d.batch)
+		if err == nil && guard.Sync.On() {
 			err = d.journal.Sync()
 		}
 		if err != nil {

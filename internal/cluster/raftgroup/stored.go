@@ -146,7 +146,8 @@ func (d *Driver) Replay(batch []byte, end store.Position) error {
 			}
 			g.put(e, end-store.Position(in.Len()))
 		case itemWipe:
-			g.stateless, g.spoilt = true, false
+			g.stateless = true
+			g.spoilt = false
 			d.host.Wipe(g.number)
 		case itemChunk:
 			chunk := in.Bytes()
@@ -195,7 +196,8 @@ func (d *Driver) Save(c *store.Checkpoint, pos store.Position) {
 func (d *Driver) Load(kv store.Reader, pos store.Position) (err error) {
 	d.checkpointed = pos
 	scanErr := store.ScanNumbered(kv, keyGroup, func(number uint64, in *store.Decoder) {
-		if err = checkFormat(in.Uint()); err != nil || number >= uint64(len(d.groups)) {
+		err = checkFormat(in.Uint())
+		if err != nil || number >= uint64(len(d.groups)) {
 			in.Fail()
 			return
 		}

@@ -34,7 +34,7 @@ func (send exportParts) Copy(c shard.Chunk) error {
 	return nil
 }
 
-// ExportAll yields the images of all shards, as of one moment after the call. It calls begin
+// ExportAll yields the snapshots of all shards, as of one moment after the call. It calls begin
 // once, and then hands chunk each, in order for any one shard. The nodes read ahead of that
 // only as far as their connections buffer.
 func (b *Broker) ExportAll(ctx context.Context, begin func(shard.Share) error, chunk func(shard.Chunk) error) error {

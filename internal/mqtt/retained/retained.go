@@ -50,7 +50,7 @@ func (r *Index) Set(name string, msg *shard.Retained) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.arrivals++
-	it := item{name, msg, r.arrivals}
+	it := item{topic: name, Retained: msg, arrival: r.arrivals}
 	var old item
 	if msg == nil {
 		old, _ = r.tree.Delete(it)
@@ -102,7 +102,8 @@ func (r *Index) Expired(now clock.Moment, found func(*shard.Retained)) {
 	from, left := r.sweep, stride
 	r.sweep = ""
 	r.tree.AscendGreaterOrEqual(item{topic: from}, func(it item) bool {
-		if left--; left < 0 {
+		left--
+		if left < 0 {
 			r.sweep = it.topic
 		} else if it.Msg.Expired(now) {
 			found(it.Retained)
