@@ -18,7 +18,7 @@ CORES    ?= $(shell getconf _NPROCESSORS_ONLN)
 SIM   := ./internal/cluster/sim
 TOOLS := mosquitto redis haproxy mqttjs chromium promtool helm compose
 
-.PHONY: help build run cluster web proto dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos large sim sim-metadata soak clean
+.PHONY: help build run cluster web proto dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos failover large sim sim-metadata soak clean
 .PHONY: bench bench-api bench-cores bench-deep bench-join bench-latency bench-modes bench-scale $(TOOLS) kubernetes nats nfpm protoc
 
 help: ## List the targets
@@ -96,6 +96,9 @@ crash-redis: redis ## Kill the broker, Redis and both, and the broker with a wri
 
 chaos: ## Strike a cluster with FAULTS kills, partitions, bad disks, joins and removals, checking every message (Linux, 15 minutes)
 	go test ./test/chaos -count 1 -v -timeout 0 -parallel 1 -faults $(FAULTS) -moves 6 -depth 512 -failover 5s -pause 2s $(ARGS)
+
+failover: haproxy mqttjs ## Take 300 MQTT.js and Paho clients behind HAProxy through a rolling restart, a join, a removal and a kill -9 (Linux)
+	go test ./test/failover -count 1 -v -timeout 0 -clients 300 -restart-all $(ARGS)
 
 large: ## Send a cluster messages of 16 MiB for 40 sessions, and refill a node with 20,000 that share theirs (Linux, 10 GB of disk)
 	go test ./test/chaos -count 1 -v -timeout 0 -parallel 1 -run 'LargeMessages|CopiesOfShared' -large 16384 -large-count 2 -crowd 20000 -broadcasts 128 -depth 1000 $(ARGS)
