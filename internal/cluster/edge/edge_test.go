@@ -87,6 +87,26 @@ func TestTakeoverAfterAFailoverResendsWhatWasInFlight(t *testing.T) {
 	}
 }
 
+func TestMessagesOfAnySizeFollowEachOtherUnanswered(t *testing.T) {
+	for _, size := range []int{largeDelivery - 1<<10, 3 * largeDelivery} {
+		r, payload := newRig(t), strings.Repeat("x", size)
+		r.do(r.connect("sub", nil).subscribe("t").conn.Hangup)
+		pub := r.connect("pub", nil)
+		for range 8 {
+			pub.publish("t", payload)
+		}
+		sub := r.connect("sub", nil)
+		for range 8 {
+			sub.take(payload)
+		}
+		for _, h := range r.edge.holders.byID {
+			if h.sender.credit < creditWindow/4*3 {
+				t.Errorf("after messages of %d bytes, %s has a credit of %d", size, h.name, h.sender.credit)
+			}
+		}
+	}
+}
+
 // converse makes edges send each other messages of most kinds.
 func converse(r *rig) {
 	sub := r.connect("sub", &packet.Will{Topic: []byte("will")}).subscribe("t").subscribe("$share/g/s")

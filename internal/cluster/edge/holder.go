@@ -37,8 +37,8 @@ type holder struct {
 	term uint64
 	task turn.Task
 
-	left     atomic.Bool
-	prepared atomic.Uint64 // the last ticket whose answer has nothing more to wait for
+	left, gone atomic.Bool   // its client has; and its link
+	prepared   atomic.Uint64 // the last ticket whose answer has nothing more to wait for
 
 	mu        sync.Mutex
 	granted   bool
@@ -52,13 +52,12 @@ type holder struct {
 	probe     uint64 // the number of an ask for its progress, until it is answered
 }
 
-func (hs *holders) add(id shard.ID, name string, term uint64) *holder {
-	h := &holder{all: hs, id: id, name: name, term: term}
+func (hs *holders) add(h *holder) {
+	h.all = hs
 	h.task.Init(h)
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	hs.byID[id] = h
-	return h
+	hs.byID[h.id] = h
 }
 
 func (hs *holders) find(id shard.ID) *holder {
@@ -86,8 +85,8 @@ func (hs *holders) wakeExpelled(t *turn.Turn) { hs.wakeIf(t, (*holder).isExpelle
 func (hs *holders) serve(t *turn.Turn, part int, term uint64) {
 	var found []registry.Holder
 	for _, claim := range hs.router.State.Claims(part) {
-		h := hs.add(claim.Holder, claim.ClientID, term)
-		h.granted = true
+		h := &holder{id: claim.Holder, name: claim.ClientID, term: term, granted: true}
+		hs.add(h)
 		found = append(found, registry.Holder{ClientID: claim.ClientID, Claimant: h})
 		if h.isExpelled() {
 			t.Schedule(&h.task)
@@ -110,8 +109,8 @@ func (hs *holders) onAttach(t *turn.Turn, id shard.ID, ticket uint64, a *edgepb.
 	if term == 0 || a.GetGranted() { // so it has given its claim back, or has been expelled
 		return
 	}
-	h := hs.add(id, name, term)
-	h.ticket, h.asked = ticket, a
+	h := &holder{id: id, name: name, term: term, ticket: ticket, asked: a}
+	hs.add(h)
 	req := requestOf(a)
 	req.Claim = shard.Claim{ClientID: name, Holder: id}.Append(nil)
 	if !hs.registry.Claim(t, req, h) {
@@ -222,7 +221,10 @@ func (h *holder) Dismissed() {
 }
 
 // Left implements [registry.Claimant].
-func (h *holder) Left() bool { return h.left.Load() || h.isExpelled() }
+func (h *holder) Left() bool { return h.left.Load() }
+
+// Gone implements [registry.Claimant].
+func (h *holder) Gone() bool { return h.gone.Load() || h.isExpelled() }
 
 func (h *holder) stopFeeder() {
 	if h.feeder != nil {
@@ -314,13 +316,14 @@ func (hs *holders) onControl(t *turn.Turn, id shard.ID, m *edgepb.Message) {
 	switch body := m.GetBody().(type) {
 	case *edgepb.Message_Left:
 		h.left.Store(true)
+		h.gone.Store(body.Left)
 	case *edgepb.Message_AskProgress:
 		if current {
 			h.probe = body.AskProgress
 		}
 	case *edgepb.Message_HasRoom:
 		if current && h.sender != nil {
-			h.sender.allow(int(body.HasRoom))
+			h.sender.allow(body.HasRoom)
 		}
 	}
 	t.Schedule(&h.task)
@@ -337,7 +340,7 @@ func (hs *holders) onReport(t *turn.Turn, d *store.Decoder) {
 	if d.Uint() != h.ticket || h.feeder == nil {
 		return
 	}
-	h.sender.credit += int(min(d.Uint(), creditWindow))
+	h.sender.credit = min(h.sender.credit+int(min(d.Uint(), 2*creditWindow)), creditWindow) // it may have overdrawn
 	if depth := (store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}); depth != h.sender.Unstored() {
 		h.sender.unstored.Store(new(depth))
 	}

@@ -48,8 +48,9 @@ type link struct {
 	unstored store.Depth // as the feeder was last told
 	inFlight int         // of other sources, as it was last told
 	toldAt   clock.Time
-	wantRoom int  // for a large message, until that is allowed
-	hasRoom  bool // until that has been written
+	wantRoom int    // for a large message, until that is allowed
+	roomAsk  uint64 // the number under which that is wanted
+	hasRoom  bool   // until that has been written
 	probe    probe
 
 	mail mailbox
@@ -209,7 +210,7 @@ func (l *link) collect(t *turn.Turn) (others []*edgepb.Message) {
 		case *edgepb.Message_WantsRoom:
 			if current {
 				l.unreserve()
-				l.wantRoom = int(min(body.WantsRoom, packet.MaxSize))
+				l.wantRoom, l.roomAsk = int(min(body.WantsRoom.GetSize(), packet.MaxSize)), body.WantsRoom.GetNumber()
 			}
 		case *edgepb.Message_Progress:
 			if current {
@@ -262,7 +263,7 @@ func (l *link) detach(at clock.Time) {
 // end is detach for good. The server that may have the link in line is told that it has left.
 func (l *link) end() {
 	if l.state == asked && !l.granted {
-		l.tell(&edgepb.Message{Body: &edgepb.Message_Left{}})
+		l.tell(&edgepb.Message{Body: &edgepb.Message_Left{Left: true}})
 	}
 	l.detach(0)
 	l.state = ended
@@ -379,6 +380,11 @@ func (l *link) inFlightToTell(t *turn.Turn) int {
 // messages that wait.
 func (l *link) makeRoom(t *turn.Turn) {
 	ls, w := l.owner.links, l.owner.conn.Writer()
+	if l.hasRoom && w.WritesLarge() { // now, since a write that ends with the turn wakes nobody
+		out := w.Lock()
+		out.MakeRoom(t)
+		out.Unlock()
+	}
 	if l.hasRoom && l.large == 0 && !w.WritesLarge() && !l.awaitsLarge() {
 		l.giveUpRoom()
 	}
@@ -399,7 +405,7 @@ func (l *link) makeRoom(t *turn.Turn) {
 	l.mail.mu.Lock()
 	l.mail.reserved += size
 	l.mail.mu.Unlock()
-	l.tell(&edgepb.Message{Body: &edgepb.Message_HasRoom{HasRoom: uint64(size)}})
+	l.tell(&edgepb.Message{Body: &edgepb.Message_HasRoom{HasRoom: l.roomAsk}})
 	l.hasRoom, l.wantRoom = true, 0
 }
 

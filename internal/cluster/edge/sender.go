@@ -44,6 +44,7 @@ type sender struct {
 
 	// wanted is the size of the large message that it has asked room for, or zero.
 	wanted       int
+	asks         uint64 // how often it has
 	allowed      bool
 	wantedInFeed int
 
@@ -76,7 +77,9 @@ func (s *sender) end(t *turn.Turn) (retryAt clock.Time) {
 	s.flush()
 	if s.wantedInFeed != s.wanted {
 		s.wanted, s.allowed = s.wantedInFeed, false
-		s.holder.tell(&edgepb.Message{Ticket: s.ticket, Body: &edgepb.Message_WantsRoom{WantsRoom: uint64(s.wanted)}})
+		s.asks++
+		ask := &edgepb.WantsRoom{Number: s.asks, Size: uint64(s.wanted)}
+		s.holder.tell(&edgepb.Message{Ticket: s.ticket, Body: &edgepb.Message_WantsRoom{WantsRoom: ask}})
 	}
 	if s.waits {
 		return t.Now.Add(clock.Tick)
@@ -84,7 +87,7 @@ func (s *sender) end(t *turn.Turn) (retryAt clock.Time) {
 	return clock.Never
 }
 
-func (s *sender) allow(size int) { s.allowed = s.allowed || size == s.wanted }
+func (s *sender) allow(ask uint64) { s.allowed = s.allowed || ask == s.asks }
 
 // open returns the batch, to append to.
 func (s *sender) open() []byte {

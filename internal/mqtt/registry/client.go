@@ -2,6 +2,7 @@ package registry
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -61,7 +62,11 @@ func (cl *client) Committed(err error) {
 func (cl *client) Run(t *turn.Turn) {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	if cl.gone || cl.busy.Load() {
+	if cl.gone {
+		return
+	}
+	cl.forgetTheGone(t)
+	if cl.busy.Load() {
 		return
 	}
 	failure := cl.failure.Load()
@@ -96,6 +101,17 @@ func (cl *client) Run(t *turn.Turn) {
 	if cl.holder == nil && len(cl.waiting) == 0 && due == clock.Never && !failed && !cl.storing {
 		cl.registry.forget(cl)
 	}
+}
+
+// forgetTheGone keeps the line from growing while the id is busy, as it is through an outage.
+func (cl *client) forgetTheGone(t *turn.Turn) {
+	cl.waiting = slices.DeleteFunc(cl.waiting, func(c *claim) bool {
+		gone := c.Gone()
+		if gone {
+			c.Refused(t, ErrLeft)
+		}
+		return gone
+	})
 }
 
 // store commits a proposal for the client.

@@ -65,6 +65,9 @@ type Claimant interface {
 	// Left reports whether its client has gone. It then evicts nobody: it could be late, and the
 	// holder that client's next connection.
 	Left() bool
+	// Gone reports whether its connection has gone too. It is then granted nothing, which could
+	// end a session or cancel a will for a client that is not there.
+	Gone() bool
 }
 
 // Backend is what a registry needs beyond a [delivery.Backend].

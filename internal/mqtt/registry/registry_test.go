@@ -39,9 +39,9 @@ func (l *line) Now() clock.Time     { return l.now }
 func (l *line) Read() clock.Reading { return clock.Reading{Now: l.now, Wall: int64(l.now)} }
 
 type claimant struct {
-	line *line
-	name string
-	left bool
+	line       *line
+	name       string
+	left, gone bool
 }
 
 func (c *claimant) tell(what string) { c.line.told = append(c.line.told, c.name+" "+what) }
@@ -51,6 +51,7 @@ func (c *claimant) Refused(_ *turn.Turn, _ *packet.Error) { c.tell("is refused")
 func (c *claimant) Evict(_ *turn.Turn, _ *packet.Error)   { c.tell("must go") }
 func (c *claimant) Dismissed()                            { c.tell("is forgotten") }
 func (c *claimant) Left() bool                            { return c.left }
+func (c *claimant) Gone() bool                            { return c.gone }
 
 func (l *line) join(name, user string) *claimant {
 	c, peer := &claimant{line: l, name: name}, &delivery.Peer{User: shard.User{Name: user, Named: true, Proved: true}}
@@ -96,6 +97,16 @@ func TestOneThatHasLeftEvictsNobody(t *testing.T) {
 	l.join("holder", "u")
 	l.join("late", "u").left = true
 	l.expect("holder has it", "late is refused")
+}
+
+func TestOneThatHasGoneIsGrantedNothing(t *testing.T) {
+	l := newLine(t)
+	l.join("holder", "u")
+	next := l.join("next", "u")
+	l.expect("holder has it", "holder must go")
+	next.gone = true
+	l.release()
+	l.expect("holder is forgotten", "next is refused")
 }
 
 func TestAnAbandonedShardEvictsNobody(t *testing.T) {

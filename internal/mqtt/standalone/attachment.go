@@ -60,6 +60,7 @@ func (*claimant) Dismissed() {}
 
 // Left is false, since nothing can make a request late here.
 func (*claimant) Left() bool { return false }
+func (*claimant) Gone() bool { return false }
 
 func (a *attachment) clientID() string { return a.conn.Writer().ID }
 

@@ -9,12 +9,11 @@
 package edgepb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -122,13 +121,13 @@ func (x *Message) GetAttach() *Attach {
 	return nil
 }
 
-func (x *Message) GetLeft() *Empty {
+func (x *Message) GetLeft() bool {
 	if x != nil {
 		if x, ok := x.Body.(*Message_Left); ok {
 			return x.Left
 		}
 	}
-	return nil
+	return false
 }
 
 func (x *Message) GetAskProgress() uint64 {
@@ -203,13 +202,13 @@ func (x *Message) GetProgress() *Progress {
 	return nil
 }
 
-func (x *Message) GetWantsRoom() uint64 {
+func (x *Message) GetWantsRoom() *WantsRoom {
 	if x != nil {
 		if x, ok := x.Body.(*Message_WantsRoom); ok {
 			return x.WantsRoom
 		}
 	}
-	return 0
+	return nil
 }
 
 func (x *Message) GetForwarded() *Empty {
@@ -266,8 +265,9 @@ type Message_Attach struct {
 }
 
 type Message_Left struct {
-	// The client has gone, so its request must evict nobody.
-	Left *Empty `protobuf:"bytes,5,opt,name=left,proto3,oneof"`
+	// The client has gone, so its request must evict nobody. If true, so has the link, and the
+	// request is not to be granted.
+	Left bool `protobuf:"varint,5,opt,name=left,proto3,oneof"`
 }
 
 type Message_AskProgress struct {
@@ -276,7 +276,7 @@ type Message_AskProgress struct {
 }
 
 type Message_HasRoom struct {
-	// The link has room for the large message of this size.
+	// The link has the room that was asked for under this number.
 	HasRoom uint64 `protobuf:"varint,7,opt,name=has_room,json=hasRoom,proto3,oneof"`
 }
 
@@ -308,8 +308,7 @@ type Message_Progress struct {
 }
 
 type Message_WantsRoom struct {
-	// The size of a large message that is next, or zero if none is any more.
-	WantsRoom uint64 `protobuf:"varint,14,opt,name=wants_room,json=wantsRoom,proto3,oneof"`
+	WantsRoom *WantsRoom `protobuf:"bytes,14,opt,name=wants_room,json=wantsRoom,proto3,oneof"`
 }
 
 type Message_Forwarded struct {
@@ -1247,17 +1246,70 @@ func (x *QueueFull) GetBytes() int64 {
 	return 0
 }
 
+type WantsRoom struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// That of a large message that is next, or zero if none is any more.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WantsRoom) Reset() {
+	*x = WantsRoom{}
+	mi := &file_internal_cluster_edge_edgepb_edge_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WantsRoom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WantsRoom) ProtoMessage() {}
+
+func (x *WantsRoom) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_edge_edgepb_edge_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WantsRoom.ProtoReflect.Descriptor instead.
+func (*WantsRoom) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_edge_edgepb_edge_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *WantsRoom) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *WantsRoom) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 var File_internal_cluster_edge_edgepb_edge_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_edge_edgepb_edge_proto_rawDesc = "" +
 	"\n" +
-	"'internal/cluster/edge/edgepb/edge.proto\x12\rholdfast.edge\"\xc9\x06\n" +
+	"'internal/cluster/edge/edgepb/edge.proto\x12\rholdfast.edge\"\xcd\x06\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\x04R\x06ticket\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\fR\x04name\x12/\n" +
-	"\x06attach\x18\x04 \x01(\v2\x15.holdfast.edge.AttachH\x00R\x06attach\x12*\n" +
-	"\x04left\x18\x05 \x01(\v2\x14.holdfast.edge.EmptyH\x00R\x04left\x12#\n" +
+	"\x06attach\x18\x04 \x01(\v2\x15.holdfast.edge.AttachH\x00R\x06attach\x12\x14\n" +
+	"\x04left\x18\x05 \x01(\bH\x00R\x04left\x12#\n" +
 	"\fask_progress\x18\x06 \x01(\x04H\x00R\vaskProgress\x12\x1b\n" +
 	"\bhas_room\x18\a \x01(\x04H\x00R\ahasRoom\x12#\n" +
 	"\fawait_outbox\x18\b \x01(\x04H\x00R\vawaitOutbox\x125\n" +
@@ -1266,9 +1318,9 @@ const file_internal_cluster_edge_edgepb_edge_proto_rawDesc = "" +
 	" \x01(\v2\x15.holdfast.edge.ReasonH\x00R\arefused\x12+\n" +
 	"\x04kick\x18\v \x01(\v2\x15.holdfast.edge.ReasonH\x00R\x04kick\x12,\n" +
 	"\x05moved\x18\f \x01(\v2\x14.holdfast.edge.EmptyH\x00R\x05moved\x125\n" +
-	"\bprogress\x18\r \x01(\v2\x17.holdfast.edge.ProgressH\x00R\bprogress\x12\x1f\n" +
+	"\bprogress\x18\r \x01(\v2\x17.holdfast.edge.ProgressH\x00R\bprogress\x129\n" +
 	"\n" +
-	"wants_room\x18\x0e \x01(\x04H\x00R\twantsRoom\x124\n" +
+	"wants_room\x18\x0e \x01(\v2\x18.holdfast.edge.WantsRoomH\x00R\twantsRoom\x124\n" +
 	"\tforwarded\x18\x0f \x01(\v2\x14.holdfast.edge.EmptyH\x00R\tforwarded\x129\n" +
 	"\n" +
 	"holds_back\x18\x10 \x01(\v2\x18.holdfast.edge.HoldsBackH\x00R\tholdsBack\x12,\n" +
@@ -1350,7 +1402,10 @@ const file_internal_cluster_edge_edgepb_edge_proto_rawDesc = "" +
 	"\tQueueFull\x12\x12\n" +
 	"\x04full\x18\x01 \x01(\bR\x04full\x12\x1a\n" +
 	"\bmessages\x18\x02 \x01(\x03R\bmessages\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x03R\x05bytesB@Z>github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepbb\x06proto3"
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\"7\n" +
+	"\tWantsRoom\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04sizeB@Z>github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepbb\x06proto3"
 
 var (
 	file_internal_cluster_edge_edgepb_edge_proto_rawDescOnce sync.Once
@@ -1364,7 +1419,7 @@ func file_internal_cluster_edge_edgepb_edge_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_edge_edgepb_edge_proto_rawDescData
 }
 
-var file_internal_cluster_edge_edgepb_edge_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_internal_cluster_edge_edgepb_edge_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_internal_cluster_edge_edgepb_edge_proto_goTypes = []any{
 	(*Message)(nil),      // 0: holdfast.edge.Message
 	(*Empty)(nil),        // 1: holdfast.edge.Empty
@@ -1379,15 +1434,16 @@ var file_internal_cluster_edge_edgepb_edge_proto_goTypes = []any{
 	(*Progress)(nil),     // 10: holdfast.edge.Progress
 	(*HoldsBack)(nil),    // 11: holdfast.edge.HoldsBack
 	(*QueueFull)(nil),    // 12: holdfast.edge.QueueFull
+	(*WantsRoom)(nil),    // 13: holdfast.edge.WantsRoom
 }
 var file_internal_cluster_edge_edgepb_edge_proto_depIdxs = []int32{
 	3,  // 0: holdfast.edge.Message.attach:type_name -> holdfast.edge.Attach
-	1,  // 1: holdfast.edge.Message.left:type_name -> holdfast.edge.Empty
-	6,  // 2: holdfast.edge.Message.attached:type_name -> holdfast.edge.Attached
-	2,  // 3: holdfast.edge.Message.refused:type_name -> holdfast.edge.Reason
-	2,  // 4: holdfast.edge.Message.kick:type_name -> holdfast.edge.Reason
-	1,  // 5: holdfast.edge.Message.moved:type_name -> holdfast.edge.Empty
-	10, // 6: holdfast.edge.Message.progress:type_name -> holdfast.edge.Progress
+	6,  // 1: holdfast.edge.Message.attached:type_name -> holdfast.edge.Attached
+	2,  // 2: holdfast.edge.Message.refused:type_name -> holdfast.edge.Reason
+	2,  // 3: holdfast.edge.Message.kick:type_name -> holdfast.edge.Reason
+	1,  // 4: holdfast.edge.Message.moved:type_name -> holdfast.edge.Empty
+	10, // 5: holdfast.edge.Message.progress:type_name -> holdfast.edge.Progress
+	13, // 6: holdfast.edge.Message.wants_room:type_name -> holdfast.edge.WantsRoom
 	1,  // 7: holdfast.edge.Message.forwarded:type_name -> holdfast.edge.Empty
 	11, // 8: holdfast.edge.Message.holds_back:type_name -> holdfast.edge.HoldsBack
 	1,  // 9: holdfast.edge.Message.purge:type_name -> holdfast.edge.Empty
@@ -1434,7 +1490,7 @@ func file_internal_cluster_edge_edgepb_edge_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_edge_edgepb_edge_proto_rawDesc), len(file_internal_cluster_edge_edgepb_edge_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
