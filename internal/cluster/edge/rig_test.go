@@ -110,9 +110,13 @@ func (r *rig) must(err error) {
 // do runs an event, and all that follows from it while the clock stands still.
 func (r *rig) do(event func(*turn.Turn)) {
 	for r.later(event); len(r.pending) > 0; {
-		next := r.pending[0]
-		r.pending = r.pending[1:]
-		r.hub.Do(next)
+		step := r.pending
+		r.pending = nil
+		r.hub.Do(func(t *turn.Turn) {
+			for _, next := range step {
+				next(t)
+			}
+		})
 	}
 }
 
