@@ -48,10 +48,7 @@ func (n *Node) Step() {
 		n.fail(err)
 	}
 
-	if n.time.Known() && v.Now >= n.schedule.hub {
-		n.schedule.hub = v.Now + clock.Tick*3/4
-		n.hub.tick()
-	}
+	n.tickHub()
 	if n.hub.end() {
 		n.opts.Wake()
 	}
@@ -59,6 +56,21 @@ func (n *Node) Step() {
 		n.sendLast()
 	}
 	n.network.End(!n.takesPart())
+}
+
+// timelessTick is how often a node that lacks its cluster's time looks at its connections.
+const timelessTick = 250 * time.Millisecond
+
+func (n *Node) tickHub() {
+	now := n.view.Now
+	switch {
+	case n.time.Known() && now >= n.schedule.hub:
+		n.schedule.hub = now + clock.Tick*3/4
+		n.hub.tick()
+	case !n.time.Known() && now >= n.schedule.hub+timelessTick:
+		n.schedule.hub = now
+		n.hub.tickTimeless()
+	}
 }
 
 func (n *Node) takesPart() bool { return n.failure == nil && n.fenced == "" }

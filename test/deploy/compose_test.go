@@ -104,8 +104,12 @@ func killProject(h *host, file string) {
 		brokers[0].Metric("holdfast_redis_durability", "everysec")
 	}
 	collect := leave(t, brokers[0].Broker, 100, 64)
-	for _, p := range all {
-		p.Kill()
+	for _, c := range brokers {
+		c.Process.Kill()
+	}
+	if redis != nil { // with everysec, it may lose its last seconds if it is killed too
+		all[0].Terminate()
+		all[0].Wait()
 	}
 	brokers, _ = up()
 	collect(brokers[len(brokers)-1].Broker)

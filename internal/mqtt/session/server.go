@@ -163,6 +163,19 @@ func (s *Server) WakeAll(t *turn.Turn) {
 	}
 }
 
+// PollNewcomers stands in for the timers of the connections that have no session yet, on a node
+// that does not know the time well enough to run any.
+func (s *Server) PollNewcomers(t *turn.Turn) {
+	for _, c := range s.Connections() {
+		c.mu.Lock()
+		if c.phase == greeting {
+			c.checkDeadlines(t)
+			t.Schedule(&c.task)
+		}
+		c.mu.Unlock()
+	}
+}
+
 // Review puts every client under the rules that are now in force, and disconnects those
 // who have lost their access. Calls must not overlap.
 func (s *Server) Review() {
