@@ -105,7 +105,7 @@ func killProject(h *host, file string) {
 	}
 	collect := leave(t, brokers[0].Broker, 100, 64)
 	for _, c := range brokers {
-		c.Process.Kill()
+		c.Kill()
 	}
 	if redis != nil { // with everysec, it may lose its last seconds if it is killed too
 		all[0].Terminate()

@@ -100,7 +100,7 @@ func (l *link) carry(ctx context.Context) error {
 			if !open {
 				return localError(l.local.Err())
 			}
-			if err := l.handleLocal(ctx, events); err != nil {
+			if err := l.handleLocal(events); err != nil {
 				return err
 			}
 		case a := <-fromRemote:
@@ -169,12 +169,12 @@ func (l *link) intake() (fromLocal <-chan []consumer.Event, fromRemote <-chan ar
 }
 
 // handleLocal takes what this broker has done.
-func (l *link) handleLocal(ctx context.Context, events []consumer.Event) error {
+func (l *link) handleLocal(events []consumer.Event) error {
 	now := time.Now()
 	for _, e := range events {
 		switch e.Kind {
 		case consumer.Delivered:
-			l.onDelivery(ctx, e.Message)
+			l.onDelivery(e.Message)
 		case consumer.Answered:
 			r := receipt{id: e.ID, qos: e.QoS}
 			if e.Refusal != nil {
@@ -249,7 +249,7 @@ func (l *link) onPublish(p *packet.Publish) error {
 }
 
 // onDelivery takes a message from the bridge's queue.
-func (l *link) onDelivery(ctx context.Context, p *packet.Publish) {
+func (l *link) onDelivery(p *packet.Publish) {
 	m := newMessage(p, l.local)
 	if remoteName, kept := unwrap(p.Topic); kept {
 		m.Topic, m.kept = remoteName, true
