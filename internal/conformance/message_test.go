@@ -174,7 +174,11 @@ func (c *client) acked(kind packet.Type, id uint16) {
 
 // receive checks the next delivery, and leaves it unacknowledged.
 func (c *client) receive(want msg) msg {
-	got := c.delivery()
+	c.w.Helper()
+	return c.compare(c.delivery(), want)
+}
+
+func (c *client) compare(got, want msg) msg {
 	if got.topic != want.topic || got.payload != want.payload || got.qos != want.qos || got.retain != want.retain || got.dup != want.dup ||
 		want.id != 0 && got.id != want.id || c.version == packet.V5 && canonical(got.props) != canonical(want.props) {
 		c.w.Helper()
@@ -198,6 +202,17 @@ func (c *client) complete(m msg) {
 func (c *client) release(m msg) {
 	c.send(ack(packet.PUBREC, m.id))
 	c.acked(packet.PUBREL, m.id)
+}
+
+// takeEither is take for two deliveries that have no order between them.
+func (c *client) takeEither(a, b msg) {
+	c.w.Helper()
+	first, second := c.delivery(), c.delivery()
+	if first.payload != a.payload {
+		a, b = b, a
+	}
+	c.complete(c.compare(first, a))
+	c.complete(c.compare(second, b))
 }
 
 // take receives and completes deliveries.

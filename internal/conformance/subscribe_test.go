@@ -207,7 +207,7 @@ func TestUnsubscribeFinishesWhatHasBegun(t *testing.T) {
 			sub.complete(two)
 			sub.drop()
 			if sub = w.resume(sub.name); w.cluster != nil && i == 1 {
-				sub.take(three.again(), one.withID(0).onTry(2)) // its seat has kept that, and sends it anew
+				sub.takeEither(three.again(), one.withID(0).onTry(2)) // its seat has kept that, and sends it anew
 			} else {
 				sub.take(one.again(), three.again())
 			}
