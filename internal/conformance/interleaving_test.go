@@ -143,7 +143,7 @@ func TestFilterRepeatedInOneSubscribe(t *testing.T) {
 			subs = append(subs, subscription("b", 0), subscription("a", 1|packet.RetainedNever))
 			logged := w.status().LoggedBytes
 			sub.answered(sub.request(nil, subs...), append(slices.Repeat([]packet.Code{2}, 1000), 0, 1)...)
-			if grown := w.status().LoggedBytes - logged; grown > 1000 {
+			if grown := w.status().LoggedBytes - logged; grown > 3000 { // a thousand would take over 6,000
 				w.Fatalf("two subscriptions took %d bytes of log", grown)
 			}
 
