@@ -107,6 +107,27 @@ func TestMessagesOfAnySizeFollowEachOtherUnanswered(t *testing.T) {
 	}
 }
 
+func TestAMemberGetsLargeMessagesWithNoMemoryToSpare(t *testing.T) {
+	r, payload := newRig(t), strings.Repeat("x", 2*largeDelivery)
+	r.do(r.connect("member", nil).subscribe("$share/g/t").subscribe("t").conn.Hangup)
+	pub := r.connect("pub", nil)
+	for id := range uint16(4) {
+		pub.send(&packet.Publish{QoS: 2, ID: 1 + id, Topic: []byte("t"), Payload: []byte(payload)})
+		pub.expect(packet.PUBREC)
+	}
+	r.hub.Router.Memory.Limit = largeDelivery
+
+	member := r.dialWith(&packet.Connect{ClientID: "member", Props: persistent.AddInt(packet.ReceiveMaximum, 1)})
+	member.expect(packet.CONNACK)
+	for range 2 * 4 {
+		r.wait(time.Second)
+		id := member.take(payload).ID
+		member.send(&packet.Ack{Type: packet.PUBREC, ID: id})
+		member.expect(packet.PUBREL)
+		member.send(&packet.Ack{Type: packet.PUBCOMP, ID: id})
+	}
+}
+
 // converse makes edges send each other messages of most kinds.
 func converse(r *rig) {
 	sub := r.connect("sub", &packet.Will{Topic: []byte("will")}).subscribe("t").subscribe("$share/g/s")

@@ -392,10 +392,10 @@ func (l *link) makeRoom(t *turn.Turn) {
 		return
 	}
 	size := int64(l.wantRoom)
-	if ls.withRoom.Add(1) == 1 {
+	if l.withRoom().Add(1) == 1 {
 		ls.reserved.Add(size)
 	} else if !ls.router.Room.Reserve(&ls.reserved, size) {
-		ls.withRoom.Add(-1)
+		l.withRoom().Add(-1)
 		out := w.Lock()
 		out.Excuse()
 		out.Unlock()
@@ -409,6 +409,13 @@ func (l *link) makeRoom(t *turn.Turn) {
 	l.hasRoom, l.wantRoom = true, 0
 }
 
+func (l *link) withRoom() *atomic.Int64 {
+	if l.source == writer.Own {
+		return &l.owner.links.ownWithRoom
+	}
+	return &l.owner.links.seatsWithRoom
+}
+
 func (l *link) awaitsLarge() bool {
 	l.mail.mu.Lock()
 	defer l.mail.mu.Unlock()
@@ -418,6 +425,6 @@ func (l *link) awaitsLarge() bool {
 func (l *link) giveUpRoom() {
 	if l.hasRoom {
 		l.hasRoom = false
-		l.owner.links.withRoom.Add(-1)
+		l.withRoom().Add(-1)
 	}
 }

@@ -21,7 +21,9 @@ type links struct {
 	router   *delivery.Router
 	lastID   atomic.Uint64
 	reserved atomic.Int64 // for large messages that are on their way
-	withRoom atomic.Int64 // the links that have one on its way to their client
+	// The links that have one on its way to their client. Seats are counted apart, since a seat's
+	// may wait for room in the member's own queue.
+	ownWithRoom, seatsWithRoom atomic.Int64
 
 	mu        sync.Mutex // a leaf
 	byHolder  map[shard.ID]*link

@@ -164,11 +164,18 @@ func (s socket) Send(b []byte) int { s.unread = append(s.unread, b...); return l
 func (s socket) Close()            { s.closed = true }
 func (socket) Pause(bool)          {}
 
+var persistent = slices.Clip(packet.Props{}.AddInt(packet.SessionExpiry, 3600))
+
 // dial sends a CONNECT for a persistent session.
 func (r *rig) dial(id string, will *packet.Will) *client {
+	return r.dialWith(&packet.Connect{ClientID: id, Will: will, Props: persistent})
+}
+
+func (r *rig) dialWith(p *packet.Connect) *client {
 	c := &client{rig: r}
 	r.do(func(t *turn.Turn) { c.conn = r.hub.Server.Accept(t, socket{c}, auth.Peer{}) })
-	c.send(&packet.Connect{Version: packet.V5, ClientID: id, Will: will, Props: packet.Props{}.AddInt(packet.SessionExpiry, 3600)})
+	p.Version = packet.V5
+	c.send(p)
 	return c
 }
 
