@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // aclFiles are real files, by whether they let the user "guest" use the topics under secret/.
@@ -147,4 +148,29 @@ func (r *rights) startWriter() {
 			}
 		}
 	})
+}
+
+func adoptUnderOldRules(w *world) {
+	const filter = "$share/readers/secret/out"
+	var denying *machine
+	w.keepDeadLetters("reader", 0)
+	w.tuning = append(w.tuning, func(m *machine, cfg *config.Config) { cfg.Auth.ACLFile = aclFiles[m != denying] })
+	w.found(setup{nodes: 5, replicas: 2})
+	dealer := w.server(shard.Of(filter))
+	server := w.except(dealer)[0]
+	c := w.newClient(w.nameAt("reader", server), persistent)
+	c.user, c.home, c.qos = "guest", dealer, 2
+	c.connect()
+	c.awaitIdle().subscribed(filter).goOffline()
+	publisher := w.join("publisher", clean, dealer)
+	publisher.publish("secret/out", 2, false, 0)
+	publisher.awaitIdle()
+
+	denying = server
+	server.reloadAccess()
+	w.run(w.lease)
+	c.wake()
+	w.run(w.lease)
+	denying = nil
+	server.reloadAccess()
 }

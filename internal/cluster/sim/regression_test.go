@@ -15,6 +15,7 @@ var regressions = []struct {
 	script func(*world)
 }{
 	{"a will dies with its node", killAGuestsNode},
+	{"a group's message moves to a member whose server has older rules", adoptUnderOldRules},
 	{"two versions meet", upgradeOne},
 	{"a former server's word that a queue is full outlives it", outliveAReport},
 	{"a wiped node hears what is meant for its old id", wipeAndReturnAtOnce},
