@@ -22,6 +22,7 @@ const (
 	nats      = "NATS"
 	floor     = "Floor"
 	noACL     = "No ACL"
+	oneNode   = "One node"
 )
 
 // peer is a broker and the ways in which it can be run.
@@ -64,7 +65,7 @@ var bareRelay = peer{
 func holdfastAs(name, binary string, args []string) peer {
 	return peer{
 		name: name, command: []string{binary, "version"},
-		settings: "persistence on, in `durable` mode unless the row names another; on three nodes, encrypted links, and three replicas of which two sync before an acknowledgement",
+		settings: "its defaults, with a sync before it acknowledges what it stores; on three nodes, encrypted links, and three replicas of which two sync before an acknowledgement",
 		plain:    launch.Holdfast(binary, args...),
 		tls:      func(cert, key string) launch.Recipe { return launch.HoldfastTLS(binary, cert, key, args...) },
 		cluster:  func() launch.ClusterRecipe { return launch.HoldfastCluster(binary, args...) },
@@ -108,7 +109,7 @@ type entrant struct {
 // ours reports whether it is a build under test.
 func (p peer) ours() bool { return p.name == holdfast || p.name == before }
 
-// rival reports whether targets are set against it.
+// rival reports whether it can be the best peer.
 func (p peer) rival() bool { return !p.ours() && p.name != floor }
 
 // field is the brokers to be measured, and the files that they share.
@@ -124,10 +125,13 @@ func newField(o options, dir string) (field, error) {
 
 // entrants returns Holdfast, and then the others that can take part in a row.
 func (f field) entrants(r row) (list []*entrant) {
-	args, others := slices.Concat(launch.Set(r.mode()), launch.Set(r.settings...), f.ServeArgs), f.peers
+	args, others := slices.Concat(launch.Set(r.settings...), f.ServeArgs), f.peers
 	if r.setup == withACL {
 		others = []peer{holdfastAs(noACL, f.Holdfast, args)}
 		args = slices.Concat(launch.Set("auth.acl_file="+f.aclFile), args)
+	}
+	if r.only == oneNode {
+		others = []peer{holdfastAs(oneNode, f.Holdfast, args)}
 	}
 	brokers := []peer{holdfastAs(holdfast, f.Holdfast, args)}
 	if f.before != "" {
@@ -160,7 +164,15 @@ func (f field) enter(p peer, s setup) *entrant {
 			return alone(launch.StartTLS(ctx, launch.Pinned(f.BrokerCPU, p.tls(f.cert.CertFile, f.cert.KeyFile)), f.trust))
 		}
 		e.verify, e.benchArgs = f.verifyCipher, []string{"--cafile", f.caFile}
+	case slowSyncs:
+		e.start = func(ctx context.Context) (*launch.Cluster, error) {
+			return alone(launch.Start(ctx, launch.Pinned(f.BrokerCPU, withSlowSyncs(p.plain))))
+		}
+		e.verify = verifySlowSyncs
 	case threeNodes:
+		if p.name == oneNode {
+			break
+		}
 		if p.cluster == nil {
 			return nil
 		}

@@ -12,12 +12,16 @@
 //
 //	go run ./tools/compare -rows durable,fanin -peers none -floor=false -before OLD NEW
 //
+// Holdfast has its default settings, so it syncs what it stores before it acknowledges.
+// In the rows whose names end in "-written", subscribers acknowledge so late that it
+// must store every message.
+//
 // Where a message costs the load generator as much as it costs a broker, the generator
 // can be the limit. With -handicap it is not, and the ratios should be the same.
 //
 // The exit status is 1 if a run of HOLDFAST fails. A peer's failure shows in the
-// tables only, as does a missed target, since it depends on the machine. Compare
-// needs Linux, two cores and taskset.
+// tables only. Compare needs Linux, two cores and taskset, and strace for the row
+// with slow syncs.
 package main
 
 import (

@@ -80,13 +80,16 @@ func (e *entrant) measure(ctx context.Context, o options, r row) (result run, er
 	}
 	defer func() { err = errors.Join(err, stop()) }()
 
-	if r.setup == threeNodes {
+	if r.idle {
 		if result.idleShare, err = idleShare(ctx, o, broker); err != nil {
 			return result, err
 		}
 	}
 	began := time.Now()
 	args := e.benchArgs
+	if r.mqtt5 {
+		args = append([]string{"--protocol-version", "5"}, args...)
+	}
 	if e.rival() {
 		args = append([]string{"--timeout", peerTimeout.String()}, args...)
 	}

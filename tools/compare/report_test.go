@@ -45,20 +45,18 @@ func TestSummary(t *testing.T) {
 		want      string
 	}{
 		{"ratios are taken within rounds", "pairs0", []*entrant{ran(holdfast, 5000, 6000, 12000), ran(flashMQ, 1000, 3000, 2000)},
-			"|pairs0|6,000 ±58% (130 B)|2,000 ±50%|**5.00×** FlashMQ (2.00× to 6.00×)|2× FlashMQ, met|"},
-		{"a near miss is not rounded up", "fanin", []*entrant{ran(holdfast, 1999), ran(flashMQ, 1000)},
-			"|**1.99×** FlashMQ|2× FlashMQ, missed|"},
+			"|pairs0|6,000 ±58% (130 B)|2,000 ±50%|5.00× ±40%|**5.00×** FlashMQ (2.00× to 6.00×)|"},
+		{"a ratio is not rounded up", "fanin", []*entrant{ran(holdfast, 1999), ran(flashMQ, 1000)}, "|**1.99×** FlashMQ|"},
 		{"the best peer is the fastest", "fleet", []*entrant{ran(holdfast, 100), ran(flashMQ, 50), ran(mosquitto, 95), ran(nats, 10)},
-			"|**1.05×** Mosquitto|1.1× the best peer, missed|"},
+			"|2.00×|**1.05×** Mosquitto|"},
 		{"or the soonest", "latency", []*entrant{ran(holdfast, 30, 32), ran(flashMQ, 20, 20), ran(mosquitto, 40, 40)},
-			"|**1.55×** FlashMQ (1.50× to 1.60×)|at most 1× the best peer, missed|"},
-		{"rounds overlap", "latency", []*entrant{ran(holdfast, 30, 36), ran(flashMQ, 25, 31)},
-			"|at most 1× the best peer, met within the spread|"},
-		{"a limit", "idle", []*entrant{ran(holdfast, 1537), ran(mosquitto, 2048)}, "|at most 1.5 KiB, missed|"},
-		{"a peer fails", "durable", []*entrant{ran(holdfast, 9), failed(ran(flashMQ))}, "|failed||1.5× FlashMQ, not measured|"},
-		{"Holdfast fails", "durable", []*entrant{failed(ran(holdfast, 9)), ran(flashMQ, 1)}, ", then failed|1|**9.00×** FlashMQ|1.5× FlashMQ, missed|"},
+			"|**1.55×** FlashMQ (1.50× to 1.60×)|"},
+		{"a peer fails", "durable", []*entrant{ran(holdfast, 9), failed(ran(flashMQ))}, "|failed|||"},
+		{"Holdfast fails", "durable", []*entrant{failed(ran(holdfast, 9)), ran(flashMQ, 1)}, ", then failed|1|9.00×|**9.00×** FlashMQ|"},
 		{"an older binary and the floor are no peers", "fleet", []*entrant{ran(holdfast, 300), ran(before, 200), ran(floor, 400)},
-			"|200|400|1.50×|0.75×||1.1× the best peer, not measured|"},
+			"|200|400|1.50×|0.75×||"},
+		{"three nodes as a share of one", "cluster-single", []*entrant{ran(holdfast, 60), ran(oneNode, 200)},
+			"by the clock|30/s|100/s|**0.30×** One node|"},
 	} {
 		if got := summary(matchOf(t, c.row, c.entrants...)); !strings.Contains(got, c.want) {
 			t.Errorf("%s: %s is missing from:\n%s", c.name, c.want, got)

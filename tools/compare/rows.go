@@ -1,6 +1,9 @@
 package main
 
 import (
+	"slices"
+	"time"
+
 	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
@@ -11,6 +14,7 @@ type setup int
 const (
 	plain setup = iota
 	overTLS
+	slowSyncs
 	threeNodes
 	withACL
 )
@@ -19,13 +23,13 @@ const (
 type row struct {
 	name     string
 	shape    bench.Shape
+	mqtt5    bool
 	setup    setup
 	settings []string // Holdfast's, as KEY=VALUE
-	// only, unless empty, names the one peer that takes part.
+	// only, unless empty, names the one broker that takes part beside the builds under test.
 	only string
-	// synced runs Holdfast in its default mode. The other rows ask for durable, since no
-	// peer syncs before it acknowledges.
-	synced bool
+	// idle first measures the brokers with no clients.
+	idle bool
 	// once is for a long run whose figure does not depend on the machine's speed.
 	once    bool
 	figures []figure
@@ -33,19 +37,25 @@ type row struct {
 
 func (r row) String() string { return r.name }
 
-// mode returns the setting of Holdfast's persistence mode.
-func (r row) mode() string {
-	if r.synced {
-		return "persistence.mode=super-durable"
+// ackDelay is longer than a sync, so a broker that acknowledges a message only when it is
+// safe has to write every one.
+const ackDelay = 20 * time.Millisecond
+
+// written returns the row with subscribers that take ackDelay to acknowledge.
+func (r row) written() row {
+	r.name += "-written"
+	r.shape.AckDelay = ackDelay
+	r.figures = slices.Clone(r.figures)
+	for i := range r.figures {
+		r.figures[i].label += ", all written"
 	}
-	return "persistence.mode=durable"
+	return r
 }
 
 // figure is a line of the summary.
 type figure struct {
 	label string
 	gauge
-	target
 }
 
 // gauge reads a figure from a run.
@@ -56,16 +66,6 @@ type gauge struct {
 	cost bool
 	// phase, unless nil, is the part of the run whose messages are counted.
 	phase func(run) *bench.Measure
-}
-
-// target is what Holdfast's figure should be: a ratio to a peer's, or a limit of its
-// own. With neither, the figure is set against the best peer's and not judged.
-type target struct {
-	ratio float64
-	peer  string // empty for the best
-	// withinSpread also accepts a miss if the rounds of the two overlap.
-	withinSpread bool
-	limit        float64
 }
 
 func efficiency(phase func(run) *bench.Measure) gauge {
@@ -79,6 +79,7 @@ func cost(show func(float64) string, read func(run) float64) gauge {
 var (
 	delivered = efficiency(func(r run) *bench.Measure { return r.Delivery })
 	filled    = efficiency(func(r run) *bench.Measure { return r.Fill })
+	perSecond = gauge{read: func(r run) float64 { return r.Delivery.PerSecond }, show: func(n float64) string { return bench.Count(n) + "/s" }}
 	p50       = cost(bench.Micros, func(r run) float64 { return r.Latency.P50 })
 	p99       = cost(bench.Micros, func(r run) float64 { return r.Latency.P99 })
 	growth    = cost(bench.Bytes, func(r run) float64 { return r.Memory.Growth })
@@ -86,48 +87,82 @@ var (
 	idleCPU   = cost(finePercent, func(r run) float64 { return r.idleShare })
 )
 
-func standardRows() []row {
-	durable, fleet, queued := tool.Scenario("durable"), tool.Scenario("fleet"), tool.Scenario("backlog")
-	fleet.Persistent = true
-	queued.Clients, queued.Depth, queued.InFlight = 1, 1_000_000, 512
+// scenario is a row with the standard shape of that name.
+func scenario(name string) row { return variant(name, name, name) }
 
-	rate := func(label string, ratio float64, peer string) []figure {
-		return []figure{{label, delivered, target{ratio: ratio, peer: peer}}}
-	}
-	scenario := func(name string, ratio float64, peer string) row {
-		return row{name: name, shape: tool.Scenario(name), figures: rate(name, ratio, peer)}
-	}
+// variant is a row that starts from a standard shape, and counts deliveries.
+func variant(name, scenario, label string) row {
+	return row{name: name, shape: tool.Scenario(scenario), figures: []figure{{label, delivered}}}
+}
+
+func standardRows() []row {
+	return slices.Concat(persistentRows(), clusterRows(), cleanRows(), memoryRows())
+}
+
+func persistentRows() []row {
+	durable := scenario("durable")
+
+	medium := variant("1k", "durable", "durable, 1 KiB over MQTT 5")
+	medium.shape.Payload, medium.mqtt5 = 1<<10, true
+
+	large := variant("16k", "durable", "durable, 16 KiB")
+	large.shape.Payload = 16 << 10
+
+	secure := variant("tls", "durable", "durable, over TLS")
+	secure.setup = overTLS
+
+	backlog := scenario("backlog")
+	backlog.figures = []figure{{"backlog, filling", filled}, {"backlog, draining", delivered}}
+
+	fleet := variant("fleet-persistent", "fleet", "fleet, with persistent sessions")
+	fleet.shape.Persistent = true
+
+	pair := variant("pair", "latency", "one persistent pair")
+	pair.shape.Persistent = true
+	pair.figures = append(pair.figures, figure{"one persistent pair, at p50", p50})
+
+	slow := row{name: "slow-sync", shape: pair.shape, setup: slowSyncs, only: holdfast}
+	slow.figures = []figure{{"one persistent pair, with " + syncDelay.String() + " added to each sync", perSecond}}
+
 	return []row{
-		scenario("durable", 1.5, flashMQ),
-		{name: "super-durable", shape: durable, synced: true, figures: rate("durable, in `super-durable` mode", 1, flashMQ)},
-		{name: "backlog", shape: tool.Scenario("backlog"), figures: []figure{
-			{"backlog, filling", filled, target{ratio: 1, peer: flashMQ}},
-			{"backlog, draining", delivered, target{}},
-		}},
-		scenario("pairs1", 1.5, flashMQ),
-		scenario("pairs0", 2, flashMQ),
-		scenario("fanout", 2, flashMQ),
-		scenario("fanin", 2, flashMQ),
-		scenario("fleet", 1.1, ""),
-		{name: "fleet-persistent", shape: fleet, figures: rate("fleet, with persistent sessions", 1, "")},
-		{name: "latency", shape: tool.Scenario("latency"), figures: []figure{
-			{"latency", delivered, target{}},
-			{"latency, at p50", p50, target{ratio: 1, withinSpread: true}},
-			{"latency, at p99", p99, target{ratio: 1, withinSpread: true}},
-		}},
-		{name: "tls", shape: durable, setup: overTLS, figures: rate("durable, over TLS", 1, flashMQ)},
-		{name: "cluster", shape: durable, setup: threeNodes, figures: append(rate("durable, on three nodes", 20, nats),
-			figure{"three nodes with no clients, share of a core for the busiest", idleCPU, target{limit: 0.02}},
-		)},
-		{name: "idle", shape: tool.Scenario("idle"), figures: []figure{{"idle, memory for each connection", growth, target{limit: 1536}}}},
-		{name: "queued", shape: queued, settings: []string{"queues.memory_limit=8Mi"}, only: nats, once: true, figures: []figure{
-			{"1 million queued with `queues.memory_limit: 8Mi`, memory", resident, target{ratio: 1, peer: nats}},
-		}},
+		durable, durable.written(), medium, medium.written(), large, large.written(), secure, secure.written(),
+		backlog, fleet, fleet.written(), pair, pair.written(), slow,
 	}
 }
 
+func clusterRows() []row {
+	cluster := variant("cluster", "durable", "durable, on three nodes")
+	cluster.setup = threeNodes
+	written := cluster.written()
+	cluster.idle = true
+	cluster.figures = append(cluster.figures, figure{"three nodes with no clients, share of a core for the busiest", idleCPU})
+
+	single := variant("cluster-single", "durable", "three nodes, one in flight for each pair")
+	single.shape.InFlight, single.setup, single.only = 1, threeNodes, oneNode
+	single.figures = append(single.figures, figure{"three nodes, one in flight for each pair, by the clock", perSecond})
+
+	return []row{cluster, written, single}
+}
+
+func cleanRows() []row {
+	latency := scenario("latency")
+	latency.figures = append(latency.figures, figure{"latency, at p50", p50}, figure{"latency, at p99", p99})
+	return []row{scenario("pairs1"), scenario("pairs0"), scenario("fanout"), scenario("fanin"), scenario("fleet"), latency}
+}
+
+func memoryRows() []row {
+	idle := scenario("idle")
+	idle.figures = []figure{{"idle, memory for each connection", growth}}
+
+	queued := row{name: "queued", shape: tool.Scenario("backlog"), settings: []string{"queues.memory_limit=8Mi"}, only: nats, once: true}
+	queued.shape.Clients, queued.shape.Depth, queued.shape.InFlight = 1, 1_000_000, 512
+	queued.figures = []figure{{"1 million queued with `queues.memory_limit: 8Mi`, memory", resident}}
+
+	return []row{idle, queued}
+}
+
 func aclRow() row {
-	return row{name: "acl", shape: tool.Scenario("durable"), setup: withACL, figures: []figure{
-		{"durable, with an ACL file", delivered, target{ratio: 0.9, peer: noACL}},
-	}}
+	r := variant("acl", "durable", "durable, with an ACL file")
+	r.setup = withACL
+	return r
 }

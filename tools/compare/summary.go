@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -21,12 +20,12 @@ func summary(matches []match) string {
 	for _, p := range columns {
 		t.Head = append(t.Head, p.name+":")
 	}
-	// Holdfast is also set against those that are no rivals.
-	marks := slices.DeleteFunc(slices.Clone(columns[1:]), peer.rival)
+	// Holdfast is also set against FlashMQ, and against those that are no rivals.
+	marks := slices.DeleteFunc(slices.Clone(columns[1:]), func(p peer) bool { return p.rival() && p.name != flashMQ })
 	for _, p := range marks {
 		t.Head = append(t.Head, "Over "+p.String()+":")
 	}
-	t.Head = append(t.Head, "Ratio", "Target")
+	t.Head = append(t.Head, "Over the best peer")
 
 	for _, m := range matches {
 		for _, f := range m.figures {
@@ -37,7 +36,7 @@ func summary(matches []match) string {
 			for _, p := range marks {
 				cells = append(cells, f.markCell(m.entrants[0], m.entrant(p.name)))
 			}
-			t.Add(append(cells, f.judge(m)...)...)
+			t.Add(append(cells, f.ratioCell(m.entrants[0], f.best(m)))...)
 		}
 	}
 	return t.String()
@@ -108,47 +107,14 @@ func (f figure) ratioCell(own, rival *entrant) string {
 // asGood reports whether a is at least as good as b.
 func (g gauge) asGood(a, b float64) bool { return a == b || (a < b) == g.cost }
 
-// opponent returns the peer that the target names, or the best. It may be nil.
-func (f figure) opponent(m match) (best *entrant) {
-	if f.peer != "" {
-		return m.entrant(f.peer)
-	}
+// best returns the rival with the best figure, or nil.
+func (f figure) best(m match) (best *entrant) {
 	for _, e := range m.entrants {
 		if e.rival() && len(e.runs) > 0 && (best == nil || f.asGood(f.rounds(e).Median(), f.rounds(best).Median())) {
 			best = e
 		}
 	}
 	return best
-}
-
-// judge returns the cells of the ratio and the target.
-func (f figure) judge(m match) []string {
-	us, them := m.entrants[0], f.opponent(m)
-	own, theirs := f.rounds(us), f.rounds(them)
-	target := fmt.Sprintf("%g× %s", f.ratio, cmp.Or(f.peer, "the best peer"))
-	if f.limit > 0 {
-		target = f.show(f.limit)
-	}
-	if f.cost {
-		target = "at most " + target
-	}
-	switch {
-	case f.ratio == 0 && f.limit == 0:
-		target = ""
-	case us.failure != nil:
-		target = tool.Verdict(target, false)
-	case f.limit > 0:
-		target = tool.Verdict(target, f.asGood(own.Median(), f.limit))
-	case len(theirs) == 0:
-		target += ", not measured"
-	case f.asGood(own.Over(theirs).Median(), f.ratio):
-		target = tool.Verdict(target, true)
-	case f.withinSpread && slices.Min(own) <= slices.Max(theirs):
-		target = tool.Verdict(target, true) + " within the spread"
-	default:
-		target = tool.Verdict(target, false)
-	}
-	return []string{f.ratioCell(us, them), target}
 }
 
 func finePercent(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }

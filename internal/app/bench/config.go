@@ -56,6 +56,9 @@ type Shape struct {
 	// Unpaced publishers wait only for the broker's acknowledgements, as most real
 	// ones do, and so may run ahead of their subscribers.
 	Unpaced bool `json:"unpaced,omitempty"`
+	// AckDelay is how long subscribers take to acknowledge. They go on reading meanwhile,
+	// and a message that they have read is no longer in flight, so it does not cap the rate.
+	AckDelay time.Duration `json:"ack_delay_ns,omitempty"`
 	// Depth is the number of messages queued for each session of a backlog.
 	Depth int `json:"depth,omitempty"`
 	// Rate, unless 0, caps the messages published per second by all publishers.
@@ -115,6 +118,9 @@ func (s Shape) String() string {
 	}
 	if s.Persistent && s.Layout != Backlog {
 		text += ", persistent sessions"
+	}
+	if s.AckDelay > 0 {
+		text += fmt.Sprintf(", acknowledged after %v", s.AckDelay)
 	}
 	if s.Unpaced {
 		text += ", unpaced"
@@ -199,6 +205,10 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("cannot check a payload of %d bytes; use %d to %d", c.Payload, stampSize, maxPayload)
 	case c.Unpaced && c.QoS == 0:
 		return errors.New("nothing would hold back an unpaced publisher of QoS 0; use QoS 1 or 2")
+	case c.AckDelay < 0 || c.AckDelay >= c.Timeout:
+		return fmt.Errorf("cannot delay acknowledgements by %v; use from 0 to less than the time-out", c.AckDelay)
+	case c.AckDelay > 0 && c.QoS == 0:
+		return errors.New("QoS 0 has no acknowledgements to delay; use QoS 1 or 2")
 	case c.Layout != Backlog:
 		return nil
 	case c.QoS == 0 || !c.Persistent:

@@ -151,14 +151,22 @@ func (r *run) timed(name string, phase func() error) (from, to sample, err error
 	return from, to, err
 }
 
-// settle waits until all that is allowed has been sent, and none is in flight.
-// The watchdog bounds the wait.
+// settle waits until all that is allowed has been sent, none is in flight, and the
+// subscribers have answered. The watchdog bounds the wait for the broker.
 func (r *run) settle() error {
 	for _, p := range r.publishers {
 		for f := p.flight(); f.unsent > 0 || f.waiting(); f = p.flight() {
 			if !r.sleep(time.Millisecond) {
 				return context.Cause(r.ctx)
 			}
+		}
+	}
+	for end := r.now() + r.cfg.AckDelay + r.cfg.Timeout; r.owed.Load() > 0; {
+		if r.now() > end {
+			return errors.New("the broker has stopped reading acknowledgements; see its log")
+		}
+		if !r.sleep(time.Millisecond) {
+			return context.Cause(r.ctx)
 		}
 	}
 	return nil

@@ -41,6 +41,9 @@ type run struct {
 	lag       histogram     // of an open loop's writes behind their timetable
 	pacedFrom time.Duration // fixed before anything is published
 
+	late chan lateAcks // nil if subscribers acknowledge at once
+	owed atomic.Int64  // bursts that were put there, and are not yet answered
+
 	mu       sync.Mutex
 	online   map[*conn]struct{}
 	sessions map[string]struct{} // persistent ones, to remove at the end
@@ -67,6 +70,10 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 	r.phase.Store("connecting")
 	r.workers.Go(r.watch)
 	r.workers.Go(r.keepAlive)
+	if cfg.AckDelay > 0 {
+		r.late = make(chan lateAcks, maxLateBursts)
+		r.workers.Go(r.sendLateAcks)
+	}
 	if cfg.Progress != nil {
 		r.workers.Go(r.showProgress)
 	}

@@ -117,6 +117,42 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
+func TestEveryAcknowledgementIsLateAndHoldsNoWindow(t *testing.T) {
+	cfg := small(t, "latency")
+	cfg.AckDelay, cfg.Rate = 100*time.Millisecond, 1000
+	var mu sync.Mutex
+	delivered, most := map[uint16]time.Time{}, 0
+	proxy(t, &cfg, func() (up, down filter) {
+		up = func(p packet.Packet) []packet.Packet {
+			mu.Lock()
+			defer mu.Unlock()
+			if ack, ok := p.(*packet.Ack); ok {
+				if took := time.Since(delivered[ack.ID]); took < cfg.AckDelay {
+					t.Errorf("packet %d was acknowledged after only %v", ack.ID, took)
+				}
+				delete(delivered, ack.ID)
+			}
+			return pass(p)
+		}
+		down = func(p packet.Packet) []packet.Packet {
+			mu.Lock()
+			defer mu.Unlock()
+			if publish, ok := p.(*packet.Publish); ok {
+				delivered[publish.ID] = time.Now()
+				most = max(most, len(delivered))
+			}
+			return pass(p)
+		}
+		return up, down
+	})
+	runClean(t, cfg)
+	mu.Lock()
+	defer mu.Unlock()
+	if len(delivered) > 0 || most <= cfg.InFlight {
+		t.Errorf("%d were never acknowledged, and at most %d waited at once", len(delivered), most)
+	}
+}
+
 func TestVersionsAndQoS(t *testing.T) {
 	for _, version := range []packet.Version{packet.V31, packet.V311, packet.V5} {
 		for _, scenario := range []string{"durable", "backlog"} {

@@ -114,8 +114,10 @@ func (s *subscriber) readBurst() error {
 	s.timeBatch()
 	s.run.delivered.Add(s.delivered)
 
-	// Acknowledge first, so that nothing is owed once the publishers have settled.
-	if err := c.write(s.acks); err != nil {
+	// Acknowledge first, so that no answer is overlooked once the publishers have settled.
+	if s.run.late != nil {
+		s.run.ackLate(c, s.acks, s.arrived)
+	} else if err := c.write(s.acks); err != nil {
 		return err
 	}
 	for _, src := range s.advanced {

@@ -83,6 +83,7 @@ func newBenchCommand() *cobra.Command {
 	flags.IntVar(&f.cfg.Payload, "payload", 0, "`BYTES` in a payload, 24 or more (default: the scenario's)")
 	flags.IntVarP(&f.cfg.QoS, "qos", "q", 0, "quality of service: 0, 1 or 2 (default: the scenario's)")
 	flags.BoolVar(&f.cfg.Persistent, "persistent", false, "use persistent sessions (default: the scenario's)")
+	flags.DurationVar(&f.cfg.AckDelay, "ack-delay", 0, "time that subscribers take to acknowledge, while they go on reading")
 	flags.IntVar(&f.cfg.Depth, "depth", 0, "`N` messages for each session of a backlog (default: the scenario's)")
 	flags.IntVar(&f.cfg.Rate, "rate", 0, "publish at most `N` messages a second in all")
 	flags.BoolVar(&f.cfg.OpenLoop, "open-loop", false, fmt.Sprintf("keep to --rate, and count latency from when each message was due; --in-flight defaults to %d", bench.OpenWindow))
@@ -144,6 +145,7 @@ func (f *benchFlags) config(cmd *cobra.Command, args []string) (cfg bench.Config
 		{"in-flight", traffic, func() { cfg.InFlight = f.cfg.InFlight }},
 		{"payload", traffic, func() { cfg.Payload = f.cfg.Payload }},
 		{"rate", traffic, func() { cfg.Rate = f.cfg.Rate }},
+		{"ack-delay", traffic, func() { cfg.AckDelay = f.cfg.AckDelay }},
 		{"depth", backlog, func() { cfg.Depth = f.cfg.Depth }},
 	} {
 		if given(o.flag) && !o.applies {

@@ -3,8 +3,8 @@
 //
 // One thread reads each ready socket once, copies every PUBLISH to its subscribers'
 // buffers, and then writes once to each socket that has output. A publisher's route
-// is resolved once. It speaks MQTT 3.1.1 at QoS 0 and 1, and is no broker: it stores
-// nothing, resends nothing, has no limits, and delivers at the publisher's QoS.
+// is resolved once. It speaks MQTT at QoS 0 and 1, and is no broker: it stores nothing,
+// resends nothing, has no limits, and delivers in the publisher's QoS and version.
 package relay
 
 import (
@@ -20,11 +20,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 )
 
-const (
-	version = packet.V311
-	// command is the first argument of a program that is to be a relay.
-	command = "relay"
-)
+// command is the first argument of a program that is to be a relay.
+const command = "relay"
 
 // Recipe runs this program again as a relay, which ends only when it is killed. The
 // program must call [Become] first.
@@ -48,6 +45,7 @@ type conn struct {
 	out     []byte
 	written int  // of out
 	pending bool // it is listed for a write, or waits for room
+	version packet.Version
 	session *session
 
 	// The route of its last PUBLISH, which holds for one epoch.
@@ -161,12 +159,13 @@ func (r *relay) output(c *conn) *[]byte {
 
 func (r *relay) send(c *conn, p packet.Packet) {
 	out := r.output(c)
-	*out = p.Append(*out, version)
+	*out = p.Append(*out, c.version)
 }
 
 func (r *relay) connect(c *conn, h packet.Header, body []byte) error {
 	var p packet.Connect
-	if h.Type != packet.CONNECT || packet.ConnectVersion(body) != version || p.Decode(h, body, version) != nil {
+	c.version = packet.ConnectVersion(body)
+	if h.Type != packet.CONNECT || p.Decode(h, body, c.version) != nil {
 		return errUnsupported
 	}
 	s, resumed := r.sessions[p.ClientID]
@@ -186,7 +185,7 @@ func (r *relay) connect(c *conn, h packet.Header, body []byte) error {
 
 func (r *relay) subscribe(c *conn, h packet.Header, body []byte) error {
 	var p packet.Subscribe
-	if err := p.Decode(h, body, version); err != nil {
+	if err := p.Decode(h, body, c.version); err != nil {
 		return err
 	}
 	ack := packet.Suback{Type: packet.SUBACK, ID: p.ID}

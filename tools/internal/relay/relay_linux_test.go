@@ -27,11 +27,12 @@ func TestEveryScenarioIsServedInFull(t *testing.T) {
 		}
 	})
 	large := bench.Shape{Scenario: "more than a socket holds", Layout: bench.Backlog, Clients: 1, QoS: 1, InFlight: 4, Payload: 1 << 20, Persistent: true, Depth: 16}
-	for _, shape := range append(bench.Scenarios(), large) {
+	for i, shape := range append(bench.Scenarios(), large) {
+		version := []packet.Version{packet.V311, packet.V5}[i%2]
 		t.Run(shape.Scenario, func(t *testing.T) {
 			shape.Clients = min(shape.Clients, 3)
 			r, err := bench.Run(t.Context(), bench.Config{
-				Shape: shape, Addresses: []string{relay.Address}, Version: packet.V311, Duration: 20 * time.Millisecond, Timeout: 20 * time.Second,
+				Shape: shape, Addresses: []string{relay.Address}, Version: version, Duration: 20 * time.Millisecond, Timeout: 20 * time.Second,
 			})
 			if err != nil {
 				t.Fatal(relay.Explain(err))

@@ -59,6 +59,9 @@ func shapeArgs(s bench.Shape) []string {
 	if s.OpenLoop {
 		args = append(args, "--open-loop")
 	}
+	if s.AckDelay > 0 {
+		args = append(args, "--ack-delay="+s.AckDelay.String())
+	}
 	for flag, n := range map[string]int{"clients": s.Clients, "in-flight": s.InFlight, "payload": s.Payload, "depth": s.Depth, "rate": s.Rate} {
 		if n != 0 {
 			args = append(args, fmt.Sprintf("--%s=%d", flag, n))
