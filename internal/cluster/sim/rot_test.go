@@ -88,10 +88,10 @@ func (m *machine) unscrubbed() *violation {
 }
 
 // rotting writes a checkpoint, and returns its position. What is damaged before that does not
-// keep the node from starting.
+// keep the node from starting. It is zero if the node is down, or stays out of its cluster.
 func (m *machine) rotting() (saved store.Position) {
 	m.keepUp() // whose compaction may move bodies past it
-	if m.keepUp(); m.process == nil {
+	if m.keepUp(); m.process == nil || m.core.Mender == nil {
 		return 0
 	}
 	m.rot, m.everRotten = &rot{process: m.process, passes: m.core.Mender.Report().Passes}, true
