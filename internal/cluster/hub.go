@@ -36,9 +36,9 @@ func (h *hubLink) tickTimeless() { h.sessions.Server.PollNewcomers(h.turn) }
 func (h *hubLink) beginEpoch(epoch uint64) { h.edge.Join(h.turn, epoch) }
 func (h *hubLink) endEpoch()               { h.edge.Leave(h.turn) }
 
-func (h *hubLink) Serve(group int, term uint64)   { h.edge.Serve(h.turn, group, term) }
-func (h *hubLink) Depose(group int)               { h.edge.Depose(group) }
-func (h *hubLink) Locate(group int, epoch uint64) { h.edge.Locate(group, epoch) }
+func (h *hubLink) Serve(group int, term uint64)         { h.edge.Serve(h.turn, group, term) }
+func (h *hubLink) Depose(group int)                     { h.edge.Depose(group) }
+func (h *hubLink) Locate(group int, epoch, term uint64) { h.edge.Locate(group, epoch, term) }
 
 // follow tells it of a layout, and the epochs that are live in that.
 func (h *hubLink) follow(state *layout.State, live []uint64) {

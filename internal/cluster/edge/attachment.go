@@ -183,7 +183,7 @@ func (a *attachment) Publish(t *turn.Turn, f *delivery.Fanout) {
 		d.Forwards = true
 		f.KeepPlaces(&d.Places, body)
 	} else if f.Spread() {
-		a.links.addPublish(t, &a.conn.Journal().Draft().Proposal, f, nil)
+		a.links.addPublish(t, &a.conn.Journal().Draft().Proposal, f, forwarding{})
 	}
 }
 

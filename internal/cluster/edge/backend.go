@@ -43,7 +43,7 @@ func (*backend) Add(p *delivery.Proposal, part int, records []byte) {
 }
 
 func (b *backend) AddPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout) {
-	b.addPublish(t, p, f, nil)
+	b.addPublish(t, p, f, forwarding{})
 }
 
 // AddExpire sends the downtime along, since a cluster's is no part of its shards.

@@ -102,10 +102,10 @@ func (e *Edge) JudgesByReplicas() bool {
 	return limited || r.Storage == nil && r.Memory.Free() < r.Memory.Limit/2
 }
 
-// Locate says which epoch serves a shard, or with zero, that none does. Between any two
-// terms it must have said that none does.
-func (e *Edge) Locate(part int, epoch uint64) {
+// Locate says which epoch serves a shard and in which term, or with zeros, that none does.
+func (e *Edge) Locate(part int, epoch, term uint64) {
 	e.shards[part].server.Store(epoch)
+	e.shards[part].serverTerm.Store(term)
 	e.shards[part].moves.Add(1)
 	if room := &e.hub.Router.Room; epoch == 0 {
 		room.Stranded.Store(room.Uncommitted()) // any of it may be for this shard

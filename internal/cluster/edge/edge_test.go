@@ -87,6 +87,23 @@ func TestTakeoverAfterAFailoverResendsWhatWasInFlight(t *testing.T) {
 	}
 }
 
+func TestARequestForAnEarlierTermTakesNothingOver(t *testing.T) {
+	r := newRig(t)
+	first := r.dialWith(&packet.Connect{ClientID: "c", CleanStart: true, Props: persistent})
+	first.expect(packet.CONNACK)
+	request := r.sent[0]
+	r.do(first.conn.Hangup)
+	r.depose()
+	r.serve()
+
+	next := r.connect("c", nil).subscribe("t")
+	r.do(func(t *turn.Turn) { r.must(r.edge.Receive(t, ownEpoch, request)) })
+	r.wait(time.Second)
+	next.quiet()
+	r.connect("pub", nil).publish("t", "x")
+	next.take("x")
+}
+
 func TestMessagesOfAnySizeFollowEachOtherUnanswered(t *testing.T) {
 	for _, size := range []int{largeDelivery - 1<<10, 3 * largeDelivery} {
 		r, payload := newRig(t), strings.Repeat("x", size)

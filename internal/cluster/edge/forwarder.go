@@ -22,6 +22,8 @@ type forwarders struct {
 	*view
 	router  *delivery.Router
 	byShard [shard.Count]atomic.Pointer[forwarder]
+	// lastTerms are those in which each was last served. Only the goroutine that applies has them.
+	lastTerms [shard.Count]uint64
 }
 
 // forwarder empties the outbox of a shard, for one serving term.
@@ -30,6 +32,8 @@ type forwarders struct {
 // with a change to its publisher's session, is first stored in that shard's outbox. The
 // outbox holds the message, not its targets, so a new server need not trust the old one's
 // routes. If the node dies the next server sends it again, and each destination knows it by its number.
+// That fails for a copy that goes to a session or a group and is not stored, since its destination is
+// whichever node serves that. Such a copy is of QoS 0, so only an item's first server sends it.
 //
 // Items are sent in order, and each destination takes them in that order. But the forwarder does
 // not wait long for one to arrive before it sends the next, so a destination that is dead
@@ -38,6 +42,8 @@ type forwarder struct {
 	all         *forwarders
 	servingTerm ServingTerm
 	task        turn.Task
+	// inherited is the last item of an earlier epoch that served in the same term, or zero.
+	inherited uint64
 
 	running   sync.Mutex
 	sent      uint64           // the last item that has been
@@ -88,6 +94,10 @@ func (fs *forwarders) start(t *turn.Turn, servingTerm ServingTerm) {
 	f := &forwarder{all: fs, servingTerm: servingTerm, underWay: map[shard.ID]int{}}
 	f.task.Init(f)
 	f.clearance.forwarder = f
+	if fs.lastTerms[servingTerm.Shard] == servingTerm.Term {
+		_, _, f.inherited = fs.router.State.Outbox(servingTerm.Shard, 0, 0, nil)
+	}
+	fs.lastTerms[servingTerm.Shard] = servingTerm.Term
 	fs.byShard[servingTerm.Shard].Store(f)
 	t.Schedule(&f.task)
 }
@@ -342,7 +352,8 @@ func (f *forwarder) addItem(t *turn.Turn, p *delivery.Proposal, item *shard.Post
 	}
 	fanout.Start(&body)
 	if fanout.Address() { // even this node's own clean sessions get it by number, as another may have sent it
-		f.all.addPublish(t, p, fanout, &once)
+		again := item.Term != f.servingTerm.Term || item.Number <= f.inherited
+		f.all.addPublish(t, p, fanout, forwarding{once: &once, again: again})
 		p.Places.Release()
 	}
 }

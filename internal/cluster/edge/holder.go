@@ -97,16 +97,20 @@ func (hs *holders) serve(t *turn.Turn, part int, term uint64) {
 	hs.registry.Serve(part, term, found, t.Now)
 }
 
-// onAttach takes a link's first request, or a later one. If this node does not serve the shard,
-// the link will hear of that from its own.
+// onAttach takes a link's first request, or a later one. If the term that it names has ended,
+// the link will hear of that from its own node. Such a request must not count in a later term: its
+// connection may have come and gone through another server, and it would take over the next.
 func (hs *holders) onAttach(t *turn.Turn, id shard.ID, ticket uint64, a *edgepb.Attach) {
 	name := string(a.GetName())
+	term := hs.shards[shard.Of(name)].term.Load()
+	if term == 0 || term != a.GetTerm() {
+		return
+	}
 	if h := hs.find(id); h != nil {
 		h.reattach(t, ticket, a)
 		return
 	}
-	term := hs.shards[shard.Of(name)].term.Load()
-	if term == 0 || a.GetGranted() { // so it has given its claim back, or has been expelled
+	if a.GetGranted() { // so it has given its claim back, or has been expelled
 		return
 	}
 	h := &holder{id: id, name: name, term: term, ticket: ticket, asked: a}

@@ -302,7 +302,8 @@ func (l *link) ask(a *edgepb.Attach) {
 	l.mail.mu.Lock()
 	l.mail.ticket++
 	l.mail.mu.Unlock()
-	a.Name, a.Granted, a.Held = []byte(l.name), l.granted, l.held
+	a.Name, a.Term = []byte(l.name), l.request.term
+	a.Granted, a.Held = l.granted, l.held
 	l.state, l.held = asked, nil
 	l.tell(&edgepb.Message{Body: &edgepb.Message_Attach{Attach: a}})
 }

@@ -53,7 +53,8 @@ type view struct {
 
 type shardView struct {
 	server      atomic.Uint64 // the epoch that serves it, or zero
-	moves       atomic.Uint64 // counts the changes to that
+	serverTerm  atomic.Uint64 // in which it does
+	moves       atomic.Uint64 // counts the changes to those
 	term        atomic.Uint64 // zero unless it is this one
 	servedSince atomic.Int64
 	everywhere  atomic.Bool // each member has a replica
@@ -123,6 +124,7 @@ const seekEvery = 40 * time.Millisecond
 // goes before it has answered.
 type request struct {
 	server uint64 // zero until it is asked
+	term   uint64
 	moves  uint64
 }
 
@@ -130,6 +132,7 @@ type request struct {
 func (r *request) aim(s *shardView) bool {
 	r.moves = s.moves.Load()
 	r.server = s.server.Load()
+	r.term = s.serverTerm.Load()
 	return r.server != 0
 }
 

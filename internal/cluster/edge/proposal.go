@@ -129,14 +129,24 @@ var addressings = turn.NewScratch[addressing]()
 // nowhere is the destination of a target that has none, or has been dealt with.
 const nowhere = math.MaxUint64
 
+// forwarding says how a message comes out of an outbox. It is zero for any other.
+type forwarding struct {
+	once  *shard.Once // makes each Publish take effect only the first time
+	again bool        // an earlier server may have sent it
+}
+
 // addPublish gives a proposal one Publish for each shard or node that a fan-out has a target in.
-// With once, each takes effect only the first time.
-func (v *view) addPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout, once *shard.Once) {
+func (v *view) addPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout, how forwarding) {
 	a := addressings.Of(t)
 	a.destinations = a.destinations[:0]
 	for _, target := range f.Targets {
-		to := uint64(target.ID.Shard())
-		if !target.Queued {
+		var to uint64
+		switch {
+		case target.Queued:
+			to = uint64(target.ID.Shard())
+		case target.Stored && how.again: // its server may be new, and not know that it has had it
+			to = nowhere
+		default:
 			to = cmp.Or(v.nodeOf(target.ID), nowhere)
 		}
 		if to == nowhere {
@@ -163,7 +173,7 @@ func (v *view) addPublish(t *turn.Turn, p *delivery.Proposal, f *delivery.Fanout
 			}
 		}
 		r.Targets = a.targets
-		a.addEnvelope(p, to, &r, blob, once)
+		a.addEnvelope(p, to, &r, blob, how.once)
 	}
 	for _, evict := range f.Evictions {
 		a.records = evict.Append(a.records[:0])

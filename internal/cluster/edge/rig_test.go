@@ -133,7 +133,7 @@ func (r *rig) depose() {
 	r.do(func(*turn.Turn) {
 		for part := range shard.Count {
 			r.edge.Depose(part)
-			r.edge.Locate(part, 0)
+			r.edge.Locate(part, 0, 0)
 		}
 	})
 }
@@ -143,7 +143,7 @@ func (r *rig) serve() {
 	r.do(func(t *turn.Turn) {
 		for part := range shard.Count {
 			r.edge.Serve(t, part, r.term)
-			r.edge.Locate(part, ownEpoch)
+			r.edge.Locate(part, ownEpoch, r.term)
 		}
 	})
 	r.wait(5 * seekEvery)

@@ -20,7 +20,7 @@ func (t *Terms) checkInvariants() {
 		if !status.Leading || status.Term != s.serving || !v.Self.Serving {
 			invariant.Fail("shard %d is served in term %d by a replica that is %+v, on a node whose serving is %t", group, s.serving, status, v.Self.Serving)
 		}
-		invariant.Equal("the server of a shard that the node serves", s.server, v.Self.Epoch)
+		invariant.Equal("the server of a shard that the node serves", s.server, server{epoch: v.Self.Epoch, term: s.serving})
 		claim(v, "the server of a term", group, s.serving, v.Self.ID)
 	}
 }

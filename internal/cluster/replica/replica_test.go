@@ -29,7 +29,7 @@ func (h *hub) Serve(group int, term uint64) {
 
 func (h *hub) Depose(group int) { h.Serve(group, 0) }
 
-func (h *hub) Locate(group int, epoch uint64) {
+func (h *hub) Locate(group int, epoch, _ uint64) {
 	if group == h.group {
 		h.server = epoch
 	}

@@ -16,8 +16,8 @@ type Sessions interface {
 	// Serve has it look after a shard's sessions in a term, until Depose.
 	Serve(group int, term uint64)
 	Depose(group int)
-	// Locate says which epoch does, or with zero, that none is known to.
-	Locate(group int, epoch uint64)
+	// Locate says which epoch does and in which term, or with zeros, that none is known to.
+	Locate(group int, epoch, term uint64)
 }
 
 // Proposals is what the hub has proposed. See [proposal.Sender].
@@ -40,8 +40,11 @@ type Terms struct {
 	shards    [shard.Count]shardTerms
 }
 
+// server is the epoch that serves a shard's sessions, and its term. It is zero if none does.
+type server struct{ epoch, term uint64 }
+
 type shardTerms struct {
-	server    uint64 // the epoch that serves its sessions, if one does
+	server    server
 	serving   uint64 // the term in which this node does, or zero
 	cleared   uint64
 	deposedAt time.Duration
@@ -60,7 +63,7 @@ func NewTerms(v *view.View, steering *Steering, sessions Sessions, proposals Pro
 // Servers returns the epoch that serves each shard, or zero where none does.
 func (t *Terms) Servers() (epochs [shard.Count]uint64) {
 	for group := range t.shards {
-		epochs[group] = t.shards[group].server
+		epochs[group] = t.shards[group].server.epoch
 	}
 	return epochs
 }
@@ -122,7 +125,7 @@ func (t *Terms) Depose(group int) {
 	s.serving = 0
 	s.deposedAt = t.view.Now
 	t.view.Due = view.Due{Heartbeat: true, Review: true}
-	t.setServer(group, 0)
+	t.setServer(group, server{})
 	t.sessions.Depose(group)
 	t.proposals.EndTerm(group)
 }
@@ -144,7 +147,7 @@ func (t *Terms) EndEpoch() {
 // Reset forgets the terms of a cluster that the node has left behind.
 func (t *Terms) Reset() {
 	for group := range t.shards {
-		t.setServer(group, 0)
+		t.setServer(group, server{})
 		t.shards[group] = shardTerms{}
 	}
 }
@@ -237,25 +240,25 @@ func (t *Terms) handedOver(group int) bool {
 	return t.shards[group].cleared == leader.Term && (t.steering.betterLeader(group) == 0 || v.Now-leader.Since > v.Lease/2)
 }
 
-func (t *Terms) serverOf(group int) uint64 {
+func (t *Terms) serverOf(group int) server {
 	v := t.view
-	if t.shards[group].serving != 0 {
-		return v.Self.Epoch
+	if term := t.shards[group].serving; term != 0 {
+		return server{epoch: v.Self.Epoch, term: term}
 	}
 	leader := &v.Leaders[group]
 	if leader.Peer == nil || v.IsSelf(leader.Peer) {
-		return 0
+		return server{}
 	}
 	h := &leader.Peer.Heartbeat
 	if r := &h.Replicas[group]; r.Role == view.Serving && r.Term == leader.Term && v.Layout.IsLive(h.Epoch) {
-		return h.Epoch
+		return server{epoch: h.Epoch, term: r.Term}
 	}
-	return 0
+	return server{}
 }
 
-func (t *Terms) setServer(group int, epoch uint64) {
-	if s := &t.shards[group]; s.server != epoch {
-		s.server = epoch
-		t.sessions.Locate(group, epoch)
+func (t *Terms) setServer(group int, to server) {
+	if s := &t.shards[group]; s.server != to {
+		s.server = to
+		t.sessions.Locate(group, to.epoch, to.term)
 	}
 }

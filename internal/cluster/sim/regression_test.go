@@ -32,6 +32,7 @@ var regressions = []struct {
 	{"a deposed server makes a seat for a session that has ended", seatLate},
 	{"a CONNECT that its client gave up lands late", connectLate},
 	{"a dismissed member still votes after a restart", restartAfterADismissal},
+	{"an outbox is sent again after a QoS 0 subscriber's shard has moved", forwardToANewServer},
 }
 
 func TestRegressions(t *testing.T) {
@@ -261,5 +262,34 @@ func connectLate(w *world) {
 	w.heal()
 	if w.run(w.lease); c.conn != second {
 		panic(violated(broken, "a CONNECT that %s had given up ended its next connection", c.id))
+	}
+}
+
+func forwardToANewServer(w *world) {
+	w.found(setup{nodes: 5, replicas: 2})
+	id := w.nameAt("publisher", w.machines[0])
+	source := w.replicasOf(shard.Of(id))
+	name := w.nameIn("subscriber", func(r []*machine) bool { return !slices.Contains(source, r[0]) && r[1] != source[0] })
+	target := w.replicasOf(shard.Of(name))[0]
+	door := w.except(source[0], source[1], target)[0]
+	subscriber := w.newClient(name, persistent)
+	subscriber.home, subscriber.qos = door, 0
+	subscriber.connect()
+	subscriber.awaitIdle().subscribed("news/0")
+	w.join("guest", clean, door).subscribed("news/0")
+	publisher := w.join(id, persistent, source[1])
+
+	// The item stays in the outbox, since it does not reach the guest.
+	w.censor(source[0], door, w.next())
+	publisher.publish("news/0", 2, false, 0)
+	w.await("the subscriber has it", func() bool { return len(subscriber.conn.sent) > 0 })
+	for _, m := range []*machine{target, source[0]} {
+		m.node.HandOver()
+		w.run(w.lease / 4)
+	}
+	publisher.awaitIdle()
+	for _, m := range []*machine{target, source[0]} {
+		m.crash()
+		m.start()
 	}
 }

@@ -15,6 +15,9 @@ type Posted struct {
 	Will      bool
 	Msg       *store.Message
 	Seat      string
+	// Term is that of the entry which posted it. It is not stored, and is zero in an item that
+	// has been read from a checkpoint or an image.
+	Term uint64
 }
 
 // Size returns about the memory that the item takes.
@@ -67,7 +70,7 @@ func (s *State) post(p Posted) {
 	sh := &s.shards[s.entry.shard]
 	sh.mu.Lock()
 	sh.posted = max(sh.posted, postingsBefore(s.entry.term)) + 1
-	p.Number = sh.posted
+	p.Number, p.Term = sh.posted, s.entry.term
 	sh.outbox.PushBack(p)
 	sh.mu.Unlock()
 	s.feed.Posted(s.entry.shard)

@@ -459,6 +459,8 @@ type Attach struct {
 	Name    []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Peer    *Peer  `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
 	Granted bool   `protobuf:"varint,3,opt,name=granted,proto3" json:"granted,omitempty"`
+	// The serving term that is asked. No other takes the request.
+	Term uint64 `protobuf:"varint,10,opt,name=term,proto3" json:"term,omitempty"`
 	// For the claim.
 	CleanStart bool   `protobuf:"varint,4,opt,name=clean_start,json=cleanStart,proto3" json:"clean_start,omitempty"`
 	Expiry     uint32 `protobuf:"varint,5,opt,name=expiry,proto3" json:"expiry,omitempty"`
@@ -522,6 +524,13 @@ func (x *Attach) GetGranted() bool {
 		return x.Granted
 	}
 	return false
+}
+
+func (x *Attach) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
 }
 
 func (x *Attach) GetCleanStart() bool {
@@ -1332,11 +1341,13 @@ const file_internal_cluster_edge_edgepb_edge_proto_rawDesc = "" +
 	"\x05Empty\"0\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\fR\x04text\"\x8f\x02\n" +
+	"\x04text\x18\x02 \x01(\fR\x04text\"\xa3\x02\n" +
 	"\x06Attach\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12'\n" +
 	"\x04peer\x18\x02 \x01(\v2\x13.holdfast.edge.PeerR\x04peer\x12\x18\n" +
-	"\agranted\x18\x03 \x01(\bR\agranted\x12\x1f\n" +
+	"\agranted\x18\x03 \x01(\bR\agranted\x12\x12\n" +
+	"\x04term\x18\n" +
+	" \x01(\x04R\x04term\x12\x1f\n" +
 	"\vclean_start\x18\x04 \x01(\bR\n" +
 	"cleanStart\x12\x16\n" +
 	"\x06expiry\x18\x05 \x01(\rR\x06expiry\x12\x12\n" +
