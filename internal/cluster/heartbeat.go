@@ -49,6 +49,8 @@ func (n *Node) heartbeat() view.Heartbeat {
 		Replanning: n.placer.Replanning(),
 		Stopping:   v.Self.Stopping(),
 		OwedBytes:  n.status.backlog.Bytes,
+		Surplus:    n.collector.Surplus(),
+		Whole:      n.mending.isWhole(),
 		Facts:      n.facts.Vector(),
 		Health:     n.capacity.Health(),
 		Clocks:     n.time.Vote(),

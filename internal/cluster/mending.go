@@ -3,6 +3,7 @@ package cluster
 import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/report"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
@@ -22,6 +23,37 @@ type mending struct {
 
 	peers  *mend.Peers // nil without a mender
 	mender *mend.Mender
+
+	checks  uint64     // of the whole store, that the mender has been asked for
+	checked generation // in which the last was
+}
+
+// generation is one of a layout's, told apart from those before a recovery.
+type generation struct{ cluster, number uint64 }
+
+func (m *mending) generation() generation {
+	return generation{cluster: m.view.Layout.Cluster, number: m.view.Layout.Generation}
+}
+
+// isWhole reports whether all the store has been read in this generation, and mended as far as
+// it can be. A node with no mender has nothing to check.
+func (m *mending) isWhole() bool {
+	return m.mender == nil || m.checked == m.generation() && m.mender.Report().Checked == m.checks
+}
+
+// isCheckAwaited reports whether another member is to give up a replica that this one keeps.
+func (m *mending) isCheckAwaited(self *layout.Member) bool {
+	v := m.view
+	for other := range v.Layout.All {
+		h := v.HeartbeatOf(other)
+		for group := range shard.Count {
+			givesUp := h != nil && h.Surplus.Has(group) || h == nil && other.Desired == layout.Leaving
+			if givesUp && v.Layout.Places(group, self) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Mend starts the node's mender, which the caller steps. It comes before the node's first
@@ -50,14 +82,18 @@ func (m *mending) keepFormer() {
 	}
 }
 
-// brief tells the mender whom to ask.
+// brief tells the mender whom to ask, and when to check the whole store.
 func (m *mending) brief() {
 	v := m.view
 	self := v.Member()
 	if m.peers == nil || self == nil {
 		return
 	}
-	seen := mend.View{Steady: true}
+	if m.checked != m.generation() && m.isCheckAwaited(self) {
+		m.checked = m.generation()
+		m.checks++
+	}
+	seen := mend.View{Steady: true, Checks: m.checks}
 	for group := range shard.Count {
 		seen.Steady = seen.Steady && report.ProgressOf(v, group) == report.InPlace
 		seen.Copying = seen.Copying || v.Layout.Places(group, self) && v.Groups.Status(group).Stateless

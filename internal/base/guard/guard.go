@@ -50,6 +50,8 @@ const (
 	AskAll
 	// KeepFormer: a replica that is being copied afresh still lends the bodies that it had.
 	KeepFormer
+	// CheckFirst: a replica is given up only once those that stay have been read, and mended.
+	CheckFirst
 	// Lanes: what keeps leases and leaders never waits behind data.
 	Lanes
 	// Room: a node sends data to another only as fast as that one reads it.

@@ -649,6 +649,8 @@ type Heartbeat struct {
 	Health        *Health                `protobuf:"bytes,17,opt,name=health" json:"health,omitempty"`
 	Clocks        *Clocks                `protobuf:"bytes,18,opt,name=clocks" json:"clocks,omitempty"`
 	Faults        []*Fault               `protobuf:"bytes,19,rep,name=faults" json:"faults,omitempty"`
+	Surplus       uint64                 `protobuf:"varint,20,opt,name=surplus" json:"surplus,omitempty"` // a bit for each shard
+	Whole         bool                   `protobuf:"varint,21,opt,name=whole" json:"whole,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -814,6 +816,20 @@ func (x *Heartbeat) GetFaults() []*Fault {
 		return x.Faults
 	}
 	return nil
+}
+
+func (x *Heartbeat) GetSurplus() uint64 {
+	if x != nil {
+		return x.Surplus
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetWhole() bool {
+	if x != nil {
+		return x.Whole
+	}
+	return false
 }
 
 // Replica is how far a node has come in one Raft group. Sets of members have a bit for each slot.
@@ -2023,7 +2039,7 @@ const file_internal_cluster_clusterpb_cluster_proto_rawDesc = "" +
 	"\vRefillReply\x12\x18\n" +
 	"\aprocess\x18\x01 \x01(\x04R\aprocess\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\x04R\acluster\x12\x18\n" +
-	"\arefusal\x18\x03 \x01(\tR\arefusal\"\xb2\x05\n" +
+	"\arefusal\x18\x03 \x01(\tR\arefusal\"\xe2\x05\n" +
 	"\tHeartbeat\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\x04R\x05nonce\x12\x1d\n" +
 	"\n" +
@@ -2052,7 +2068,9 @@ const file_internal_cluster_clusterpb_cluster_proto_rawDesc = "" +
 	"\x05facts\x18\x10 \x01(\v2\x18.holdfast.cluster.VectorR\x05facts\x120\n" +
 	"\x06health\x18\x11 \x01(\v2\x18.holdfast.cluster.HealthR\x06health\x120\n" +
 	"\x06clocks\x18\x12 \x01(\v2\x18.holdfast.cluster.ClocksR\x06clocks\x12/\n" +
-	"\x06faults\x18\x13 \x03(\v2\x17.holdfast.cluster.FaultR\x06faults\"\x86\x02\n" +
+	"\x06faults\x18\x13 \x03(\v2\x17.holdfast.cluster.FaultR\x06faults\x12\x18\n" +
+	"\asurplus\x18\x14 \x01(\x04R\asurplus\x12\x14\n" +
+	"\x05whole\x18\x15 \x01(\bR\x05whole\"\x86\x02\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\rR\x04role\x12\x18\n" +

@@ -10,6 +10,10 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
+// returnLeases is how long a leaver that is down has to come back, if it may have the last good
+// copy of a body. After that it is taken to be gone for good, as its removal says.
+const returnLeases = 10
+
 // Placer is the control leader's side of the layout: it places the shards, carries out
 // operators' orders, and gives up on members that stay away.
 type Placer struct {
@@ -52,7 +56,7 @@ func (p *Placer) Tick(out *Effects) {
 		}
 		downSince[m.ID] = since
 		switch {
-		case m.Desired == layout.Leaving && m.ID != v.Self.ID && p.dispensable(m):
+		case m.Desired == layout.Leaving && m.ID != v.Self.ID && p.dispensable(m) && !p.mayLend(m, v.Now-since):
 			out.propose(v.Layout.DismissRecord(m))
 		case !m.Absent && p.rebuildAfter > 0 && v.Now-since > p.rebuildAfter:
 			out.propose(layout.AbsentRecord(m))
@@ -80,6 +84,22 @@ func (p *Placer) dispensable(m *layout.Member) bool {
 		}
 	}
 	return 2*up > len(v.Layout.Members)-1
+}
+
+// mayLend reports whether a leaver may yet be asked for a body that no other member has whole.
+func (p *Placer) mayLend(m *layout.Member, down time.Duration) bool {
+	v := p.view
+	if down > returnLeases*v.Lease || !v.Layout.Persistent {
+		return false
+	}
+	h := v.HeartbeatOf(m)
+	for group := range shard.Count {
+		dropped := h != nil && h.Generation == v.Layout.Generation && !h.Surplus.Has(group)
+		if !dropped && v.Unchecked(group) != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // OnAssignment takes an operator's order that a member has passed on.

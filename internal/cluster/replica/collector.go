@@ -27,10 +27,25 @@ func NewCollector(a *Applier, routes Routes) *Collector {
 	return &Collector{view: a.view, applier: a, raft: a.opts.Raft, routes: routes}
 }
 
-// DropMoved gives up each replica that its group has dropped.
+// Surplus returns the replicas that the node has, and that are placed elsewhere.
+func (c *Collector) Surplus() (surplus view.Shards) {
+	for group := range shard.Count {
+		surplus.Set(group, c.isSurplus(group))
+	}
+	return surplus
+}
+
+func (c *Collector) isSurplus(group int) bool {
+	v := c.view
+	own, self := v.Groups.Status(group), v.Member()
+	return own.Hosted && !own.Stateless && self != nil && !v.Layout.Places(group, self)
+}
+
+// DropMoved gives up each replica that its group has dropped, once those that stay are whole.
+// Until then it lends them its bodies.
 func (c *Collector) DropMoved() error {
 	for group := range shard.Count {
-		if !c.hasMoved(group) {
+		if !c.hasMoved(group) || c.view.Unchecked(group) != 0 {
 			continue
 		}
 		if err := c.raft.Drop(group); err != nil {
@@ -45,7 +60,7 @@ func (c *Collector) DropMoved() error {
 func (c *Collector) hasMoved(group int) bool {
 	v := c.view
 	own, self := v.Groups.Status(group), v.Member()
-	if !own.Hosted || own.Stateless || v.Groups.Stuck() || self == nil || v.Layout.Places(group, self) {
+	if !c.isSurplus(group) || v.Groups.Stuck() {
 		return false
 	}
 	led := v.AsLed(group)

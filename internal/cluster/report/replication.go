@@ -52,6 +52,21 @@ func ProgressOf(v *view.View, group int) Progress {
 	return progress
 }
 
+// awaitedChecks returns the running members that must check their stores before a surplus
+// replica of a group is given up.
+func awaitedChecks(v *view.View, group int) layout.Set {
+	var running layout.Set
+	surplus := false
+	for m, h := range v.Running {
+		running.Add(m)
+		surplus = surplus || h.Surplus.Has(group)
+	}
+	if !surplus {
+		return 0
+	}
+	return v.Unchecked(group) & running
+}
+
 // Replication follows the copying that the whole cluster has yet to do, and logs when that starts,
 // goes on and ends.
 type Replication struct {
@@ -103,6 +118,9 @@ func (r *Replication) measure() inspect.Replication {
 	var groups [Moving + 1]int
 	for group := range layout.Groups {
 		progress := ProgressOf(v, group)
+		if awaitedChecks(v, group) != 0 {
+			progress = Moving
+		}
 		groups[progress]++
 		if group != layout.ControlGroup && progress != InPlace {
 			left.Shards++

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
@@ -203,6 +204,7 @@ func (n *Node) describeShards(r *Report) {
 	if n.Replication.InProgress {
 		r.problem("replication is in progress; do not stop any node")
 	}
+	n.describeChecks(r)
 	if stats.ShardsUnserved > 0 {
 		r.problem("%d of %d shards have no server", stats.ShardsUnserved, shard.Count)
 	}
@@ -214,6 +216,22 @@ func (n *Node) describeShards(r *Report) {
 	}
 	if stats.ShardsUnderReplicated > 0 {
 		r.problem("%d of %d shards are short of replicas", stats.ShardsUnderReplicated, shard.Count)
+	}
+}
+
+func (n *Node) describeChecks(r *Report) {
+	var awaited layout.Set
+	for group := range shard.Count {
+		awaited |= awaitedChecks(n.View, group)
+	}
+	var names []string
+	for m := range n.View.Layout.All {
+		if awaited.Has(m) {
+			names = append(names, m.Name)
+		}
+	}
+	if len(names) > 0 {
+		r.problem("old replicas are kept until the scrub has checked every message on %s", strings.Join(names, ", "))
 	}
 }
 

@@ -252,6 +252,96 @@ func damageTwoWithTheThirdBehind(w *world) {
 	w.run((longestSearch + 4) * w.lease)
 }
 
+// hideDamage founds a cluster in which only the last machine has a good copy of one message.
+// Nothing reads the other copies unless it is asked to.
+func (w *world) hideDamage() (good *machine, damaged *message) {
+	w.scrubEvery = time.Hour
+	w.found(three)
+	_, messages := w.backlog(w.machines[0], 3, 20)
+	good = w.machines[2]
+	for _, m := range w.except(good) {
+		m.flipBits(messages[1])
+		m.rot = nil
+	}
+	return good, messages[1]
+}
+
+func removeTheLastGoodCopy(w *world) {
+	good, _ := w.hideDamage()
+	w.remove(good)
+	w.awaitRemoval(good)
+}
+
+func removeTheLastGoodCopyAsItRestarts(w *world) {
+	good, _ := w.hideDamage()
+	good.crash()
+	w.remove(good)
+	w.run(5 * w.lease)
+	if !good.gone {
+		good.start()
+	}
+	w.awaitRemoval(good)
+}
+
+// lowerTheCountOverDamage leaves each shard on one machine. Two are damaged after their restarts,
+// and for a while nothing that the third lends reaches them.
+func lowerTheCountOverDamage(w *world) {
+	w.scrubEvery = time.Hour
+	w.found(three)
+	lower := func(m *machine) {
+		m.replicas = 1
+		m.restart()
+		w.run(2 * w.lease)
+	}
+	good := w.machines[2]
+	for _, m := range w.except(good) {
+		lower(m)
+	}
+	w.awaitCalm()
+	_, messages := w.backlog(pick(w, w.machines...), 3, 20)
+	for _, m := range w.except(good) {
+		m.flipBits(messages[1])
+		m.rot = nil
+	}
+	w.censor(good, nil, messages[1].String())
+	lower(good)
+	w.drop = nil
+	w.run(4 * w.lease)
+	for _, m := range w.machines {
+		if v := m.unscrubbed(); v != nil {
+			panic(v)
+		}
+	}
+}
+
+func (w *world) awaitRemoval(m *machine) {
+	w.await(m.name+" is removed", func() bool { return !w.machines[0].lists(m) })
+}
+
+func TestARemovalSaysWhatItWaitsForAndOutlastsDamageThatNobodyCanMend(t *testing.T) {
+	runScript(t, func(w *world) {
+		leaver, gone := w.hideDamage()
+		gone.acked = 0 // so that it is not owed
+		if w.oneIn(2) {
+			leaver.flipBits(gone)
+			leaver.rot = nil
+			w.remove(leaver)
+			w.run(w.lease)
+			status, _ := leaver.node.Status()
+			said := slices.Contains(status.Problems, "old replicas are kept until the scrub has checked every message on n0, n1")
+			expect(said && !status.Stop.Safe, "the problems are %q, and the verdict is %v", status.Problems, status.Stop)
+		} else {
+			w.retire(leaver)
+			w.remove(leaver)
+		}
+		w.awaitRemoval(leaver)
+		w.await("the loss is named", func() bool { return w.machines[0].core.Mender.Report().Lost == 1 })
+		c := w.clients[0]
+		c.fresh = true
+		c.wake()
+	})
+}
+
 // runScript checks a script's own expectations, and then the promise.
 func runScript(t *testing.T, script func(*world)) {
 	t.Helper()

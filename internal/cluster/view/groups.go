@@ -44,6 +44,19 @@ func (v *View) AsLed(group int) *Replica {
 	return &p.Heartbeat.Replicas[group]
 }
 
+// Unchecked returns the members that a shard is placed on, and that are not known to be whole.
+// While there are any, a surplus replica may have the last good copy of a body.
+func (v *View) Unchecked(group int) (set layout.Set) {
+	for m := range v.Layout.All {
+		h := v.HeartbeatOf(m)
+		whole := h != nil && h.Whole && h.Generation == v.Layout.Generation
+		if v.Layout.Places(group, m) && !whole && guard.CheckFirst.On() {
+			set.Add(m)
+		}
+	}
+	return set
+}
+
 // progress is how far each shard has come. Unlike a leader's list of who follows, it does not
 // flicker under load, needs no leader, and counts only what is applied.
 type progress struct {

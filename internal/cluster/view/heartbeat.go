@@ -30,6 +30,9 @@ type Heartbeat struct {
 	WantsTicket           bool  // to stop
 	OwedBytes             int64 // of snapshots that it has yet to send
 
+	Surplus Shards // replicas that it still has, though the layout places them elsewhere
+	Whole   bool   // it has read all its store in this generation, and has nothing left to mend
+
 	Replicas [layout.Groups]Replica
 	Facts    Vector
 	Health   Health

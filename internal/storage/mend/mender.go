@@ -63,6 +63,9 @@ type Mender struct {
 type Report struct {
 	inspect.Scrub
 	Faults []inspect.Fault // which do not name the node
+	// Checked is [View.Checks] as it was when the last finished pass began. It is zero while
+	// any damage is neither mended nor given up.
+	Checked uint64
 }
 
 // New returns a mender that is about to begin its first pass.
@@ -94,6 +97,9 @@ func (m *Mender) Step() (more bool) {
 func (m *Mender) work(now time.Duration) (more bool, err error) {
 	if m.opts.Peers != nil {
 		if err := m.lend(); err != nil {
+			return false, err
+		}
+		if err := m.scrub.check(m.opts.Peers.seen().Checks); err != nil {
 			return false, err
 		}
 	}
@@ -168,6 +174,9 @@ func (m *Mender) publish() {
 	r := &Report{Scrub: m.scrub.progress}
 	r.Damaged, r.Mended = m.search.damaged, m.search.mended
 	r.Lost, r.Losses = m.losses.total, append([]inspect.QueueLoss{}, m.losses.queues...)
+	if len(m.search.wants) == 0 && !m.scrub.alarmed {
+		r.Checked = m.scrub.checked
+	}
 	switch {
 	case r.Damaged > 0:
 		r.Faults = append(r.Faults, m.search.fault())

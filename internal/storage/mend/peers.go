@@ -90,6 +90,8 @@ type View struct {
 	Copying bool
 	// Dispensable says that the other members have all that this one has, with no damage.
 	Dispensable bool
+	// Checks counts the hurried passes that the node has asked for. See [Report.Checked].
+	Checks uint64
 }
 
 // Member is a node of the cluster.

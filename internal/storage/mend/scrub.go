@@ -16,7 +16,7 @@ const (
 	// much may be read at once, which checks a small store as soon as it is opened.
 	leastPass = 64 << 20
 
-	// hurriedRate is the least rate while damage is likely, or could not be mended.
+	// hurriedRate is the least rate while damage is likely or could not be mended, or a check is awaited.
 	hurriedRate = 64 << 20
 )
 
@@ -34,6 +34,8 @@ type scrubber struct {
 	// alarmed lasts until all has been read since damage was first found.
 	alarmed        bool
 	fingerprinting bool // this pass is giving bodies their fingerprints
+
+	asked, checked uint64 // the last check that the node wants, and the last that is done
 }
 
 // alarm begins a hurried pass, unless one is under way, and reports whether it has.
@@ -41,13 +43,29 @@ func (s *scrubber) alarm() bool {
 	if s.alarmed {
 		return false
 	}
-	s.alarmed, s.pass, s.credit = true, nil, max(s.credit, scrubStep)
+	s.alarmed = true
+	s.restart()
 	return true
 }
 
+// check begins a hurried pass, if the node has asked for another.
+func (s *scrubber) check(asked uint64) error {
+	if asked == s.asked {
+		return nil
+	}
+	if err := s.opts.Local.Checkpoint(); err != nil { // a pass reads only what is in the index
+		return err
+	}
+	s.asked = asked
+	s.restart()
+	return nil
+}
+
+func (s *scrubber) restart() { s.pass, s.credit = nil, max(s.credit, scrubStep) }
+
 func (s *scrubber) earn(now time.Duration) {
 	rate := s.opts.Rate
-	if s.alarmed || s.fingerprinting {
+	if s.alarmed || s.fingerprinting || s.checked != s.asked {
 		rate = max(rate, hurriedRate)
 	}
 	earned := min(float64(rate)*(now-s.creditAt).Seconds(), 2*leastPass)
@@ -84,6 +102,7 @@ func (s *scrubber) step(now time.Duration) (damage []store.Damage, more bool, er
 		s.progress.BytesTotal = s.pass.Read // which was an estimate
 		s.rest(nil)
 		s.alarmed = false
+		s.checked = s.asked
 		s.progress.Passes++
 		s.progress.LastPass = new(time.UnixMilli(s.opts.Clock.Read().Wall).UTC())
 	}
