@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/buffers"
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
@@ -112,7 +113,12 @@ type input struct {
 
 // keep adds bytes to buf, which grows only as they arrive.
 func (in *input) keep(data []byte) {
-	if need := len(in.buf) + len(data); need > cap(in.buf) && in.reserved > 0 {
+	need := len(in.buf) + len(data)
+	if need <= 2*ReadSize {
+		in.buf = buffers.Append(in.buf, data)
+		return
+	}
+	if need > cap(in.buf) && in.reserved > 0 {
 		in.buf = append(make([]byte, 0, max(need, min(2*need, in.reserved+ReadSize))), in.buf...)
 	}
 	in.buf = append(in.buf, data...)

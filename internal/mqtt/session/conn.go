@@ -111,6 +111,7 @@ func (c *Conn) Receive(t *turn.Turn, data []byte) {
 	if c.phase != greeting { // a CONNECT that trickles in gets no more time
 		c.heard = t.Now
 	}
+	data = c.completeKept(t, data)
 	if len(c.in.buf) == 0 {
 		data = data[c.consume(t, data):]
 	}

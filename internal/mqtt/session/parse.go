@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/buffers"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
@@ -14,6 +15,22 @@ import (
 // maxConnectSize leaves room for every field of a CONNECT at its longest.
 const maxConnectSize = 512 << 10
 
+// completeKept handles a half-read packet that data completes, and returns the rest of
+// data, which can then be parsed where it is.
+func (c *Conn) completeKept(t *turn.Turn, data []byte) []byte {
+	if len(c.in.buf) == 0 || c.in.stalled {
+		return data
+	}
+	h, _ := packet.ParseHeader(c.in.buf) // consume reports a bad one
+	lacking := h.Size - len(c.in.buf)
+	if lacking <= 0 || lacking >= len(data) {
+		return data
+	}
+	c.in.keep(data[:lacking])
+	c.consumeKept(t)
+	return data[lacking:]
+}
+
 func (c *Conn) consumeKept(t *turn.Turn) {
 	if len(c.in.buf) == 0 {
 		return
@@ -23,8 +40,9 @@ func (c *Conn) consumeKept(t *turn.Turn) {
 	case n == 0:
 	case n == len(buf):
 		c.in.buf = nil
+		buffers.Put(buf)
 	case cap(buf) > 2*ReadSize:
-		c.in.buf = append([]byte(nil), buf[n:]...)
+		c.in.buf = buffers.Append(nil, buf[n:])
 	default:
 		c.in.buf = buf[:copy(buf, buf[n:])]
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store/datadir"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/hostfs"
 )
 
 // segment is a file open for appending.
@@ -22,8 +23,8 @@ type segment struct {
 	finished bool  // it takes no more frames: the next segment starts at end
 }
 
-// Append implements [store.Log]. A batch that fits in 4 MiB costs one write and,
-// once the buffer has grown, no allocation. One of 2 GiB or more is an error.
+// Append implements [store.Log]. A batch that fits in 4 MiB costs one write, and a
+// small one no allocation. One of 2 GiB or more is an error.
 func (l *Log) Append(batch []byte) (store.Position, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -93,18 +94,31 @@ func (l *Log) appendFrameHeader(b []byte, pos int64, batch []byte) []byte {
 
 // write appends head, which is in l.buf, and then batch.
 func (l *Log) write(s *segment, head, batch []byte) error {
-	for len(head)+len(batch) > 0 {
-		piece := min(len(batch), maxWrite)
-		l.buf = append(head, batch[:piece]...) //nolint:gocritic // head is l.buf, which keeps the growth.
-		n, err := s.file.Write(l.buf)
-		if s.size += int64(n); err != nil {
-			s.finished = s.base+s.size > s.end
-			return err
-		}
-		head, batch = l.buf[:0], batch[piece:]
+	n, err := l.writeBoth(s.file, head, batch)
+	s.size += int64(n)
+	if err != nil {
+		s.finished = s.base+s.size > s.end
+		return err
 	}
 	s.end = s.base + s.size
 	return nil
+}
+
+// writeBoth copies batch unless it is large and the file can do without, since the Write
+// of a [vfs.File] may change its argument.
+func (l *Log) writeBoth(f vfs.File, head, batch []byte) (total int, err error) {
+	if g, ok := f.(hostfs.Gatherer); ok && len(batch) > maxCopied {
+		return g.WriteBoth(head, batch)
+	}
+	for err == nil && len(head)+len(batch) > 0 {
+		piece := min(len(batch), maxWrite)
+		l.buf = append(head, batch[:piece]...) //nolint:gocritic // head is l.buf, which keeps the growth.
+		var n int
+		n, err = f.Write(l.buf)
+		total += n
+		head, batch = l.buf[:0], batch[piece:]
+	}
+	return total, err
 }
 
 // publish lets readers see what has been written to s.

@@ -37,6 +37,9 @@ const (
 	// this size, which costs less than a second copy of it in memory.
 	maxWrite = 4 << 20
 
+	// maxCopied is the size of batch past which a copy costs more than writing from two places.
+	maxCopied = 16 << 10
+
 	// maxReaders bounds the files that are open for ReadAt.
 	maxReaders = 16
 )

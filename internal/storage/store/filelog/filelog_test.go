@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store/disktest"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/hostfs"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store/storetest"
 )
 
@@ -87,7 +88,7 @@ func TestContract(t *testing.T) {
 			storetest.TestLog(t, func(t *testing.T) storetest.OpenLog {
 				fs, path := vfs.FS(vfs.NewMem()), dir
 				if c.disk {
-					fs, path = vfs.Default, filepath.Join(t.TempDir(), "a", dir)
+					fs, path = hostfs.FS, filepath.Join(t.TempDir(), "a", dir)
 				}
 				return func() (store.Log, error) { return Open(fs, path, Options{SegmentSize: c.size}) }
 			})
@@ -138,6 +139,19 @@ func TestAppendDoesNotAllocate(t *testing.T) {
 	if n := testing.AllocsPerRun(200, func() { _, err = l.Append(b) }); n != 0 || err != nil {
 		t.Fatalf("Append made %v allocations, with error %v", n, err)
 	}
+}
+
+func TestLargeBatchesReachTheHostsDiskWhole(t *testing.T) {
+	t.Chdir(t.TempDir())
+	opts := Options{SegmentSize: 3 * maxCopied}
+	l := mustReplay(t, hostfs.FS, opts, 0)
+	var want []string
+	for i, size := range []int{maxCopied + 1, 1, 3 * maxCopied, maxWrite + 1, maxCopied} {
+		want = append(want, strings.Repeat(fmt.Sprint(i), size))
+		mustAppend(t, l, want[i])
+	}
+	must(t, l.Close())
+	must(t, mustReplay(t, hostfs.FS, opts, 0, want...).Close())
 }
 
 func TestLargeBatchLeavesNoLargeBuffer(t *testing.T) {

@@ -9,3 +9,9 @@ import "github.com/cockroachdb/pebble/v2/vfs"
 
 // FS behaves as [vfs.Default] does, and on systems other than Linux is that.
 var FS vfs.FS = native()
+
+// Gatherer is a file that can write from two places in memory at once.
+type Gatherer interface {
+	// WriteBoth is Write for head and then body. Unlike Write, it may not change them.
+	WriteBoth(head, body []byte) (n int, err error)
+}

@@ -23,6 +23,10 @@ func (y yieldingFS) ReuseForWrite(from, to string, c vfs.DiskWriteCategory) (vfs
 	return yielding(y.FS.ReuseForWrite(from, to, c))
 }
 
+func (y yieldingFS) OpenReadWrite(name string, c vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return yielding(y.FS.OpenReadWrite(name, c, opts...))
+}
+
 func (y yieldingFS) OpenDir(name string) (vfs.File, error) { return yielding(y.FS.OpenDir(name)) }
 
 // Remove leaves directories, and the wording of errors, to the plain file system.
@@ -49,6 +53,31 @@ func yielding(f vfs.File, err error) (vfs.File, error) {
 		return yieldingFile{file}, nil
 	}
 	return f, err
+}
+
+// WriteBoth implements [Gatherer]. It leaves what one writev does not take, and the
+// wording of errors, to Write.
+func (f yieldingFile) WriteBoth(head, body []byte) (n int, err error) {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	_ = raw.Control(func(fd uintptr) { // a file that is closed fails below
+		if wrote, err := unix.Writev(int(fd), [][]byte{head, body}); err == nil {
+			n = wrote
+		}
+	})
+	for _, rest := range [][]byte{head[min(n, len(head)):], body[max(n-len(head), 0):]} {
+		if len(rest) == 0 {
+			continue
+		}
+		wrote, err := f.Write(rest)
+		n += wrote
+		if err != nil {
+			return n, err
+		}
+	}
+	return n, nil
 }
 
 func (f yieldingFile) Sync() error     { return f.sync(unix.SYS_FSYNC) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -24,6 +25,7 @@ func TestSyncs(t *testing.T) {
 	a, b := filepath.Join(dir, "a"), filepath.Join(dir, "b")
 	for name, f := range map[string]vfs.File{
 		"created": open(FS.Create(a, "")), "reused": open(FS.ReuseForWrite(a, b, "")), "directory": open(FS.OpenDir(dir)),
+		"reopened": open(FS.OpenReadWrite(b, "")),
 	} {
 		if _, ok := f.(yieldingFile); !ok {
 			t.Errorf("%s: a %T does not yield", name, f)
@@ -46,6 +48,42 @@ func TestAFailedSyncIsReportedAsUsual(t *testing.T) {
 	for _, got := range []error{ours.Sync(), ours.SyncData()} {
 		if want == nil || !errors.Is(got, errors.Unwrap(want)) || got.Error() != want.Error() {
 			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
+
+func TestWriteBoth(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	f := must[vfs.File](t)(FS.Create(path, ""))
+	defer f.Close()
+	for _, parts := range [][2]string{{"ab", "cde"}, {"", "f"}, {"g", ""}} {
+		n := must[int](t)(f.(Gatherer).WriteBoth([]byte(parts[0]), []byte(parts[1])))
+		if n != len(parts[0]+parts[1]) {
+			t.Errorf("wrote %d bytes of %q", n, parts)
+		}
+	}
+	if got := must[[]byte](t)(os.ReadFile(path)); string(got) != "abcdefg" {
+		t.Errorf("the file holds %q", got)
+	}
+}
+
+// A limit on the size of files cuts a write short, as a full disk does.
+func TestWriteBothCountsWhatFitted(t *testing.T) {
+	var usual syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual); err != nil {
+		t.Fatal(err)
+	}
+	for room := range 5 {
+		path := filepath.Join(t.TempDir(), "file")
+		f := must[vfs.File](t)(FS.Create(path, ""))
+		lowered := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: uint64(room), Max: usual.Max})
+		n, failure := f.(Gatherer).WriteBoth([]byte("ab"), []byte("cde"))
+		if err := errors.Join(lowered, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual), f.Close()); err != nil {
+			t.Fatal(err)
+		}
+		got := must[[]byte](t)(os.ReadFile(path))
+		if n != room || !errors.Is(failure, syscall.EFBIG) || string(got) != "abcde"[:room] {
+			t.Errorf("with room for %d bytes, wrote %q, counted %d and reported %v", room, got, n, failure)
 		}
 	}
 }
