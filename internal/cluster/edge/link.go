@@ -129,11 +129,16 @@ func (l *link) onControl(t *turn.Turn, m *edgepb.Message) {
 func holdsBack(t *turn.Turn, w *writer.Writer, news *edgepb.HoldsBack) {
 	w.Took(int(news.GetTook()))
 	if news.GetExcused() {
-		out := w.Lock()
-		out.Excuse()
-		out.Unlock()
+		excuse(w)
 	}
 	w.HoldsBack(t, store.Depth{Messages: news.GetMessages(), Bytes: news.GetBytes()})
+}
+
+// excuse says that it is the broker that keeps a client from taking more.
+func excuse(w *writer.Writer) {
+	out := w.Lock()
+	defer out.Unlock()
+	out.Excuse()
 }
 
 func (l *link) onDeliveries(t *turn.Turn, ticket uint64, d *store.Decoder) {
@@ -162,7 +167,7 @@ func (l *link) onDeliveries(t *turn.Turn, ticket uint64, d *store.Decoder) {
 		case a.body.Len() > largeDelivery:
 			a.large, a.SubIDs = ls.router.Memory.New(&a.body, 1), bytes.Clone(a.SubIDs)
 			a.large.View(&a.body)
-			ls.reserved.Add(-m.reserved)
+			ls.largeRoom.unreserve(m.reserved)
 			m.reserved = 0
 		case !own:
 			store.Copy(&a.body).View(&a.body)
@@ -229,13 +234,6 @@ func (l *link) count(a *arrival, sign int) {
 	} else {
 		l.size += int64(sign * (a.body.Len() + deliveryOverhead))
 	}
-}
-
-func (l *link) unreserve() {
-	l.mail.mu.Lock()
-	defer l.mail.mu.Unlock()
-	l.owner.links.reserved.Add(-l.mail.reserved)
-	l.mail.reserved = 0
 }
 
 // detach forgets the feeder, and all that it has handed over and the client has not been sent.
@@ -374,58 +372,4 @@ func (l *link) inFlightToTell(t *turn.Turn) int {
 	}
 	l.toldAt = t.Now
 	return inFlight
-}
-
-// makeRoom lets the feeder send a large message, once the last has been written and the node has
-// the memory. It has room for one in any case, since its replicas may be filled with the very
-// messages that wait.
-func (l *link) makeRoom(t *turn.Turn) {
-	ls, w := l.owner.links, l.owner.conn.Writer()
-	if l.hasRoom && w.WritesLarge() { // now, since a write that ends with the turn wakes nobody
-		out := w.Lock()
-		out.MakeRoom(t)
-		out.Unlock()
-	}
-	if l.hasRoom && l.large == 0 && !w.WritesLarge() && !l.awaitsLarge() {
-		l.giveUpRoom()
-	}
-	if l.wantRoom == 0 || l.hasRoom {
-		return
-	}
-	size := int64(l.wantRoom)
-	if l.withRoom().Add(1) == 1 {
-		ls.reserved.Add(size)
-	} else if !ls.router.Room.Reserve(&ls.reserved, size) {
-		l.withRoom().Add(-1)
-		out := w.Lock()
-		out.Excuse()
-		out.Unlock()
-		l.owner.retryBy(t.Now.Add(clock.Tick))
-		return
-	}
-	l.mail.mu.Lock()
-	l.mail.reserved += size
-	l.mail.mu.Unlock()
-	l.tell(&edgepb.Message{Body: &edgepb.Message_HasRoom{HasRoom: l.roomAsk}})
-	l.hasRoom, l.wantRoom = true, 0
-}
-
-func (l *link) withRoom() *atomic.Int64 {
-	if l.source == writer.Own {
-		return &l.owner.links.ownWithRoom
-	}
-	return &l.owner.links.seatsWithRoom
-}
-
-func (l *link) awaitsLarge() bool {
-	l.mail.mu.Lock()
-	defer l.mail.mu.Unlock()
-	return l.mail.reserved > 0 || len(l.mail.arrivals) > 0
-}
-
-func (l *link) giveUpRoom() {
-	if l.hasRoom {
-		l.hasRoom = false
-		l.withRoom().Add(-1)
-	}
 }

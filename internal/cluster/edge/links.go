@@ -18,12 +18,9 @@ import (
 // links are those of this node's connections. They take what leaders send.
 type links struct {
 	*view
-	router   *delivery.Router
-	lastID   atomic.Uint64
-	reserved atomic.Int64 // for large messages that are on their way
-	// The links that have one on its way to their client. Seats are counted apart, since a seat's
-	// may wait for room in the member's own queue.
-	ownWithRoom, seatsWithRoom atomic.Int64
+	router    *delivery.Router
+	lastID    atomic.Uint64
+	largeRoom largeRoom
 
 	mu        sync.Mutex // a leaf
 	byHolder  map[shard.ID]*link
