@@ -262,7 +262,7 @@ func (s *seat) adopt(t *turn.Turn, d *arrival) bool {
 			body.Expires = a.links.router.Scheduler.Time.Deadline(body.At, body.Expires)
 		}
 		body.At = t.Now // its age in the queue starts here
-		target := shard.Target{Queue: a.session, QoS: 2, Retain: d.Retain, SubIDs: s.sub.SubIDs}
+		target := shard.Target{Queue: a.session, QoS: 2, Retain: d.Retain, SubIDs: s.sub.SubIDs, Adopted: true}
 		shard.Add(a.records(), &shard.Publish{Body: body, Targets: []shard.Target{target}})
 		s.recordInbound(id, true)
 		a.groups.room--

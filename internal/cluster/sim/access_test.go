@@ -150,27 +150,77 @@ func (r *rights) startWriter() {
 	})
 }
 
-func adoptUnderOldRules(w *world) {
-	const filter = "$share/readers/secret/out"
-	var denying *machine
+// splitRules is a cluster with a persistent member of a group, whose session is served by a node
+// that can be given other rules than the rest.
+type splitRules struct {
+	member, publisher *client
+	server, denying   *machine
+}
+
+func newSplitRules(w *world, filter string, window uint32) *splitRules {
+	s := new(splitRules)
 	w.keepDeadLetters("reader", 0)
-	w.tuning = append(w.tuning, func(m *machine, cfg *config.Config) { cfg.Auth.ACLFile = aclFiles[m != denying] })
+	w.tuning = append(w.tuning, func(m *machine, cfg *config.Config) { cfg.Auth.ACLFile = aclFiles[m != s.denying] })
 	w.found(setup{nodes: 5, replicas: 2})
 	dealer := w.server(shard.Of(filter))
-	server := w.except(dealer)[0]
-	c := w.newClient(w.nameAt("reader", server), persistent)
-	c.user, c.home, c.qos = "guest", dealer, 2
-	c.connect()
-	c.awaitIdle().subscribed(filter).goOffline()
-	publisher := w.join("publisher", clean, dealer)
-	publisher.publish("secret/out", 2, false, 0)
-	publisher.awaitIdle()
+	s.server = w.except(dealer)[0]
+	s.member = w.newClient(w.nameAt("reader", s.server), persistent)
+	s.member.user, s.member.home, s.member.window = "guest", dealer, window
+	s.member.connect()
+	s.member.awaitIdle().subscribed(filter)
+	s.publisher = w.join("publisher", clean, dealer)
+	return s
+}
 
-	denying = server
-	server.reloadAccess()
+// publish sends a message at QoS 2, and leaves time for it to be dealt.
+func (s *splitRules) publish(topic string) *message {
+	m := s.publisher.publish(topic, 2, false, 0)
+	s.publisher.awaitIdle()
+	s.publisher.w.run(s.publisher.w.tick())
+	return m
+}
+
+// deny has the member's server alone forbid secrets, from long enough ago for it to trust that.
+func (s *splitRules) deny() {
+	s.denying = s.server
+	s.server.reloadAccess()
+	s.server.w.run(s.server.w.lease)
+}
+
+// wakeAndAllow brings the member back under the server's rules, and then ends those.
+func (s *splitRules) wakeAndAllow() {
+	s.member.wake()
+	s.server.w.run(s.server.w.lease)
+	s.denying = nil
+	s.server.reloadAccess()
+}
+
+func adoptUnderOldRules(w *world) {
+	s := newSplitRules(w, "$share/readers/secret/out", 16)
+	s.member.goOffline()
+	s.publish("secret/out")
+	s.deny()
+	s.wakeAndAllow()
+}
+
+func leaveAfterAdopting(w *world) {
+	const filter = "$share/readers/+/out"
+	s := newSplitRules(w, filter, 2)
+	s.member.subscribed("news/0")
+	s.deny()
+
+	// The seat learns that the session has room for two, and then the member's own messages take it.
+	s.publish("open/out")
+	s.member.declines = func(*message, *packet.Publish) bool { return true }
+	s.publish("news/0")
+	s.publish("news/0")
+	secret := s.publish("secret/out")
+	s.member.unsubscribe(filter)
+	s.member.awaitIdle()
 	w.run(w.lease)
-	c.wake()
-	w.run(w.lease)
-	denying = nil
-	server.reloadAccess()
+	s.member.goOffline()
+
+	s.member.declines = nil
+	s.wakeAndAllow()
+	w.await("the member has the group's message", func() bool { return s.member.conn.sent[secret] })
 }

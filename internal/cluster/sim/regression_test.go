@@ -16,6 +16,7 @@ var regressions = []struct {
 }{
 	{"a will dies with its node", killAGuestsNode},
 	{"a group's message moves to a member whose server has older rules", adoptUnderOldRules},
+	{"a member leaves its group before it is sent such a message", leaveAfterAdopting},
 	{"two versions meet", upgradeOne},
 	{"a former server's word that a queue is full outlives it", outliveAReport},
 	{"a wiped node hears what is meant for its old id", wipeAndReturnAtOnce},

@@ -51,12 +51,10 @@ func (r *round) passOn() bool {
 			}
 		}
 	}
-	// A group's QoS 2 message may have moved to the member's own queue, and is stamped anew there.
-	maybeAdopted := !d.Borrowed() && d.QoS == 2 && r.sharesTopic(body.Topic)
 	switch {
 	case d.why == shard.TooLarge && !d.Borrowed() && !r.sharesTopic(body.Topic): // [MQTT-3.1.2-25]
 		r.giveUp(d.Serial, tally.DroppedTooLarge)
-	case d.why == shard.ReadDenied && !next.exists && !d.again && !maybeAdopted && r.wasNeverAllowed(d.At, lender):
+	case d.why == shard.ReadDenied && !next.exists && !d.again && !d.Adopted() && r.wasNeverAllowed(d.At, lender):
 		r.giveUp(d.Serial, tally.DroppedReadDenied)
 	case d.again && d.QoS == 2:
 		r.withhold(d.Serial)

@@ -84,6 +84,10 @@ func (s *State) enqueue(r *Publish, e *store.Entry, run *arrivals) {
 			continue
 		}
 		e.QoS, e.Retain, e.Msg, e.SubIDs = t.QoS, t.Retain, nil, nil
+		e.SetAdopted(t.Adopted)
+		if t.Adopted {
+			s.needFormat(2)
+		}
 		if s.disk == nil || (session == nil || session.attached) && !q.home.standby.Load() && s.mayCache(q, e.Len) {
 			if msg == nil {
 				msg = s.mem.New(&r.Body, 1)

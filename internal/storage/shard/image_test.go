@@ -122,6 +122,23 @@ func TestImageOfAChangingShard(t *testing.T) {
 }
 
 // Subscribers go away at different times, so their queues share bodies but not fronts.
+func TestAnAdoptedMessageStaysMarked(t *testing.T) {
+	source := onDisk(t)
+	own := source.openAway(1)[0]
+	adopted := own
+	adopted.Adopted = true
+	source.enter(publishes(0, 2, 1, []Target{own, adopted}))
+	want := source.describe()
+	expectEqual(t, "the marks", fmt.Sprint(strings.Count(want, "adopted")), "2")
+
+	target := onDisk(t)
+	target.install(source.image())
+	source.checkpoint()
+	for name, n := range map[string]*node{"from an image": target, "from a checkpoint": source.restart()} {
+		expectEqual(t, name, n.describe(), want)
+	}
+}
+
 func TestImageKeepsSharedBodiesShared(t *testing.T) {
 	const queues, each, size = 8, 300, 200
 	for name, kind := range map[string]func(testing.TB) *node{"disk": onDisk, "memory": inMemory} {

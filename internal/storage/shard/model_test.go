@@ -32,6 +32,9 @@ func describeEntry(s *State, e store.Entry) string {
 	if e.Attempts != nil {
 		body += fmt.Sprintf(" %+v", *e.Attempts)
 	}
+	if e.Adopted() {
+		body += " adopted"
+	}
 	return fmt.Sprintf("%v len=%d retain=%v ids=%q of %s", e.Stamp(), e.Len, e.Retain, e.SubIDs, body)
 }
 

@@ -207,12 +207,15 @@ type Target struct {
 	SubIDs packet.Props
 	// Limit, unless zero, keeps the message out of a queue that is at it. It does not go with Sent.
 	Limit store.Depth
+	// Adopted says that the session takes the message over from its seat in a group.
+	Adopted bool
 }
 
-// These are added to a target's QoS and retain flag if a serial, or a limit, follows them.
+// These are added to a target's QoS and retain flag.
 const (
-	flagSent  = 1 << 3
-	flagLimit = 1 << 4
+	flagSent    = 1 << 3 // a serial follows
+	flagLimit   = 1 << 4 // a limit follows
+	flagAdopted = 1 << 5
 )
 
 // Append encodes the record.
@@ -234,7 +237,11 @@ func (r *Publish) appendTargets(dst []byte) []byte {
 	dst = store.AppendUint(dst, uint64(len(r.Targets)))
 	for i := range r.Targets {
 		t := &r.Targets[i]
-		switch flags := store.PackQoS(t.QoS, t.Retain); {
+		flags := store.PackQoS(t.QoS, t.Retain)
+		if t.Adopted {
+			flags |= flagAdopted
+		}
+		switch {
 		case t.Sent:
 			dst = store.AppendUint(dst, uint64(t.Queue), flags|flagSent, uint64(t.Serial))
 		case t.Limit.Messages > 0:
@@ -257,7 +264,8 @@ func (r *Publish) decode(d *store.Decoder) (blobLen int) {
 	for range d.Count() {
 		t := Target{Queue: ID(d.Uint())}
 		flags := d.Uint()
-		t.QoS, t.Retain = d.UnpackQoS(flags &^ (flagSent | flagLimit))
+		t.QoS, t.Retain = d.UnpackQoS(flags &^ (flagSent | flagLimit | flagAdopted))
+		t.Adopted = flags&flagAdopted != 0
 		if flags&flagSent != 0 {
 			t.Sent, t.Serial = true, Serial(d.Uint())
 		}

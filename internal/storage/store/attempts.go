@@ -29,6 +29,7 @@ func (e *Entry) Tried() Attempts {
 const (
 	flagAttempts     = 1 << 3 // they follow
 	flagSameAttempts = 1 << 4 // they are those of the entry before
+	flagAdopted      = 1 << 5
 )
 
 // AppendTerms encodes what an entry has apart from its body:
@@ -39,6 +40,9 @@ func (e *Entry) AppendTerms(dst []byte) []byte { return e.appendTerms(dst, nil) 
 
 func (e *Entry) appendTerms(dst []byte, before *Attempts) []byte {
 	flags, a := PackQoS(e.QoS, e.Retain), e.Attempts
+	if e.Adopted() {
+		flags |= flagAdopted
+	}
 	switch {
 	case a == nil:
 		return AppendBytes(AppendUint(dst, flags), e.SubIDs)
@@ -53,7 +57,8 @@ func (e *Entry) appendTerms(dst []byte, before *Attempts) []byte {
 // DecodeTerms reads what AppendTerms wrote. It keeps of the entry what is the same.
 func (e *Entry) DecodeTerms(d *Decoder) {
 	flags := d.Uint()
-	e.QoS, e.Retain = d.UnpackQoS(flags &^ (flagAttempts | flagSameAttempts))
+	e.QoS, e.Retain = d.UnpackQoS(flags &^ (flagAttempts | flagSameAttempts | flagAdopted))
+	e.SetAdopted(flags&flagAdopted != 0)
 	if ids := d.Bytes(); string(ids) != string(e.SubIDs) {
 		e.SubIDs = append([]byte(nil), ids...)
 	}

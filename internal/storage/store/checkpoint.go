@@ -73,8 +73,8 @@ func (c *Checkpoint) Delete(key []byte) { c.Set(key, nil, nil) }
 // AppendEntry encodes an entry that was popped from its queue, and so needs a
 // reference of its own. It may have been sent, so its body must not expire.
 func (c *Checkpoint) AppendEntry(dst []byte, e *Entry) []byte {
-	if !e.saved {
-		e.saved = true
+	if !e.saved() {
+		e.marks.set(markSaved, true)
 		c.refs = append(c.refs, refChange{e.ID, 0, e.blobLen(), +1})
 	}
 	return e.append(dst, &Entry{})
@@ -82,7 +82,7 @@ func (c *Checkpoint) AppendEntry(dst []byte, e *Entry) []byte {
 
 // DecodeEntry reads what [Checkpoint.AppendEntry] wrote.
 func DecodeEntry(d *Decoder) Entry {
-	e := Entry{saved: true}
+	e := Entry{marks: markSaved}
 	e.decode(d)
 	return e
 }

@@ -147,7 +147,7 @@ func (d *Disk) indexed() MessageID { return MessageID(d.saved.Load() + d.idBase)
 
 // Drop gives up the references of an entry that was popped.
 func (d *Disk) Drop(e *Entry) {
-	if d.mem.Release(e.Msg); e.saved {
+	if d.mem.Release(e.Msg); e.saved() {
 		d.released = append(d.released, refChange{id: e.ID, count: -1})
 	}
 }

@@ -191,8 +191,32 @@ type Entry struct {
 	QoS      byte
 	Retain   bool
 	framing  byte // what its blob takes beyond Len
-	saved    bool // the index counts it, rather than a chunk that lists it
+	marks    marks
 }
+
+// marks are an entry's rarer flags. They share a byte, since one more would make it a word longer.
+type marks byte
+
+const (
+	markSaved marks = 1 << iota // the index counts it, rather than a chunk that lists it
+	markAdopted
+)
+
+func (m *marks) set(mark marks, on bool) {
+	*m &^= mark
+	if on {
+		*m |= mark
+	}
+}
+
+func (e *Entry) saved() bool { return e.marks&markSaved != 0 }
+
+// Adopted reports whether the message has moved from a group to a member's own queue, in another
+// shard. Its time is then that of the move.
+func (e *Entry) Adopted() bool { return e.marks&markAdopted != 0 }
+
+// SetAdopted says whether it has.
+func (e *Entry) SetAdopted(adopted bool) { e.marks.set(markAdopted, adopted) }
 
 // EntryOf returns an entry for a body, with no message yet.
 func EntryOf(b *Body) Entry { return Entry{At: b.At, Expires: b.Expires, Len: uint32(b.Len())} }
@@ -201,7 +225,7 @@ func EntryOf(b *Body) Entry { return Entry{At: b.At, Expires: b.Expires, Len: ui
 // to the message.
 func (e *Entry) Copy() Entry {
 	other := *e
-	other.saved = false
+	other.marks.set(markSaved, false)
 	return other
 }
 
