@@ -28,7 +28,7 @@ func (d *Deque[T]) At(i int) *T { return &d.ring[(d.head+i)&(len(d.ring)-1)] }
 // PushBack adds an element at the back.
 func (d *Deque[T]) PushBack(v T) {
 	if d.n == len(d.ring) {
-		d.resize(max(2*d.n, 2))
+		d.resize(max(2*d.n, 1))
 	}
 	*d.At(d.n) = v
 	d.n++
@@ -37,7 +37,7 @@ func (d *Deque[T]) PushBack(v T) {
 // PushFront adds an element at the front.
 func (d *Deque[T]) PushFront(v T) {
 	if d.n == len(d.ring) {
-		d.resize(max(2*d.n, 2))
+		d.resize(max(2*d.n, 1))
 	}
 	d.head--
 	d.n++

@@ -46,8 +46,8 @@ type dirt struct {
 	queues   []saver
 	retained map[string]*Retained // nil for one that has gone
 	wills    map[string]struct{}
-	claims   map[string]struct{}
-	profiles map[string]struct{}
+	claims   map[string]ID      // zero for one that has gone
+	profiles map[string]Profile // the same
 	replicas [Count]bool
 
 	// For [State.Revert].
@@ -59,7 +59,7 @@ func (d *dirt) reset() {
 	for _, q := range d.queues {
 		q.base().dirty = false
 	}
-	*d = dirt{retained: map[string]*Retained{}, wills: map[string]struct{}{}, claims: map[string]struct{}{}, profiles: map[string]struct{}{}}
+	*d = dirt{retained: map[string]*Retained{}, wills: map[string]struct{}{}, claims: map[string]ID{}, profiles: map[string]Profile{}}
 }
 
 // saver is a session or a group.
@@ -74,6 +74,7 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	c := s.disk.Checkpoint(pos)
 	head := store.AppendUint(nil, s.format, s.batch, s.lastID.Load(), s.version)
 	c.Set([]byte{keyHead}, s.appendTime(head), nil)
+	c.Expect(len(s.dirty.queues))
 	for _, q := range s.dirty.queues {
 		if base := q.base(); base.saved || !base.ended {
 			q.save(c)
@@ -97,20 +98,8 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 			c.Delete(namedKey(keyWill, clientID))
 		}
 	}
-	for clientID := range s.dirty.claims {
-		if holder := s.byName(clientID).claims[clientID]; holder != 0 {
-			c.Set(namedKey(keyClaim, clientID), store.AppendUint(nil, uint64(holder)), nil)
-		} else {
-			c.Delete(namedKey(keyClaim, clientID))
-		}
-	}
-	for clientID := range s.dirty.profiles {
-		if profile, ok := s.byName(clientID).profiles[clientID]; ok {
-			c.Set(namedKey(keyProfile, clientID), profile.append(nil), nil)
-		} else {
-			c.Delete(namedKey(keyProfile, clientID))
-		}
-	}
+	claims, profiles := s.dirty.claims, s.dirty.profiles
+	c.Later(func() { saveClients(c, claims, profiles) })
 	for i, dirty := range s.dirty.replicas {
 		if dirty {
 			c.Set(store.Key(keyReplica, uint64(i)), s.shards[i].appendReplica(nil), nil)
@@ -119,6 +108,25 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	s.saving = s.dirty.queues
 	s.dirty.reset()
 	return c
+}
+
+func saveClients(c *store.Checkpoint, claims map[string]ID, profiles map[string]Profile) {
+	c.Expect(len(claims) + len(profiles))
+	for clientID, holder := range claims {
+		if holder != 0 {
+			c.Set(namedKey(keyClaim, clientID), store.AppendUint(nil, uint64(holder)), nil)
+		} else {
+			c.Delete(namedKey(keyClaim, clientID))
+		}
+	}
+	for clientID, profile := range profiles {
+		if profile != (Profile{}) {
+			room := make([]byte, 0, 8+len(profile.User.Name)+len(profile.History))
+			c.Set(namedKey(keyProfile, clientID), profile.append(room), nil)
+		} else {
+			c.Delete(namedKey(keyProfile, clientID))
+		}
+	}
 }
 
 // PageOut frees the memory of the entries that the last checkpoint holds. It
@@ -138,7 +146,9 @@ func (s *State) PageOut() {
 	}
 }
 
-func namedKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }
+func namedKey(kind byte, name string) []byte {
+	return append(append(make([]byte, 0, 1+len(name)), kind), name...)
+}
 
 // set stores one of the queue's keys, or deletes it if the queue has ended.
 func (q *Queue) set(c *store.Checkpoint, kind byte, value []byte) {

@@ -91,21 +91,50 @@ func (h History) Events() (events []Event) {
 // With returns the history after an event. Drops for one reason make one event, until
 // the client next connects or disconnects.
 func (h History) With(e Event) History {
+	if e.Kind == Dropped {
+		return h.withDrops(e)
+	}
+	var buffer [maxHistoryBytes + 4*maxEventText]byte
+	return latest(e.append(append(buffer[:0], h...)))
+}
+
+func (h History) withDrops(e Event) History {
 	events := h.Events()
-	for i := len(events) - 1; e.Kind == Dropped && i >= 0 && events[i].Kind == Dropped; i-- {
+	for i := len(events) - 1; i >= 0 && events[i].Kind == Dropped; i-- {
 		if old := events[i]; old.Reason == e.Reason {
 			e.Count, e.At = e.Count+old.Count, max(e.At, old.At)
 			events = slices.Delete(events, i, i+1)
 		}
 	}
-	events = append(events[max(len(events)+1-maxEvents, 0):], e)
-
-	b, starts := make([]byte, 0, 2*maxHistoryBytes), make([]int, 0, maxEvents)
-	for i := range events {
-		starts, b = append(starts, len(b)), events[i].append(b)
+	var b []byte
+	for _, kept := range append(events, e) {
+		b = kept.append(b)
 	}
-	first, _ := slices.BinarySearch(starts, len(b)-maxHistoryBytes)
-	return History(b[starts[first]:])
+	return latest(b)
+}
+
+// latest returns as many of some encoded events as a history keeps.
+func latest(events []byte) History {
+	count := 0
+	for d := store.NewDecoder(events); d.More(); skipEvent(&d) {
+		count++
+	}
+	d := store.NewDecoder(events)
+	for ; count > maxEvents || d.Len() > maxHistoryBytes; count-- {
+		skipEvent(&d)
+	}
+	return History(d.Rest())
+}
+
+func skipEvent(d *store.Decoder) {
+	kind := EventKind(d.Uint())
+	d.Uint()
+	d.Bytes()
+	if kind == Dropped {
+		d.Uint()
+	} else {
+		d.Bytes()
+	}
 }
 
 // Note adds an event to the history of a client, if its session can outlive a connection.

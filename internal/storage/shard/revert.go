@@ -51,11 +51,15 @@ func (s *State) Revert(shard int, kv store.Reader) error {
 
 func (d *dirt) forget(shard int) {
 	d.queues = slices.DeleteFunc(d.queues, func(q saver) bool { return q.base().id.Shard() == shard })
-	maps.DeleteFunc(d.retained, func(topic string, _ *Retained) bool { return Of(topic) == shard })
-	for _, clientIDs := range []map[string]struct{}{d.wills, d.claims, d.profiles} {
-		maps.DeleteFunc(clientIDs, func(clientID string, _ struct{}) bool { return Of(clientID) == shard })
-	}
+	forgetNames(d.retained, shard)
+	forgetNames(d.wills, shard)
+	forgetNames(d.claims, shard)
+	forgetNames(d.profiles, shard)
 	d.replicas[shard] = false
+}
+
+func forgetNames[V any](byName map[string]V, shard int) {
+	maps.DeleteFunc(byName, func(name string, _ V) bool { return Of(name) == shard })
 }
 
 // shardReader shows only the keys of one shard.

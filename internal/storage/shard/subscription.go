@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/few"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 )
@@ -70,6 +71,15 @@ func (s *Session) Subscriptions() map[string]Subscription {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Collect(s.subs.All())
+}
+
+// CopySubscriptions adds them to a map.
+func (s *Session) CopySubscriptions(to *few.Map[Subscription]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for filter, sub := range s.subs.All() {
+		to.Set(filter, sub)
+	}
 }
 
 func (s *State) subscribe(r Subscribe) {

@@ -54,6 +54,12 @@ func (c *Checkpoint) Set(key, value []byte, body *Message) {
 	c.changes = append(c.changes, change{key, value, body})
 }
 
+// Expect makes room for some more changes. Very many would be copied again and again.
+func (c *Checkpoint) Expect(changes int) {
+	const others = 64
+	c.changes = slices.Grow(c.changes, changes+others)
+}
+
 // Later puts off some calls of Set and Delete until the state has moved on. They must read
 // only what cannot change.
 func (c *Checkpoint) Later(gather func()) { c.later = append(c.later, gather) }
