@@ -30,8 +30,8 @@ func (h *hubLink) begin()    { h.turn.Begin() }
 func (h *hubLink) end() bool { return h.turn.End() }
 func (h *hubLink) tick()     { h.sessions.Tick(h.turn) }
 
-// tickTimeless is tick for a node that lacks its cluster's time.
-func (h *hubLink) tickTimeless() { h.sessions.Server.PollNewcomers(h.turn) }
+// tickTimeless is tick for a node that lacks its cluster's time, and so has yet to serve.
+func (h *hubLink) tickTimeless() { h.sessions.RunTimers(h.turn) }
 
 func (h *hubLink) beginEpoch(epoch uint64) { h.edge.Join(h.turn, epoch) }
 func (h *hubLink) endEpoch()               { h.edge.Leave(h.turn) }

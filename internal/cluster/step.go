@@ -58,17 +58,14 @@ func (n *Node) Step() {
 	n.network.End(!n.takesPart())
 }
 
-// timelessTick is how often a node that lacks its cluster's time looks at its connections.
-const timelessTick = 250 * time.Millisecond
-
 func (n *Node) tickHub() {
-	now := n.view.Now
-	switch {
-	case n.time.Known() && now >= n.schedule.hub:
-		n.schedule.hub = now + clock.Tick*3/4
+	if n.view.Now < n.schedule.hub {
+		return
+	}
+	n.schedule.hub = n.view.Now + clock.Tick*3/4
+	if n.time.Known() {
 		n.hub.tick()
-	case !n.time.Known() && now >= n.schedule.hub+timelessTick:
-		n.schedule.hub = now
+	} else {
 		n.hub.tickTimeless()
 	}
 }

@@ -50,14 +50,15 @@ type Rule struct {
 }
 
 // PolicyFor returns the policy of the first rule that matches a client id, or a
-// shared group's whole filter, or else the default. It does not allocate.
-func (q *Queues) PolicyFor(clientID string) Policy {
+// shared group's whole filter, or else the default. It does not allocate, and
+// the caller must not change what it returns.
+func (q *Queues) PolicyFor(clientID string) *Policy {
 	for i := range q.Policies {
 		if rule := &q.Policies[i]; match(rule.ClientID, clientID) {
-			return rule.Policy
+			return &rule.Policy
 		}
 	}
-	return q.Policy
+	return &q.Policy
 }
 
 // match is not path.Match, whose * stops at a slash and to which [ and \ are

@@ -23,7 +23,7 @@ func TestPolicyFor(t *testing.T) {
 		"site/cam-é":           {5, 64 << 20, Reject, week, true, 0},
 		"$share/workers/a/+/#": {5, 1536 << 20, Backpressure, week, true, 0},
 	} {
-		if got := c.Queues.PolicyFor(id); got != want {
+		if got := *c.Queues.PolicyFor(id); got != want {
 			t.Errorf("%s: got %+v, want %+v", id, got, want)
 		}
 	}

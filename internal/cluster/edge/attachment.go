@@ -2,9 +2,7 @@ package edge
 
 import (
 	"cmp"
-	"maps"
 	"math"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -134,8 +132,8 @@ func (a *attachment) Connect(_ *turn.Turn, snap *delivery.Snapshot) {
 	self := a.self.Load()
 	self.Connect(a.conn.Writer())
 	a.links.list(a, self)
-	for _, filter := range slices.Sorted(maps.Keys(snap.Subscriptions)) {
-		sub := snap.Subscriptions[filter]
+	for _, filter := range snap.Subscriptions.Keys() {
+		sub, _ := snap.Subscriptions.Get(filter)
 		if !shard.IsVacating(filter, sub) {
 			a.subs.Set(filter, sub)
 		}
@@ -353,6 +351,12 @@ func (a *attachment) Subscribe(_ *turn.Turn, filter string, sub shard.Subscripti
 	if a.session != 0 {
 		shard.Add(a.records(), r)
 	}
+}
+
+// Reaffirm sends the shard a record that does nothing, since the answer says which routes it has made.
+// An earlier connection may have ended before its own had spread.
+func (a *attachment) Reaffirm() {
+	shard.Add(a.records(), shard.Holds{ClientID: a.own.name, Holder: a.own.id})
 }
 
 func (a *attachment) Leave(filter string) { a.groups.leave(filter) }

@@ -1,7 +1,6 @@
 package edge
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
@@ -88,8 +87,8 @@ func encodeSnapshot(s *delivery.Snapshot) *edgepb.Snapshot {
 		Session: uint64(s.Session), Present: s.Present, Barred: s.Barred, RetainedInFlight: s.RetainedInFlight,
 		Released: numbersOf(s.Released), Begun: numbersOf(s.Begun),
 	}
-	for _, filter := range slices.Sorted(maps.Keys(s.Subscriptions)) {
-		sub := s.Subscriptions[filter]
+	for _, filter := range s.Subscriptions.Keys() {
+		sub, _ := s.Subscriptions.Get(filter)
 		m.Subscriptions = append(m.Subscriptions, &edgepb.Subscription{
 			Filter: []byte(filter), Options: uint32(sub.Options), SubIds: sub.SubIDs, Replaying: sub.Replaying, Next: []byte(sub.Next), Since: sub.Since,
 		})
@@ -103,12 +102,12 @@ func encodeSnapshot(s *delivery.Snapshot) *edgepb.Snapshot {
 func snapshotOf(m *edgepb.Snapshot) *delivery.Snapshot {
 	s := &delivery.Snapshot{
 		Session: shard.ID(m.GetSession()), Present: m.GetPresent(), Barred: m.GetBarred(), RetainedInFlight: m.GetRetainedInFlight(),
-		Released: serialsOf(m.GetReleased()), Begun: serialsOf(m.GetBegun()), Subscriptions: map[string]shard.Subscription{},
+		Released: serialsOf(m.GetReleased()), Begun: serialsOf(m.GetBegun()),
 	}
 	for _, sub := range m.GetSubscriptions() {
-		s.Subscriptions[string(sub.GetFilter())] = shard.Subscription{
+		s.Subscriptions.Set(string(sub.GetFilter()), shard.Subscription{
 			Options: packet.Options(sub.GetOptions()), SubIDs: sub.GetSubIds(), Replaying: sub.GetReplaying(), Next: string(sub.GetNext()), Since: sub.GetSince(),
-		}
+		})
 	}
 	for _, r := range m.GetInbound() {
 		s.Inbound = append(s.Inbound, shard.Inbound{Session: s.Session, PacketID: uint16(r.GetPacketId()), Awaiting: true, Seat: r.GetSeat()})

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"github.com/holdfast-mqtt/holdfast/internal/base/few"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
@@ -10,7 +11,7 @@ type Snapshot struct {
 	Session shard.ID // zero if nothing is stored
 	Present bool     // it was there before
 
-	Subscriptions map[string]shard.Subscription
+	Subscriptions few.Map[shard.Subscription]
 	Inbound       []shard.Inbound
 	// Released are the deliveries whose PUBREL is to be sent again, and Begun those of QoS 2
 	// whose PUBLISH is.
@@ -26,7 +27,8 @@ func SnapshotOf(s *shard.Session) *Snapshot {
 	if s == nil {
 		return new(Snapshot)
 	}
-	snap := &Snapshot{Session: s.ID(), Present: s.Resumed(), Subscriptions: s.Subscriptions(), Inbound: s.Inbound()}
+	snap := &Snapshot{Session: s.ID(), Present: s.Resumed(), Inbound: s.Inbound()}
+	s.CopySubscriptions(&snap.Subscriptions)
 	snap.Barred, _ = s.Barred()
 	snap.RetainedInFlight = firstRetained(s) != shard.AllSent
 	s.Deliveries(0, func(d *shard.Delivery, again bool) bool {

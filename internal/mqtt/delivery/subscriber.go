@@ -30,11 +30,11 @@ type Subscriber struct {
 	Name    string       // the client id, or the group's filter
 	Queue   *shard.Queue // of the session or the group
 	Session *shard.Session
-	Far     Far  // nil but for a stand-in
-	Stored  bool // it is a session or a group, here or far
-	Policy  config.Policy
-
+	Far     Far // nil but for a stand-in
+	Policy  *config.Policy
 	group   *group
+	Stored  bool // it is a session or a group, here or far
+
 	limited bool // the policy limits its depth
 	drops   bool // the policy drops when it is full
 	// Reported is the backend's, to mark a queue of which it has told other nodes.

@@ -105,8 +105,7 @@ func (h *Hub) Use(b Backend) {
 
 // Tick does all that is due. One goroutine calls it, every [clock.Tick].
 func (h *Hub) Tick(t *turn.Turn) {
-	h.Server.Excuse(t)
-	h.FireTimers(t)
+	h.RunTimers(t)
 	h.backend.Tick(t)
 	if h.Time.TakeAged() {
 		h.Registry.ReviewDeadlines()
@@ -115,6 +114,12 @@ func (h *Hub) Tick(t *turn.Turn) {
 	h.Server.Tick(t)
 	h.Tally.Log(h.Router.Logger, t.Now)
 	h.Sys.Tick(t)
+}
+
+// RunTimers is the part of Tick that needs only a clock that runs, and not the right time.
+func (h *Hub) RunTimers(t *turn.Turn) {
+	h.Server.Excuse(t)
+	h.FireTimers(t)
 }
 
 // Review puts every client under the rules that are now in force, and disconnects those

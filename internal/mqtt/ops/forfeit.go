@@ -36,7 +36,7 @@ func (f *Forfeit) Count(ctx context.Context, o *Ops, from, to config.Config) err
 			f.Orphaned += delivery.Held(s.Queue)
 			continue
 		}
-		if policy := to.Queues.PolicyFor(s.Name); policy != from.Queues.PolicyFor(s.Name) {
+		if policy := *to.Queues.PolicyFor(s.Name); policy != *from.Queues.PolicyFor(s.Name) {
 			t := queueCount{Forfeit: f, policy: policy, now: now, mem: o.router.Memory}
 			if err := t.countQueue(ctx, s.Queue); err != nil {
 				return err

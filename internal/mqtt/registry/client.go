@@ -38,7 +38,7 @@ type client struct {
 type claim struct {
 	Claimant
 	request *Request // nil once it is answered
-	user    shard.User
+	owner   string   // that of its user
 	opening *opening // nil unless its records are being committed
 	evicted bool
 }
@@ -98,7 +98,7 @@ func (cl *client) Run(t *turn.Turn) {
 		due = cl.contest(t)
 	}
 	cl.registry.router.Scheduler.WakeAt(&cl.task, due)
-	if cl.holder == nil && len(cl.waiting) == 0 && due == clock.Never && !failed && !cl.storing {
+	if len(cl.waiting) == 0 && len(cl.orders) == 0 && due == clock.Never && !failed && !cl.storing {
 		cl.registry.forget(cl)
 	}
 }

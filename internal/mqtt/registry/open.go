@@ -60,7 +60,8 @@ func (cl *client) open(t *turn.Turn, req *Request, o *opening, records *shard.Re
 	if old != nil && !stored {
 		shard.Add(records, shard.End{Session: old.ID()})
 	}
-	if stored || req.Will != nil || req.Claim != nil {
+	sameUser := resume && routes.State.Profile(cl.id).User == req.Peer.User // which the session keeps stored
+	if !sameUser && (stored || req.Will != nil || req.Claim != nil) {
 		cl.registry.AddUser(records, cl.id, req.Peer.User)
 	}
 	if stored {

@@ -23,12 +23,12 @@ func (cl *client) judge(c *claim) (admitted bool, objection string) {
 	case shard.IsSeat(cl.id), delivery.IsResident(cl.id):
 		return true, ""
 	case cl.holder != nil:
-		owner = cl.holder.user.Owner()
+		owner = cl.holder.owner
 	default:
 		owner = cl.registry.router.State.Profile(cl.id).User.Owner()
 	}
 	if owner != "" {
-		return owner == c.user.Owner(), ""
+		return owner == c.owner, ""
 	}
 	objection = cl.registry.objectionTo(c.request)
 	return objection == "", objection
@@ -41,7 +41,7 @@ func (cl *client) turnAway(t *turn.Turn) bool {
 		admitted, objection := cl.judge(c)
 		if objection != "" {
 			cl.registry.router.Logger.Warn("a session with no owner was kept from a client; if it is that client's, list its id in auth.hand_over, or delete the session",
-				"client_id", cl.id, "user", c.user.Name, "reason", objection)
+				"client_id", cl.id, "user", c.request.Peer.User.Name, "reason", objection)
 		}
 		switch {
 		case !admitted:

@@ -51,7 +51,7 @@ type Grant struct {
 	Stored bool
 }
 
-// Claimant is a connection that wants or has a client id. It is called with the id locked.
+// Claimant is a connection that wants or has a client id. It is called by one goroutine at a time.
 type Claimant interface {
 	// Granted says that it has the id.
 	Granted(t *turn.Turn, g Grant)
@@ -105,6 +105,9 @@ type table struct {
 	mu      sync.Mutex // a leaf
 	term    uint64     // zero unless this node serves it
 	clients map[string]*client
+	// settled has, in place of a client, the holder of each id about which there is nothing to do.
+	// That is nearly every one that is connected.
+	settled map[string]*claim
 }
 
 // New returns a registry that serves no shard.
@@ -121,17 +124,16 @@ type Holder struct {
 // Serve starts to look after the client ids of a shard, in a term. Any connection that is not
 // among the holders had ended by leftAt.
 func (r *Registry) Serve(part int, term uint64, holders []Holder, leftAt clock.Time) {
-	clients := map[string]*client{}
+	settled := make(map[string]*claim, len(holders))
 	for _, h := range holders {
-		cl := r.newClient(h.ClientID, term)
-		cl.holder = &claim{Claimant: h.Claimant, user: r.router.State.Profile(h.ClientID).User}
-		clients[h.ClientID] = cl
+		settled[h.ClientID] = &claim{Claimant: h.Claimant, owner: r.router.State.Profile(h.ClientID).User.Owner()}
 	}
+	unheld := slices.DeleteFunc(r.router.State.ClientIDs(part), func(id string) bool { return settled[id] != nil })
 	tb := &r.shards[part]
 	tb.mu.Lock()
-	tb.term, tb.clients = term, clients
+	tb.term, tb.clients, tb.settled = term, map[string]*client{}, settled
 	tb.mu.Unlock()
-	for _, id := range r.router.State.ClientIDs(part) {
+	for _, id := range unheld {
 		if cl := r.lock(id); cl != nil {
 			cl.leftAt = leftAt
 			cl.mu.Unlock()
@@ -144,11 +146,14 @@ func (r *Registry) Serve(part int, term uint64, holders []Holder, leftAt clock.T
 func (r *Registry) Abandon(part int) {
 	tb := &r.shards[part]
 	tb.mu.Lock()
-	clients := tb.clients
-	tb.term, tb.clients = 0, nil
+	clients, settled := tb.clients, tb.settled
+	tb.term, tb.clients, tb.settled = 0, nil, nil
 	tb.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(clients)) {
 		clients[id].abandon()
+	}
+	for _, id := range slices.Sorted(maps.Keys(settled)) {
+		settled[id].Dismissed()
 	}
 }
 
@@ -167,6 +172,8 @@ func (r *Registry) lock(id string) *client {
 		cl := tb.clients[id]
 		if cl == nil && tb.term != 0 {
 			cl = r.newClient(id, tb.term)
+			cl.holder = tb.settled[id]
+			delete(tb.settled, id)
 			tb.clients[id] = cl
 		}
 		tb.mu.Unlock()
@@ -181,13 +188,16 @@ func (r *Registry) lock(id string) *client {
 	}
 }
 
-// forget takes a client that is locked out of its table.
+// forget takes a client that is locked out of its table, and leaves only its holder there.
 func (r *Registry) forget(cl *client) {
 	tb := &r.shards[shard.Of(cl.id)]
 	tb.mu.Lock()
 	defer tb.mu.Unlock()
 	if tb.clients[cl.id] == cl {
 		delete(tb.clients, cl.id)
+		if cl.holder != nil {
+			tb.settled[cl.id] = cl.holder
+		}
 	}
 	cl.gone = true
 }
@@ -206,7 +216,7 @@ func (r *Registry) Claim(t *turn.Turn, req *Request, who Claimant) bool {
 	if len(cl.waiting) == 0 {
 		cl.contested = t.Now
 	}
-	cl.waiting = append(cl.waiting, &claim{Claimant: who, request: req, user: req.Peer.User})
+	cl.waiting = append(cl.waiting, &claim{Claimant: who, request: req, owner: req.Peer.User.Owner()})
 	t.Schedule(&cl.task)
 	return true
 }
@@ -227,17 +237,17 @@ func (r *Registry) Release(id string) {
 func (r *Registry) HolderOf(id string) Claimant {
 	tb := &r.shards[shard.Of(id)]
 	tb.mu.Lock()
-	cl := tb.clients[id]
+	cl, holder := tb.clients[id], tb.settled[id]
 	tb.mu.Unlock()
-	if cl == nil {
+	if cl != nil {
+		cl.mu.Lock()
+		holder = cl.holder
+		cl.mu.Unlock()
+	}
+	if holder == nil {
 		return nil
 	}
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	if cl.holder == nil {
-		return nil
-	}
-	return cl.holder.Claimant
+	return holder.Claimant
 }
 
 // Disconnect ends a client's connection for an operator, and if asked its session too. It returns

@@ -91,6 +91,9 @@ type Subscriptions interface {
 
 	// Subscribe records one. replay says that it is owed the retained messages.
 	Subscribe(t *turn.Turn, filter string, sub shard.Subscription, replay bool)
+	// Reaffirm has the draft wait until every node routes as the session's subscriptions say,
+	// though it changes none.
+	Reaffirm()
 	// Leave starts to end one, and Unsubscribe records that once the attachment has settled.
 	Leave(filter string)
 	Unsubscribe(filter string)

@@ -103,12 +103,35 @@ type input struct {
 	leaving bool
 	ended   bool
 
-	reserved   int        // budget held for the half-read packet in buf
+	large *largeInput // nil until a packet has needed the budget
+}
+
+// largeInput is how a half-read packet stands with the budget.
+type largeInput struct {
+	reserved   int        // budget held for it
 	progress   int        // how much of it had come
 	progressAt clock.Time // at this time
 	wantedAt   clock.Time // when room was first refused; zero if it is not wanted
 	retry      clock.Time
 	place      *list.Element // in the budget's line
+}
+
+// reserved returns the budget that is held for the half-read packet in buf.
+func (in *input) reserved() int {
+	if in.large == nil {
+		return 0
+	}
+	return in.large.reserved
+}
+
+func (in *input) wantsRoom() bool { return in.large != nil && in.large.wantedAt != 0 }
+
+// takeWanted returns since when room has been wanted, or zero, and forgets that.
+func (in *input) takeWanted() (since clock.Time) {
+	if in.large != nil {
+		since, in.large.wantedAt = in.large.wantedAt, 0
+	}
+	return since
 }
 
 // keep adds bytes to buf, which grows only as they arrive.
@@ -118,51 +141,57 @@ func (in *input) keep(data []byte) {
 		in.buf = buffers.Append(in.buf, data)
 		return
 	}
-	if need > cap(in.buf) && in.reserved > 0 {
-		in.buf = append(make([]byte, 0, max(need, min(2*need, in.reserved+ReadSize))), in.buf...)
+	if need > cap(in.buf) && in.reserved() > 0 {
+		in.buf = append(make([]byte, 0, max(need, min(2*need, in.reserved()+ReadSize))), in.buf...)
 	}
 	in.buf = append(in.buf, data...)
 }
 
 func (in *input) deadline(limits *config.Limits) clock.Time {
 	switch {
-	case in.reserved > 0:
-		return in.progressAt.Add(limits.ConnectTimeout)
-	case in.wantedAt != 0:
-		return in.retry
+	case in.reserved() > 0:
+		return in.large.progressAt.Add(limits.ConnectTimeout)
+	case in.wantsRoom():
+		return in.large.retry
 	}
 	return clock.Never
 }
 
 // expect makes room for the rest of a packet, or stalls until there is some.
 func (in *input) expect(t *turn.Turn, s *Server, size int, wantedAt clock.Time) {
-	switch {
-	case size <= freePartial || in.reserved > 0:
-	case s.couldHold(size, t.Now) && s.input.reserve(size, t.Now):
-		in.reserved, in.progress, in.progressAt = size, 0, t.Now
-	default:
-		in.stalled = true
-		in.wantedAt = cmp.Or(wantedAt, t.Now)
-		in.retry = t.RetryAt(in.wantedAt)
+	if size <= freePartial || in.reserved() > 0 {
+		return
 	}
+	if in.large == nil {
+		in.large = new(largeInput)
+	}
+	l := in.large
+	if s.couldHold(size, t.Now) && s.input.reserve(size, t.Now) {
+		l.reserved, l.progress, l.progressAt = size, 0, t.Now
+		return
+	}
+	in.stalled = true
+	l.wantedAt = cmp.Or(wantedAt, t.Now)
+	l.retry = t.RetryAt(l.wantedAt)
 }
 
 func (in *input) unreserve(b *inputBudget) {
-	if in.reserved > 0 {
-		b.used.Add(-int64(in.reserved))
-		in.reserved = 0
+	if size := in.reserved(); size > 0 {
+		b.used.Add(-int64(size))
+		in.large.reserved = 0
 		b.wakeFirst()
 	}
 }
 
 // standInLine joins or leaves the line for room in the budget.
 func (in *input) standInLine(b *inputBudget, k *turn.Task, wanted bool) {
-	switch {
-	case wanted && in.place == nil:
-		in.place = b.join(k)
-	case !wanted && in.place != nil:
-		b.leave(in.place)
-		in.place = nil
+	switch l := in.large; {
+	case l == nil:
+	case wanted && l.place == nil:
+		l.place = b.join(k)
+	case !wanted && l.place != nil:
+		b.leave(l.place)
+		l.place = nil
 	}
 }
 
@@ -170,13 +199,13 @@ var errPartial = packet.Errorf(packet.QuotaExceeded, "a half-sent packet stalled
 
 // hogs reports whether the connection sits on room which others want.
 func (in *input) hogs(b *inputBudget, limits *config.Limits, now clock.Time) bool {
-	if in.reserved == 0 || now <= in.deadline(limits) {
+	if in.reserved() == 0 || now <= in.deadline(limits) {
 		return false
 	}
 	wanted := clock.Time(b.refused.Load()).Add(4*turn.SlowestRetry) > now
-	if wanted && len(in.buf)-in.progress < partialProgress {
+	if wanted && len(in.buf)-in.large.progress < partialProgress {
 		return true
 	}
-	in.progress, in.progressAt = len(in.buf), now
+	in.large.progress, in.large.progressAt = len(in.buf), now
 	return false
 }

@@ -26,7 +26,7 @@ func (c *Conn) onDisconnect(t *turn.Turn, p *packet.Disconnect) error {
 		Record(&c.journal, shard.ClearWill{ClientID: c.out.ID})
 	}
 	if p.Code.Failed() {
-		c.gaveUp = cmp.Or(delivery.ReasonString(p.Props), p.Code.String())
+		c.editRarities().gaveUp = cmp.Or(delivery.ReasonString(p.Props), p.Code.String())
 	}
 	c.close(t, nil)
 	return nil
@@ -50,6 +50,7 @@ func (c *Conn) close(t *turn.Turn, why *packet.Error) {
 	s := c.server
 	c.phase, c.why, c.until = closing, why, clock.Never
 	c.journal.cancel()
+	c.leaveLine(t)
 	if c.login != nil {
 		c.login.done.Store(true)
 	}
@@ -76,13 +77,13 @@ func (c *Conn) departure(t *turn.Turn) delivery.Departure {
 	how := delivery.Departure{At: t.Now, Expiry: c.expiry}
 	switch {
 	case c.why == nil:
-		how.Failed = !c.peer.Internal || c.gaveUp != ""
+		how.Failed = !c.peer.Internal || c.rarities().gaveUp != ""
 	case c.why.Code == packet.NotAuthorized && c.why == c.kicked.Load(): // it has lost its access
 	default:
 		how.Failed = !blameless[c.why] && c.why.Code != packet.ServerShuttingDown && c.why.Code != packet.UseAnotherServer
 	}
 	if delivery.IsResident(c.out.ID) {
-		how.Detail = c.gaveUp
+		how.Detail = c.rarities().gaveUp
 	}
 	return how
 }
@@ -93,10 +94,13 @@ var blameless = map[*packet.Error]bool{ErrCutOff: true, registry.ErrOperator: tr
 // to other shards arrives first, so that its successor cannot overtake it.
 func (c *Conn) depart(t *turn.Turn) {
 	j := &c.journal
-	if c.publisher.held.Len() > 0 || j.then != nil || j.next != nil && len(j.next.Addressed) > 0 {
+	if c.publisher.holding() || j.then != nil || j.next != nil && len(j.next.Addressed) > 0 {
 		return
 	}
 	if c.attachment != nil && !j.failed {
+		if !c.mayDepart() {
+			return
+		}
 		if c.durable {
 			c.server.registry.History.Note(t, &j.Draft().Records, c.out.ID, c.disconnectEvent(t))
 		}
@@ -108,9 +112,19 @@ func (c *Conn) depart(t *turn.Turn) {
 	j.after(c.finish)
 }
 
+// mayDepart reports false while a connection has to wait for those that ended before it. One that
+// is committing anyway does not, nor one that a successor waits for.
+func (c *Conn) mayDepart() bool {
+	if c.self == nil || !c.journal.idle() || c.kicked.Load() == registry.ErrTakenOver {
+		return true
+	}
+	return c.hasPlace(&c.server.departures[shard.Of(c.out.ID)], c.out.ID)
+}
+
 func (c *Conn) finish(t *turn.Turn) {
 	s := c.server
 	c.phase = closed
+	c.leaveLine(t)
 	if c.hello != nil {
 		c.hello.promised.Release(s.router.Quotas)
 	}
@@ -129,7 +143,7 @@ func (c *Conn) finish(t *turn.Turn) {
 		c.attachment.Release()
 	}
 	s.forget(c)
-	for _, done := range c.waiters {
+	for _, done := range c.rarities().waiters {
 		done <- nil
 	}
 }

@@ -31,6 +31,8 @@ const (
 
 // Conn is the broker's side of one connection. It is safe for concurrent use,
 // though bytes must be received in order.
+//
+// There may be millions, most of them idle. What few have, or have only for a moment, is behind a pointer.
 type Conn struct {
 	server *Server
 	number uint64 // in the order that they came
@@ -39,42 +41,63 @@ type Conn struct {
 	kicked atomic.Pointer[packet.Error]
 
 	mu    sync.Mutex
-	phase phase
 	heard clock.Time    // when bytes last came
 	armed clock.Time    // when the timer will fire
 	why   *packet.Error // the connection is ending; nil if the client chose to
 
 	identity
 	terms
-	hello *hello // from CONNECT until CONNACK
+	hello  *hello  // from CONNECT until CONNACK
+	ticket *ticket // while it arrives, and while it departs
 
 	attachment Attachment           // nil before CONNECT
 	self       *delivery.Subscriber // where its own routes lead; nil before CONNACK
-	durable    bool                 // that is a session which can outlive it
 
 	in        input
 	publisher publisher
 	journal   Journal
 	subs      subscriptions
-	replay    *replay  // nil unless retained messages are owed
-	begun     []uint16 // QoS 2 deliveries of an earlier connection that have had no answer on this one
+	replay    *replay // nil unless retained messages are owed
 	footprint footprint
-
-	drops   shard.History // of a clean session
-	waiters []delivery.Outcome
+	rare      *rarities // nil until it has any
 }
 
-// terms are what a client has said of itself and its session.
+// terms are what a client has said of itself and its session, and how far it has come.
 type terms struct {
 	since       int64 // when it connected, in Unix milliseconds
 	expiry      uint32
 	willDelay   uint32
+	phase       phase
+	durable     bool // its session can outlive it
 	hasWill     bool
 	bridge      bool
 	wantReasons bool
-	early       bool   // its CONNECT waits for the node
-	counted     bool   // among the server's connected
-	gaveUp      string // the reason in its DISCONNECT, if that was an error
+	early       bool // its CONNECT waits for the node
+	counted     bool // among the server's connected
+}
+
+// rarities are what few connections have.
+type rarities struct {
+	begun   []uint16      // QoS 2 deliveries of an earlier connection that have had no answer on this one
+	drops   shard.History // of a clean session
+	gaveUp  string        // the reason in its DISCONNECT, if that was an error
+	waiters []delivery.Outcome
+}
+
+// rarities returns a copy of the connection's.
+func (c *Conn) rarities() rarities {
+	if c.rare == nil {
+		return rarities{}
+	}
+	return *c.rare
+}
+
+// editRarities returns them, to be changed.
+func (c *Conn) editRarities() *rarities {
+	if c.rare == nil {
+		c.rare = new(rarities)
+	}
+	return c.rare
 }
 
 func newConn(s *Server, transport writer.Transport, peer auth.Peer, now clock.Time) *Conn {
@@ -167,7 +190,8 @@ func (c *Conn) End(ctx context.Context, why *packet.Error) error {
 			done <- nil
 			return
 		}
-		c.waiters = append(c.waiters, done)
+		rare := c.editRarities()
+		rare.waiters = append(rare.waiters, done)
 		c.Kick(t, why)
 	})
 	return done.Wait(ctx)
@@ -236,7 +260,7 @@ func (c *Conn) step(t *turn.Turn) (again bool) {
 	}
 	c.publisher.routeHeld(t)
 	c.consumeKept(t)
-	gaveUpWaiting := c.phase == greeting && (c.login.pending() || c.early) && c.HasLeft(t.Now)
+	gaveUpWaiting := c.phase == greeting && (c.login.pending() || c.early || c.ticket.waits()) && c.HasLeft(t.Now)
 	if gaveUpWaiting || c.in.ended && c.drained() || c.in.leaving && c.in.stalled && c.publisher.blocked() {
 		c.close(t, registry.ErrLeft)
 	}
@@ -277,17 +301,20 @@ func (c *Conn) deadline(now clock.Time) clock.Time {
 func (c *Conn) silenceDeadline() clock.Time {
 	excused := clock.Time(c.server.excusedUntil.Load())
 	switch {
+	case c.phase == greeting && c.ticket != nil: // it is kept for as long as its line moves
+		return max(c.ticket.waitsSince(c.heard).Add(c.server.limits.ConnectTimeout), excused)
 	case c.phase == greeting:
 		return max(c.heard.Add(c.server.limits.ConnectTimeout), excused)
-	case c.phase != serving, c.peer.KeepAlive == 0, c.publisher.slowed, c.in.paused && !c.in.clogged:
+	case c.phase != serving, c.peer.KeepAlive == 0, c.publisher.isSlowed(), c.in.paused && !c.in.clogged:
 		return clock.Never
 	}
 	return max(c.heard+clock.Time(c.peer.KeepAlive)*1500, excused) // [MQTT-3.1.2-22]
 }
 
 var (
-	errNoConnect = packet.Errorf(packet.UnspecifiedError, "no CONNECT within limits.connect_timeout")
-	errKeepAlive = packet.Errorf(packet.KeepAliveTimeout, "nothing received for one and a half keep-alive periods")
+	errNoConnect  = packet.Errorf(packet.UnspecifiedError, "no CONNECT within limits.connect_timeout")
+	errLineStands = packet.Errorf(packet.ServerUnavailable, "no client of its shard could be connected within limits.connect_timeout")
+	errKeepAlive  = packet.Errorf(packet.KeepAliveTimeout, "nothing received for one and a half keep-alive periods")
 )
 
 func (c *Conn) checkDeadlines(t *turn.Turn) {
@@ -305,6 +332,8 @@ func (c *Conn) checkDeadlines(t *turn.Turn) {
 		}
 	case c.phase == greeting && c.login.pending():
 		c.close(t, errLoginTimeout)
+	case c.phase == greeting && c.ticket != nil:
+		c.close(t, errLineStands)
 	case c.phase == greeting:
 		c.close(t, errNoConnect)
 	default:

@@ -49,7 +49,7 @@ func (c *Conn) onConnect(t *turn.Turn, h packet.Header, body []byte) error {
 		return err
 	}
 	c.early = !c.peer.Internal && !s.Backend.Ready() && t.Now <= c.readyDeadline() && c.kicked.Load() == nil
-	if c.early {
+	if c.early || !c.mayArrive() {
 		return errPending
 	}
 	if err := c.footprint.admit(c, p.ClientID); err != nil {
@@ -83,6 +83,15 @@ func (c *Conn) onConnect(t *turn.Turn, h packet.Header, body []byte) error {
 		s.log.Warn("auth.acl_file does not allow a client's will, which will be dropped", "client_id", p.ClientID, "topic", string(p.Will.Topic))
 	}
 	return nil
+}
+
+// mayArrive reports false while a CONNECT has to wait for those that came before it.
+func (c *Conn) mayArrive() bool {
+	if c.peer.Internal {
+		return true
+	}
+	id := c.login.clientID
+	return c.hasPlace(&c.server.arrivals[shard.Of(id)], id)
 }
 
 func (c *Conn) readTerms(p *packet.Connect) {
@@ -207,6 +216,10 @@ func (c *Conn) welcome(t *turn.Turn, snap *delivery.Snapshot) {
 	c.hello.promised.Release(s.router.Quotas)
 	c.hello, c.login = nil, nil
 	s.notePeak()
+	if c.ticket != nil {
+		c.ticket.line.servedAt.Store(int64(t.Now))
+	}
+	c.leaveLine(t)
 
 	c.self, c.durable = c.attachment.Start(), snap.Session != 0
 	c.announce(t, c.connectEvent()) // first, or its own would overtake what is resent
@@ -223,7 +236,7 @@ func (c *Conn) resume(t *turn.Turn, snap *delivery.Snapshot) {
 			c.publisher.await(r.PacketID, false)
 		}
 	}
-	for filter, sub := range snap.Subscriptions {
+	for filter, sub := range snap.Subscriptions.All() {
 		if !shard.IsVacating(filter, sub) {
 			c.subs.size += c.server.subscriptionCost(c.out.ID, filter)
 		}
@@ -232,7 +245,8 @@ func (c *Conn) resume(t *turn.Turn, snap *delivery.Snapshot) {
 		}
 	}
 	for _, serial := range snap.Begun {
-		c.begun = append(c.begun, serial.PacketID())
+		rare := c.editRarities()
+		rare.begun = append(rare.begun, serial.PacketID())
 	}
 	// Each PUBREL goes first, since none may wait behind a PUBLISH that lacks quota
 	// [MQTT-4.4.0-1] [MQTT-3.3.4-10].

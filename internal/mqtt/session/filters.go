@@ -21,11 +21,15 @@ type subscriptions struct {
 // cleanSub is a subscription that is not stored.
 type cleanSub struct {
 	options packet.Options
-	ids     packet.Props
+	id      uint32 // its Subscription Identifier, or zero
 }
 
 func (s cleanSub) whole() shard.Subscription {
-	return shard.Subscription{Options: s.options, SubIDs: s.ids}
+	sub := shard.Subscription{Options: s.options}
+	if s.id != 0 {
+		sub.SubIDs = sub.SubIDs.AddInt(packet.SubscriptionID, s.id)
+	}
+	return sub
 }
 
 // subscriptionCost returns the most that a subscription can make one node keep. It is less

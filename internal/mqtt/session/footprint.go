@@ -54,7 +54,7 @@ func (c *Conn) recount(t *turn.Turn) {
 		return
 	}
 	size := c.publisher.bufferBytes(m) + c.journal.committing.bufferBytes() + c.journal.next.bufferBytes()
-	if c.in.reserved == 0 {
+	if c.in.reserved() == 0 {
 		size += int64(min(cap(c.in.buf), 2*ReadSize))
 	}
 	if c.attachment != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
@@ -33,6 +34,8 @@ const (
 //   - The client is over its rate.
 //   - It is retained, and is stored before it is matched. A subscription is
 //     routed before it reads what is retained, so it cannot miss both copies.
+//
+// A nil one holds nothing.
 type heldPublishes struct {
 	held     deque.Deque[heldPublish]
 	heldSize int64
@@ -56,16 +59,35 @@ type heldPublish struct {
 	refusal *packet.Error // it is to be answered with this instead
 }
 
+func (h *heldPublishes) holding() bool { return h != nil && h.held.Len() > 0 }
+
 // blocked reports whether the first waits for room.
-func (h *heldPublishes) blocked() bool { return h.blockedAt != 0 }
+func (h *heldPublishes) blocked() bool { return h != nil && h.blockedAt != 0 }
+
+func (h *heldPublishes) isSlowed() bool { return h != nil && h.slowed }
+
+func (h *heldPublishes) heldOfQoS2() int {
+	if h == nil {
+		return 0
+	}
+	return len(h.heldQoS2)
+}
+
+func (h *heldPublishes) heldBufferBytes(m *quota.Connections) int64 {
+	if h == nil {
+		return 0
+	}
+	quota.Trim(&h.held, m)
+	return min(h.heldSize, 2*minHeld) + int64(h.held.Cap())*heldBytes
+}
 
 // hasUnseen reports whether the first has yet to be admitted or made to wait.
 func (h *heldPublishes) hasUnseen() bool {
-	return h.held.Len() > 0 && h.admitted == 0 && h.blockedAt == 0 && !h.slowed
+	return h.holding() && h.admitted == 0 && h.blockedAt == 0 && !h.slowed
 }
 
 func (h *heldPublishes) deadline() clock.Time {
-	if h.blockedAt == 0 && !h.slowed {
+	if !h.blocked() && !h.isSlowed() {
 		return clock.Never
 	}
 	return h.retry
@@ -74,12 +96,12 @@ func (h *heldPublishes) deadline() clock.Time {
 // blocksItself reports whether the client's acknowledgements may be stuck behind publishes that
 // only those acknowledgements could make room for.
 func (h *heldPublishes) blocksItself(now clock.Time) bool {
-	return h.ownIsFull && now > h.blockedAt.Add(selfBlockGrace)
+	return h != nil && h.ownIsFull && now > h.blockedAt.Add(selfBlockGrace)
 }
 
 func (p *publisher) overBudget() bool {
 	b := &p.conn.server.input
-	return p.heldSize > maxHeld || p.heldSize > minHeld && b.held.Load() > b.limit/2
+	return p.holding() && (p.heldSize > maxHeld || p.heldSize > minHeld && b.held.Load() > b.limit/2)
 }
 
 // ErrQueueFull refuses a message for a queue that rejects.
@@ -91,6 +113,9 @@ var (
 )
 
 func (p *publisher) hold(body *store.Body, id uint16, refusal *packet.Error) {
+	if p.heldPublishes == nil {
+		p.heldPublishes = new(heldPublishes)
+	}
 	msg := store.Copy(body)
 	if body.QoS == 2 {
 		if p.heldQoS2 == nil {
@@ -106,7 +131,7 @@ func (p *publisher) hold(body *store.Body, id uint16, refusal *packet.Error) {
 // routeHeld routes the held publishes, in order, as far as they can go.
 func (p *publisher) routeHeld(t *turn.Turn) {
 	c := p.conn
-	for p.held.Len() > 0 && !c.journal.Full() {
+	for p.holding() && !c.journal.Full() {
 		if p.admitted == 0 && p.slowDown(t) {
 			return
 		}
@@ -268,15 +293,18 @@ func (p *publisher) refuse(t *turn.Turn, qos byte, id uint16, why *packet.Error)
 // it was acknowledged, and none may overtake the first, which it will send again.
 // What a session that lasts must send again is not lost, and so not counted.
 func (p *publisher) abandon(t *turn.Turn) {
+	if p.heldPublishes == nil {
+		return
+	}
 	c := p.conn
-	for p.held.Len() > 0 {
+	for p.holding() {
 		if p.held.At(0).msg.QoS() == 0 || !c.durable || c.expiry == 0 {
 			t.Drop(tally.DroppedUnrouted, c.out.ID)
 		}
 		p.popHeld()
 	}
 	p.places.Release()
-	p.heldPublishes = heldPublishes{}
+	*p.heldPublishes = heldPublishes{}
 }
 
 func (p *publisher) popHeld() {

@@ -47,7 +47,8 @@ func (c *Conn) keepDrops() bool {
 		return false
 	}
 	for _, e := range c.server.registry.History.TakeDrops(c.out.ID) {
-		c.drops = c.drops.With(e)
+		rare := c.editRarities()
+		rare.drops = rare.drops.With(e)
 	}
 	return true
 }
@@ -124,7 +125,7 @@ type Description struct {
 func (c *Conn) Describe(inFull bool) Description {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	d := Description{Peer: &c.peer, Connected: c.connectEvent(), Drops: c.drops, Subscribed: c.subs.clean.Len()}
+	d := Description{Peer: &c.peer, Connected: c.connectEvent(), Drops: c.rarities().drops, Subscribed: c.subs.clean.Len()}
 	if inFull {
 		d.Subscriptions = map[string]shard.Subscription{}
 		for filter, sub := range c.subs.clean.All() {

@@ -206,7 +206,7 @@ func (j *Journal) submit(t *turn.Turn) (again bool) {
 		j.committing, j.since = d, t.Now
 		return false
 	}
-	again = d.barrier || len(d.effects) > 0 || c.in.stalled || c.publisher.held.Len() > 0 || c.phase == closing
+	again = d.barrier || len(d.effects) > 0 || c.in.stalled || c.publisher.holding() || c.phase == closing
 	j.fulfil(t, d)
 	return again
 }

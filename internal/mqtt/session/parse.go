@@ -52,8 +52,7 @@ func (c *Conn) consumeKept(t *turn.Turn) {
 // connection can go, and returns the number of bytes that it is done with.
 func (c *Conn) consume(t *turn.Turn, data []byte) int {
 	c.in.stalled, c.in.clogged = false, c.out.Clogged()
-	wantedAt := c.in.wantedAt
-	c.in.wantedAt = 0
+	wantedAt := c.in.takeWanted()
 	for rest := data; c.phase < closing; {
 		if c.phase == attaching || c.login.pending() || c.journal.then != nil && !c.mayOvertake(rest) {
 			c.in.stalled = len(rest) > 0
@@ -67,7 +66,7 @@ func (c *Conn) consume(t *turn.Turn, data []byte) int {
 		case err != nil:
 		case h.Size == 0:
 			return len(data) - len(rest)
-		case c.in.reserved == 0 && c.mustWait(t, h.Type):
+		case c.in.reserved() == 0 && c.mustWait(t, h.Type):
 			c.in.stalled = true
 			return len(data) - len(rest)
 		case h.Size > len(rest):
@@ -124,7 +123,7 @@ func (c *Conn) mustWait(t *turn.Turn, kind packet.Type) bool {
 		return true
 	case c.journal.Full():
 		return !c.mayPassDraft(t, kind)
-	case p.held.Len() == 0:
+	case !p.holding():
 		return false
 	case kind == packet.PUBLISH:
 		return p.overBudget()
@@ -156,7 +155,7 @@ func (c *Conn) mayPassDraft(t *turn.Turn, kind packet.Type) bool {
 // handled, or could only be after a wait for others.
 func (c *Conn) drained() bool {
 	p := &c.publisher
-	if c.phase == greeting && c.in.stalled && c.login != nil && c.login.asked || p.meter != nil && p.held.Len() > 0 && !p.blocked() {
+	if c.phase == greeting && c.in.stalled && c.login != nil && c.login.asked || p.meter != nil && p.holding() && !p.blocked() {
 		return false
 	}
 	return c.phase != attaching && c.phase != opening && (!c.in.stalled || c.journal.idle())
@@ -164,7 +163,7 @@ func (c *Conn) drained() bool {
 
 // pace reads from the transport only while the connection can use more.
 func (c *Conn) pace(t *turn.Turn) {
-	c.in.standInLine(&c.server.input, &c.task, c.in.wantedAt != 0)
+	c.in.standInLine(&c.server.input, &c.task, c.in.wantsRoom())
 	if pause := c.in.stalled && c.phase < closing; pause != c.in.paused {
 		c.in.paused = pause
 		c.out.Transport().Pause(pause)
@@ -222,7 +221,7 @@ func (c *Conn) onAnswer(t *turn.Turn, ack *packet.Ack) error {
 	case !ok:
 		// A client may answer a delivery of its last connection before that is sent again. A
 		// PUBREL now would make it take the resend for a new message.
-		if !last && !slices.Contains(c.begun, ack.ID) {
+		if !last && !slices.Contains(c.rarities().begun, ack.ID) {
 			c.journal.ack(packet.PUBREL, ack.ID, packet.PacketIDNotFound)
 		}
 		return nil
@@ -232,8 +231,8 @@ func (c *Conn) onAnswer(t *turn.Turn, ack *packet.Ack) error {
 	case was.Expects != ack.Type:
 		return packet.Errorf(packet.ProtocolError, "packet id %d awaits %v, not %v", ack.ID, was.Expects, ack.Type)
 	}
-	if len(c.begun) > 0 {
-		c.begun = slices.DeleteFunc(c.begun, func(id uint16) bool { return id == ack.ID })
+	if c.rare != nil {
+		c.rare.begun = slices.DeleteFunc(c.rare.begun, func(id uint16) bool { return id == ack.ID })
 	}
 	refused := ack.Code.Failed() && ack.Type != packet.PUBCOMP
 	switch {

@@ -31,7 +31,7 @@ type publisher struct {
 	awaitingHere int
 	mostAwaiting int // whose memory the map keeps
 
-	heldPublishes
+	*heldPublishes // nil until it has had one
 }
 
 var scratchProps = turn.NewScratch[packet.Props]()
@@ -67,7 +67,7 @@ func (p *publisher) onPublish(t *turn.Turn, h packet.Header, data []byte) error 
 	}
 	// Only QoS 2 counts against the quota. QoS 1 needs nothing more from the
 	// client, so one that runs ahead is simply read no faster than it is answered.
-	if most := limits.ReceiveMaximum; p.awaitingHere+len(p.heldQoS2) >= most && in.QoS > 0 && c.peer.Version == packet.V5 && !c.peer.Internal {
+	if most := limits.ReceiveMaximum; p.awaitingHere+p.heldOfQoS2() >= most && in.QoS > 0 && c.peer.Version == packet.V5 && !c.peer.Internal {
 		return packet.Errorf(packet.ReceiveMaximumExceeded, "more than %d messages are unacknowledged", most)
 	}
 	if in.QoS == 2 && !p.mayAwaitMore() {
@@ -79,7 +79,7 @@ func (p *publisher) onPublish(t *turn.Turn, h packet.Header, data []byte) error 
 	} else if !c.mayWrite(body.Topic) {
 		refusal = errWriteDenied
 	}
-	if refusal == nil && !body.Retain && p.held.Len() == 0 && !c.journal.Full() && !p.overRate(t) {
+	if refusal == nil && !body.Retain && !p.holding() && !c.journal.Full() && !p.overRate(t) {
 		f := c.server.router.Fanout(t)
 		f.Match(body.Topic, c.self.ID)
 		if verdict, _ := f.Admit(body.QoS, delivery.One(&body)); verdict == delivery.Admitted {
@@ -102,6 +102,9 @@ func (p *publisher) repeat(id uint16) bool {
 	if _, routed := p.awaiting[id]; routed {
 		p.conn.journal.ack(packet.PUBREC, id, packet.Success)
 		return true
+	}
+	if !p.holding() {
+		return false
 	}
 	repeats, held := p.heldQoS2[id]
 	if held {
@@ -251,7 +254,7 @@ func (p *publisher) onPubrel(id uint16) {
 func (p *publisher) forwardRun(t *turn.Turn, first packet.Header, body, rest []byte) int {
 	c := p.conn
 	f := c.server.router.Fanout(t)
-	if p.held.Len() > 0 || p.meter != nil || !f.TakesRuns() {
+	if p.holding() || p.meter != nil || !f.TakesRuns() {
 		return 0
 	}
 	run := delivery.Run{Topic: body[2 : 2+int(body[0])<<8+int(body[1])], V5: c.peer.Version == packet.V5}
@@ -283,8 +286,7 @@ func (p *publisher) forwardRun(t *turn.Turn, first packet.Header, body, rest []b
 }
 
 func (p *publisher) bufferBytes(m *quota.Connections) int64 {
-	quota.Trim(&p.held, m)
-	return p.aliasBytes + int64(p.mostAwaiting)*packetIDBytes + min(p.heldSize, 2*minHeld) + int64(p.held.Cap())*heldBytes
+	return p.aliasBytes + int64(p.mostAwaiting)*packetIDBytes + p.heldBufferBytes(m)
 }
 
 func (p *publisher) checkInvariants() {

@@ -54,7 +54,7 @@ func (c *Conn) prepareReplay() {
 // must come before deliveries can find the connection.
 func (c *Conn) resumeReplay(snap *delivery.Snapshot) {
 	var cursors []retained.Cursor
-	for filter, sub := range snap.Subscriptions {
+	for filter, sub := range snap.Subscriptions.All() {
 		if sub.Replaying {
 			cursors = append(cursors, c.server.router.Retained.Cursor(filter, sub.Next))
 		}

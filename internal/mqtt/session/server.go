@@ -32,6 +32,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
@@ -52,6 +53,8 @@ type Server struct {
 	limits   *config.Limits
 	log      *slog.Logger
 	node     string // its name in a cluster
+
+	arrivals, departures [shard.Count]line
 
 	input        inputBudget
 	connected    atomic.Int64
@@ -100,6 +103,13 @@ func (s *Server) forget(c *Conn) {
 		delete(s.conns, c)
 		s.open.Done()
 	}
+}
+
+// Open returns the number of connections, with those that are starting or ending.
+func (s *Server) Open() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.conns)
 }
 
 // Unordered returns the connections, in no order.
@@ -160,19 +170,6 @@ func (s *Server) CutOff(t *turn.Turn) {
 func (s *Server) WakeAll(t *turn.Turn) {
 	for _, c := range s.Connections() {
 		t.Schedule(&c.task)
-	}
-}
-
-// PollNewcomers stands in for the timers of the connections that have no session yet, on a node
-// that does not know the time well enough to run any.
-func (s *Server) PollNewcomers(t *turn.Turn) {
-	for _, c := range s.Connections() {
-		c.mu.Lock()
-		if c.phase == greeting {
-			c.checkDeadlines(t)
-			t.Schedule(&c.task)
-		}
-		c.mu.Unlock()
 	}
 }
 

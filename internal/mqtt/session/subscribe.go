@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
@@ -106,21 +108,70 @@ func (c *Conn) onSubscribe(t *turn.Turn, p *packet.Subscribe) error {
 	if reason != "" {
 		c.server.log.Warn("subscription refused", "client_id", c.out.ID, "reason", reason)
 	}
-	var subIDs packet.Props
+	s := &subscribing{conn: c, grants: grants, suback: suback}
 	if id := p.Props.Int(packet.SubscriptionID, 0); id != 0 {
-		subIDs = subIDs.AddInt(packet.SubscriptionID, id)
+		s.subIDs = s.subIDs.AddInt(packet.SubscriptionID, id)
 	}
-	var replays []string
 	for _, g := range grants {
 		if g.replay {
-			replays = append(replays, g.Filter)
+			s.replays = append(s.replays, g.Filter)
 		}
 	}
-	if len(replays) > 0 {
+	if s.changesNothing() {
+		s.reaffirm()
+	} else {
+		s.record(t)
+	}
+	return nil
+}
+
+// subscribing is a SUBSCRIBE that has been judged, until it is answered.
+type subscribing struct {
+	conn    *Conn
+	grants  []grant
+	subIDs  packet.Props
+	replays []string // the filters that are owed their retained messages
+	suback  []byte
+}
+
+// changesNothing reports whether a stored session has every subscription as it is asked for, and no
+// retained message is owed. Many clients subscribe each time that they connect.
+func (s *subscribing) changesNothing() bool {
+	c := s.conn
+	if !c.durable || c.replay != nil {
+		return false
+	}
+	for _, g := range s.grants {
+		old, exists := c.attachment.Subscription(g.Filter)
+		if !exists || topic.IsShared(g.Filter) || old.Options != g.Options || !bytes.Equal(old.SubIDs, s.subIDs) || old.Replaying {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(s.replays, c.server.mayHaveRetained)
+}
+
+// reaffirm looks again once every node has the routes. Until then a message could be retained and
+// not routed. One that is retained later is routed to the session.
+func (s *subscribing) reaffirm() {
+	c := s.conn
+	c.attachment.Reaffirm()
+	c.confirmRoutes()
+	c.journal.after(func(t *turn.Turn) {
+		if s.changesNothing() {
+			s.answer(t)
+		} else {
+			s.record(t)
+		}
+	})
+}
+
+func (s *subscribing) record(t *turn.Turn) {
+	c := s.conn
+	if len(s.replays) > 0 {
 		c.prepareReplay()
 	}
-	for _, g := range grants {
-		sub := shard.Subscription{Options: g.Options, SubIDs: subIDs}
+	for _, g := range s.grants {
+		sub := shard.Subscription{Options: g.Options, SubIDs: s.subIDs}
 		if !c.durable {
 			c.subscribeClean(g.Filter, sub)
 		}
@@ -128,21 +179,38 @@ func (c *Conn) onSubscribe(t *turn.Turn, p *packet.Subscribe) error {
 			c.attachment.Subscribe(t, g.Filter, sub, g.replay)
 		}
 	}
-	answer := func(t *turn.Turn) {
-		c.out.Reply(t, suback, 1)
-		for _, filter := range replays {
-			c.server.Values.Replay(t, &c.out, filter, subIDs)
-		}
-	}
-	ready := func(t *turn.Turn) bool { return c.attachment.Settled() && (len(replays) == 0 || c.replay.ready(t)) }
 	c.confirmRoutes()
 	c.journal.after(func(t *turn.Turn) {
-		if len(replays) > 0 {
-			c.replay.start(t, replays)
+		if len(s.replays) > 0 {
+			c.replay.start(t, s.replays)
 		}
-		c.journal.when(t, ready, answer)
+		c.journal.when(t, s.ready, s.answer)
 	})
-	return nil
+}
+
+func (s *subscribing) ready(t *turn.Turn) bool {
+	c := s.conn
+	return c.attachment.Settled() && (len(s.replays) == 0 || c.replay.ready(t))
+}
+
+func (s *subscribing) answer(t *turn.Turn) {
+	c := s.conn
+	c.out.Reply(t, s.suback, 1)
+	for _, filter := range s.replays {
+		c.server.Values.Replay(t, &c.out, filter, s.subIDs)
+	}
+}
+
+// mayHaveRetained reports false if a short search shows that no retained message matches a filter.
+func (s *Server) mayHaveRetained(filter string) bool {
+	cursor, found := s.router.Retained.Cursor(filter, ""), false
+	s.router.Retained.Read(func(view retained.View) {
+		view.Advance(&cursor, func(*shard.Retained) bool {
+			found = true
+			return false
+		})
+	})
+	return found || !cursor.Done
 }
 
 // confirmRoutes makes the draft wait until every node routes as it says.
@@ -156,7 +224,7 @@ func (c *Conn) subscribeClean(filter string, sub shard.Subscription) {
 	if _, exists := c.subs.clean.Get(filter); !exists {
 		routes.Quotas[quota.Routes].Add(shard.SubscriptionBytes(filter))
 	}
-	c.subs.clean.Set(filter, cleanSub{options: sub.Options, ids: sub.SubIDs})
+	c.subs.clean.Set(filter, cleanSub{options: sub.Options, id: sub.SubIDs.Int(packet.SubscriptionID, 0)})
 	if !topic.IsShared(filter) {
 		routes.AddRoute(c.self, filter, sub)
 	}

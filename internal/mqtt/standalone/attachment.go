@@ -97,7 +97,7 @@ func (a *attachment) Connect(t *turn.Turn, snap *delivery.Snapshot) {
 	}
 	a.startFeeder(snap.Released)
 	grouped := false
-	for filter := range snap.Subscriptions {
+	for filter := range snap.Subscriptions.All() {
 		grouped = grouped || topic.IsShared(filter)
 	}
 	a.feeder.AllowEarly(t, !grouped)
@@ -269,6 +269,9 @@ func (a *attachment) sessionID() shard.ID {
 	})
 	return a.storing
 }
+
+// Reaffirm has nobody to wait for.
+func (*attachment) Reaffirm() {}
 
 func (*attachment) Leave(string) {}
 

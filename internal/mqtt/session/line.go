@@ -1,0 +1,103 @@
+package session
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+)
+
+// linePlaces is how many client ids of one shard may be arriving at once, and how many leaving.
+// Over all shards that is enough to fill a commit, and few enough that one is quick.
+const linePlaces = 256
+
+// line lets a few connections at a time go on to store their arrival, or their departure, in the
+// order that they came. Otherwise a fleet that reconnects at once would make commits of seconds,
+// which cost a node its lease, and every CONNECT would time out behind all the others.
+//
+// Each shard has its own, so one that is down holds up no other. Connections with the same client
+// id share a place, since they go one at a time anyway. It is safe for concurrent use.
+type line struct {
+	servedAt atomic.Int64 // when a connection last got what it stood in line for
+
+	mu      sync.Mutex     // a leaf
+	placed  map[string]int // the connections that have a place, by client id
+	waiting list.List      // of *ticket
+}
+
+// ticket is a connection's stay in a line.
+type ticket struct {
+	line     *line
+	clientID string
+	task     *turn.Task
+	placed   atomic.Bool
+	element  *list.Element // under the line's lock; nil unless it waits
+}
+
+// join returns a ticket. Unless that has a place already, the task is run once it has.
+func (l *line) join(clientID string, task *turn.Task) *ticket {
+	k := &ticket{line: l, clientID: clientID, task: task}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.placed) < linePlaces {
+		l.place(k)
+	} else {
+		k.element = l.waiting.PushBack(k)
+	}
+	return k
+}
+
+func (l *line) place(k *ticket) {
+	if l.placed == nil {
+		l.placed = map[string]int{}
+	}
+	l.placed[k.clientID]++
+	k.placed.Store(true)
+}
+
+// waits reports false for a nil ticket.
+func (k *ticket) waits() bool { return k != nil && !k.placed.Load() }
+
+// waitsSince returns the later of some time and when the line last served anybody.
+func (k *ticket) waitsSince(at clock.Time) clock.Time {
+	return max(at, clock.Time(k.line.servedAt.Load()))
+}
+
+// leave gives up the ticket, which may be nil, and passes its place on.
+func (k *ticket) leave(t *turn.Turn) {
+	if k == nil {
+		return
+	}
+	l := k.line
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case k.element != nil:
+		l.waiting.Remove(k.element)
+	case l.placed[k.clientID] > 1:
+		l.placed[k.clientID]--
+	default:
+		delete(l.placed, k.clientID)
+	}
+	for len(l.placed) < linePlaces && l.waiting.Len() > 0 {
+		next := l.waiting.Remove(l.waiting.Front()).(*ticket)
+		next.element = nil
+		l.place(next)
+		t.Schedule(next.task)
+	}
+}
+
+// hasPlace puts the connection in a line unless it has a ticket, and reports whether it may go on.
+func (c *Conn) hasPlace(l *line, clientID string) bool {
+	if c.ticket == nil {
+		c.ticket = l.join(clientID, &c.task)
+	}
+	return !c.ticket.waits()
+}
+
+func (c *Conn) leaveLine(t *turn.Turn) {
+	c.ticket.leave(t)
+	c.ticket = nil
+}

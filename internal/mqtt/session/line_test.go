@@ -1,0 +1,122 @@
+package session_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+)
+
+func idsIn(part, n int) (ids []string) {
+	for i := 0; len(ids) < n; i++ {
+		if id := "c" + strconv.Itoa(i); shard.Of(id) == part {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// crowd starts clients of shard 0: as many as there are places, and some more.
+func crowd(more int, start func(id string) *client) (placed, rest []*client) {
+	var all []*client
+	for _, id := range idsIn(0, session.LinePlaces+more) {
+		all = append(all, start(id))
+	}
+	return all[:session.LinePlaces], all[session.LinePlaces:]
+}
+
+func expectAttached(t *testing.T, clients []*client, first int) {
+	t.Helper()
+	for i, c := range clients {
+		if attached := c.attachment != nil; attached != (i < first) {
+			t.Fatalf("client %d is attached: %v; want only the first %d", i, attached, first)
+		}
+	}
+}
+
+func TestConnectsGoOnInOrderAFewAtATime(t *testing.T) {
+	n := newNode(t)
+	placed, rest := crowd(3, n.connect)
+	expectAttached(t, placed, len(placed))
+	expectAttached(t, rest, 0)
+	placed[7].grant()
+	expectAttached(t, rest, 1)
+	n.hub.Do(func(t *turn.Turn) { placed[3].conn.Kick(t, session.ErrCutOff) })
+	expectAttached(t, rest, 2)
+}
+
+func TestACrowdHoldsUpNoOtherShard(t *testing.T) {
+	n := newNode(t)
+	crowd(1, n.connect)
+	n.welcome(idsIn(1, 1)[0])
+}
+
+func TestClonesOfOneClientHoldUpNobody(t *testing.T) {
+	n, ids := newNode(t), idsIn(0, 2)
+	for range 2 * session.LinePlaces {
+		n.connect(ids[0])
+	}
+	n.welcome(ids[1])
+}
+
+func TestOneThatLeavesTheLineIsPassedOver(t *testing.T) {
+	n := newNode(t)
+	placed, rest := crowd(2, n.connect)
+	rest[0].hangUp()
+	n.pass(time.Second)
+	placed[0].grant()
+	if !rest[0].closed || rest[0].attachment != nil {
+		t.Error("a client that had left was kept, or attached")
+	}
+	expectAttached(t, rest[1:], 1)
+}
+
+func TestALineKeepsItsClientsOnlyWhileItMoves(t *testing.T) {
+	n := newNode(t)
+	placed, rest := crowd(4, n.connect)
+	last := rest[3]
+	for _, c := range placed[:3] {
+		n.pass(9 * time.Second)
+		c.grant()
+	}
+	n.pass(9 * time.Second)
+	last.expect()
+	n.pass(2 * time.Second)
+	last.expect(packet.CONNACK)
+	if last.code != packet.ServerUnavailable || !last.closed {
+		t.Errorf("the last was told %v, and closed: %v", last.code, last.closed)
+	}
+}
+
+func TestDeparturesAreStoredAFewAtATime(t *testing.T) {
+	n := newNode(t)
+	placed, rest := crowd(3, n.welcome)
+	for _, c := range append(placed, rest...) {
+		c.hangUp()
+	}
+	expectDeparted := func(want [3]bool) {
+		t.Helper()
+		for i, c := range rest {
+			if c.attachment.departed != want[i] {
+				t.Fatalf("client %d has departed: %v; want %v", i, c.attachment.departed, want)
+			}
+		}
+	}
+	expectDeparted([3]bool{})
+	placed[0].conclude(nil)
+	expectDeparted([3]bool{true, false, false})
+	n.hub.Do(func(t *turn.Turn) { rest[2].conn.Kick(t, registry.ErrTakenOver) })
+	expectDeparted([3]bool{true, false, true})
+
+	for _, c := range append(placed, rest...) {
+		c.commitAll()
+	}
+	if open := n.hub.Server.Open(); open != 0 {
+		t.Errorf("%d connections are left", open)
+	}
+}
