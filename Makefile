@@ -19,7 +19,7 @@ SIM   := ./internal/cluster/sim
 TOOLS := mosquitto redis haproxy mqttjs chromium promtool helm compose
 
 .PHONY: help build run cluster web proto dist test test-dist test-kubernetes race race-build lint cross check fuzz crash crash-redis chaos failover large sim sim-metadata soak clean
-.PHONY: bench bench-api bench-cores bench-deep bench-join bench-latency bench-modes bench-scale $(TOOLS) kubernetes nats nfpm protoc
+.PHONY: bench bench-api bench-cores bench-deep bench-fleet bench-join bench-latency bench-modes bench-scale $(TOOLS) kubernetes nats nfpm protoc
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -134,6 +134,9 @@ bench-api: ## Time the dashboard's requests on 100,000 sessions, a million retai
 
 bench-deep: build ## Measure deep queues: memory, disk, restart and neighbours (Linux, 5 GB of disk)
 	go run ./tools/deep $(ARGS) bin/holdfast
+
+bench-fleet: ## Connect a million persistent clients to three nodes, and reconnect them all at once (Linux, 14 GB of memory)
+	go run ./tools/fleet $(ARGS)
 
 bench-modes: build redis ## Measure what each way of persisting costs, on disk and on Redis (3 minutes)
 	go run ./tools/modes $(ARGS) bin/holdfast

@@ -58,6 +58,8 @@ type Options struct {
 	// PeerListener and DialPeer replace the sockets between nodes.
 	PeerListener net.Listener
 	DialPeer     func(ctx context.Context, address string) (net.Conn, error)
+	// MaxFiles is the limit on open files.
+	MaxFiles int
 	// FS holds the data directory.
 	FS vfs.FS
 	// Wall is the wall clock.
@@ -136,7 +138,7 @@ func (b *Broker) start() error {
 	if err := b.backend.recover(b.storage); err != nil {
 		return err
 	}
-	limits, maxSockets := fitLimits(b.backend.limits(memoryCap), listen.MaxFiles(), base.log)
+	limits, maxSockets := fitLimits(b.backend.limits(memoryCap), cmp.Or(base.opts.MaxFiles, listen.MaxFiles()), base.log)
 	reloadAccess(base.reloads, core)
 	if err := b.backend.start(limits); err != nil {
 		return err
