@@ -123,7 +123,6 @@ func (n *Node) followLayout() {
 	}
 	n.placer.Plan()
 	n.steering.Place()
-	n.mending.keepFingerprints()
 
 	epochs := n.membership.Compare()
 	if slices.Contains(epochs.Ended, v.Self.Epoch) {

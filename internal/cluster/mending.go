@@ -12,9 +12,6 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-// fingerprintVersion is the cluster version from which the index holds fingerprints.
-const fingerprintVersion = 2
-
 // mending is a node's tie to the mender of its store, whose messages it carries.
 type mending struct {
 	view       *view.View
@@ -64,14 +61,6 @@ func (n *Node) Mend(opts mend.Options, wake func()) *mend.Mender {
 	n.mending.peers = opts.Peers
 	n.mending.mender = mend.New(opts)
 	return n.mending.mender
-}
-
-// keepFingerprints waits for the cluster's version, since the release before could not
-// open the index afterwards.
-func (m *mending) keepFingerprints() {
-	if m.disk != nil && m.view.Layout.Version >= fingerprintVersion {
-		m.disk.KeepFingerprints()
-	}
 }
 
 // keepFormer keeps a replica's bodies within reach while it is copied afresh. It is out of

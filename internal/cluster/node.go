@@ -189,6 +189,9 @@ func (n *Node) buildShards() {
 	n.collector = replica.NewCollector(n.applier, n.facts)
 	n.replication = report.NewReplication(n.view, n.gossip.Lag, n.log)
 	n.mending = mending{view: n.view, disk: opts.Disk, smallBytes: opts.Limits.SmallBytes}
+	if opts.Disk != nil {
+		opts.Disk.KeepFingerprints()
+	}
 }
 
 func (n *Node) buildProposals() {

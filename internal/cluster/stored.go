@@ -85,7 +85,6 @@ func (n *Node) Load(kv store.Reader) error {
 	if refusal != nil || err != nil {
 		return cmp.Or(refusal, err)
 	}
-	n.mending.keepFingerprints()
 	return cmp.Or(n.witness.Load(kv), n.time.Load(kv), n.applier.Load(kv), n.raft.Load(kv, n.opts.Disk.Saved()))
 }
 

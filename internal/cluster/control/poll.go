@@ -69,8 +69,8 @@ func (p *poll) add(vote view.Clocks, age int64, era uint64) {
 // wall returns the majority's wall clock, or zero if no majority agrees.
 func (p *poll) wall() int64 { return clock.AgreedWall(p.walls, p.majority) }
 
-// firstTime returns where the time stands if none has been committed: in a new cluster, and
-// until one is at timeVersion. A node's guess leaves out any long outage.
+// firstTime returns where the time stands if none has been committed: in a new cluster, or
+// one that the first release stored. A node's guess leaves out any long outage.
 func (p *poll) firstTime() clock.Time {
 	switch {
 	case len(p.running) > 0:

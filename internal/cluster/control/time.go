@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	timeVersion = 2 // the cluster version from which the time is committed
-
 	// busyCommit is how often the time is committed while anything else is, so that an
 	// outage is placed after nearly all that was stored before it.
 	busyCommit = time.Second
@@ -133,7 +131,7 @@ func (t *Timekeeper) set(to clock.Time, era uint64) {
 // follow takes the time of a grant: at once before the node serves, and afterwards too
 // gently to disturb a timer. It reports false if the node is too far out to take the lease.
 func (t *Timekeeper) follow(leaders clock.Time, era uint64, roundTrip time.Duration) bool {
-	if t.agreed.Now == 0 { // nothing commits the time, and a grant has a majority behind it too
+	if t.agreed.Now == 0 { // no time is committed yet, and a grant has a majority behind it too
 		t.passed.Store(int64(leaders))
 	}
 	behind := leaders - t.clock.Now()
@@ -173,14 +171,14 @@ func (t *Timekeeper) lead(out *Effects) bool {
 	if t.leading || !t.view.Control().LeaderReady {
 		return t.leading
 	}
-	state, poll := &t.view.Layout, t.poll()
+	poll := t.poll()
 	switch {
 	case poll.heard < poll.majority:
 	case len(poll.running) >= poll.majority:
 		t.takeLead(max(clock.Reached(poll.running, poll.majority), t.agreed.Now), t.agreed.Epoch)
 	case t.agreed.Now != 0:
 		t.restart(t.agreed, poll, out)
-	case len(state.Members) == 1 && t.alone.Now != 0 && state.Version >= timeVersion:
+	case len(t.view.Layout.Members) == 1 && t.alone.Now != 0:
 		t.restart(t.alone, poll, out)
 	default:
 		t.takeLead(poll.firstTime(), 0)
@@ -231,9 +229,6 @@ func (t *Timekeeper) Tick(out *Effects) {
 		if reached := clock.Reached(poll.running, poll.majority); reached > t.clock.Now()+leaderSlack {
 			t.set(reached, t.agreed.Epoch) // it stood still
 		}
-	}
-	if t.view.Layout.Version < timeVersion {
-		return
 	}
 	next, news := t.agreed.Advanced(clock.Reading{Now: t.clock.Now(), Wall: poll.wall()})
 	period := clock.SlowestReading

@@ -20,7 +20,7 @@ func (j countedJournal) Sync() error { return j.witness.syncCounted() }
 // syncCounted logs the count after what it counts, so no log that is cut short has the one
 // without the other.
 func (w *Witness) syncCounted() error {
-	if !w.accompanied || w.view.Layout.Version < storedVersion && w.book.Empty() {
+	if !w.accompanied {
 		return w.journal.Sync()
 	}
 	if w.run == 0 {

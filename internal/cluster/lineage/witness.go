@@ -23,8 +23,6 @@ import (
 const (
 	// Key is that of the checkpoint, and the third byte of a batch.
 	Key = 'W'
-	// storedVersion is the cluster version from which histories are kept.
-	storedVersion = 2
 )
 
 // ErrRolledBack is wrapped by the error of a node that is told of writes of its own that it lacks.

@@ -88,7 +88,7 @@ func (r Claim) Append(dst []byte) []byte {
 type Unclaim struct {
 	ClientID string
 	Holder   ID
-	// withdrawWill is set only in the logs of format 1.
+	// withdrawWill drops the client's will too. A [Withdraw] sets it, as do the logs of format 1.
 	withdrawWill bool
 }
 

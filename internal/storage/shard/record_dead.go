@@ -9,7 +9,7 @@ import (
 
 // The records of deliveries that fail. They came with format 2 and cluster version 2.
 
-// DeadLetterVersion is the cluster version from which they may be proposed.
+// DeadLetterVersion is the cluster version from which ending or recalling a session allows for them.
 const DeadLetterVersion = 2
 
 // Unanswered counts a try against the deliveries from First up to End, whose connection
