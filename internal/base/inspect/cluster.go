@@ -62,6 +62,7 @@ func (c *Cluster) Brief() ClusterBrief {
 			b.MembersUp++
 		}
 	}
+	down := func(m Member) bool { return m.State == MemberDown }
 	switch {
 	case c.Healthy:
 		b.State = "healthy"
@@ -71,7 +72,7 @@ func (c *Cluster) Brief() ClusterBrief {
 		b.State = "not serving"
 	case slices.ContainsFunc(c.Shards, func(s Shard) bool { return s.Server == "" || s.Stalled }):
 		b.State = "partly unavailable"
-	case c.Replication.InProgress && b.MembersUp == b.Members && len(c.Faults) == 0:
+	case c.Replication.InProgress && !slices.ContainsFunc(c.Members, down) && len(c.Faults) == 0:
 		b.State = "replicating"
 	}
 	return b

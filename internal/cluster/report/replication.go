@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/throttle"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // progressPace is how often a node logs that replication goes on.
@@ -78,6 +79,7 @@ type Replication struct {
 	began         time.Duration
 	line          throttle.Line
 	returnedUntil time.Duration // a lease after a member last came back
+	newcomer      bool          // the node has waited to be admitted, and has measured nothing since
 }
 
 // NewReplication returns one that has seen no copying.
@@ -85,8 +87,14 @@ func NewReplication(v *view.View, lag func() uint64, log *slog.Logger) *Replicat
 	return &Replication{view: v, lag: lag, log: log}
 }
 
-// Remaining returns what was left at the last tick.
-func (r *Replication) Remaining() inspect.Replication { return r.remaining }
+// Remaining returns what was left at the last tick. For a node that has been admitted since, that
+// is everything.
+func (r *Replication) Remaining() inspect.Replication {
+	if r.newcomer && r.view.Member() != nil {
+		return inspect.Replication{InProgress: true, Shards: shard.Count}
+	}
+	return r.remaining
+}
 
 // MemberReturned says that one has just come back.
 func (r *Replication) MemberReturned() { r.returnedUntil = r.view.Now + r.view.Lease }
@@ -95,10 +103,12 @@ func (r *Replication) MemberReturned() { r.returnedUntil = r.view.Now + r.view.L
 func (r *Replication) Tick() {
 	v := r.view
 	if v.Member() == nil {
+		r.newcomer = v.Control().Stateless
 		return
 	}
 	was, is := r.remaining, r.measure()
 	r.remaining = is
+	r.newcomer = false
 	switch {
 	case is.InProgress && !was.InProgress:
 		r.began = v.Now
@@ -137,7 +147,7 @@ func (r *Replication) measure() inspect.Replication {
 		unfinished = unfinished || awaitsShare || awaitsDismissal
 	}
 	// Under load a voter is now and then a tick behind. That is news only if it has just come back.
-	starts := groups[Moving] > 0 || groups[CatchingUp] > 0 && v.Now < r.returnedUntil
+	starts := r.newcomer || groups[Moving] > 0 || groups[CatchingUp] > 0 && v.Now < r.returnedUntil
 	if starts || r.remaining.InProgress && unfinished {
 		return left
 	}

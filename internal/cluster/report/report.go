@@ -175,10 +175,17 @@ func stateOf(v *view.View, m *layout.Member) string {
 	switch {
 	case serves:
 		return inspect.MemberUp
-	case m.Name == v.Self.Name || !v.Peers.At(m.Address).Silent():
+	case m.Name == v.Self.Name || !v.Peers.At(m.Address).Silent() || isArriving(v, m):
 		return inspect.MemberJoining
 	}
 	return inspect.MemberDown
+}
+
+// isArriving reports whether a new member still says hello. It sends no heartbeats until it has
+// learned that it is admitted.
+func isArriving(v *view.View, m *layout.Member) bool {
+	p := v.Peers.At(m.Address)
+	return m.Joins == 0 && p != nil && p.Hello.ID == m.ID && v.Now-p.HelloAt < v.Lease
 }
 
 func (n *Node) describeShards(r *Report) {
@@ -241,6 +248,9 @@ func (n *Node) describeShard(group int, shown []inspect.Member) inspect.Shard {
 	var led view.Replica
 	if leader := v.LeaderOf(group); !leader.Silent() {
 		led = leader.Heartbeat.Replicas[group]
+		if v.Now-v.Leaders[group].Since < v.Lease/4 { // a new leader has yet to find out who follows
+			led.Following |= v.TakingPart(group) & led.Voters
+		}
 	}
 	s := inspect.Shard{Number: group, Term: v.Leaders[group].Term, InSync: []string{}, Copies: v.QuorumOf(group, &led)}
 	for _, slot := range v.Layout.Placement[group] {

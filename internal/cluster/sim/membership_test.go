@@ -166,6 +166,17 @@ var maintenance = map[string]func(*world){
 		w.rollOut(func(*machine) {})
 	},
 
+	"a join degrades nothing": func(w *world) {
+		w.found(setup{nodes: pick(w, 1, 2, 3), replicas: 2})
+		w.add()
+		for end := w.now + 3*w.lease; w.now < end; w.run(w.tick() / 10) {
+			for _, m := range w.machines {
+				status, _ := m.node.Status()
+				expect(status.Brief().State != "degraded", "%s says %+v, with the problems %q", m, status.Brief(), status.Problems)
+			}
+		}
+	},
+
 	"replica_count goes up and down": func(w *world) {
 		w.found(setup{nodes: 5, replicas: 2})
 		w.busy()
