@@ -137,13 +137,17 @@ func TestFilterRepeatedInOneSubscribe(t *testing.T) {
 	mqtt5.with("limits.max_subscriptions=2").run(t, func(w *world) {
 		pub, kept, live := w.connect("pub"), message("a", "kept", 2).retained(), message("a", "live", 2)
 		pub.publish(kept)
+		mostLogged := uint64(1000)
+		if w.cluster != nil {
+			mostLogged = 3000 // a node's log also takes what Raft writes meanwhile
+		}
 		for _, kind := range sessionKinds {
 			sub := w.connect(kind.name, kind.option)
 			subs := slices.Repeat([]packet.Subscription{subscription("a", 2)}, 1000)
 			subs = append(subs, subscription("b", 0), subscription("a", 1|packet.RetainedNever))
 			logged := w.status().LoggedBytes
 			sub.answered(sub.request(nil, subs...), append(slices.Repeat([]packet.Code{2}, 1000), 0, 1)...)
-			if grown := w.status().LoggedBytes - logged; grown > 3000 { // a thousand would take over 6,000
+			if grown := w.status().LoggedBytes - logged; grown > mostLogged {
 				w.Fatalf("two subscriptions took %d bytes of log", grown)
 			}
 
