@@ -341,7 +341,7 @@ func TestBytesOnTheWire(t *testing.T) {
 		exchange(raw(0x34, str("b"), "\xFF\xFF", none), raw(0x34, str("b"), "\x00\x02", none), "\x50\x02\xFF\xFF")
 		exchange("\x62\x02\xFF\xFF", "\x70\x02\xFF\xFF")
 		exchange("\x50\x02\x00\x02", "\x62\x02\x00\x02")
-		exchange(raw(0x32, str("b"), "\x01\x00", none, "x"), raw(0x32, str("b"), "\x00\x04", none, "x"), "\x40\x02\x01\x00")
+		exchange(raw(0x32, str("b"), "\x01\x00", none, "x"), raw(0x32, str("b"), "\x00\x06", none, "x"), "\x40\x02\x01\x00")
 		exchange(raw(0xA2, id1, none, str("a")), raw(0xB0, id1, none, none)) // in MQTT 5, a code of 0 follows
 		exchange("\xC0\x00", "\xD0\x00")
 	})

@@ -54,6 +54,7 @@ func TestPromptSubscribersNeedNoWrites(t *testing.T) {
 	both.only("durable").with(window10).runPrepared(t, withGate, func(w *world) {
 		first, second := w.subscriber("first", "a", 1, persistent), w.subscriber("second", "a", 1, persistent)
 		pub := w.connect("pub")
+		w.sleep(time.Millisecond) // for the last record of their subscriptions
 		w.gate.shut()
 		for _, m := range series("a", 1, 100, 0) {
 			pub.publish(m)
@@ -127,7 +128,7 @@ func TestWindowChangesOnARunningBroker(t *testing.T) {
 	})
 }
 
-// Messages pass between the tail and the stored queue in every way that timing,
+// Messages pass between early delivery and the stored queue in every way that timing,
 // a small window and reconnections allow.
 func TestWindowKeepsOrderAndIDs(t *testing.T) {
 	mqtt5.only("durable", "unreliable").with(window10).run(t, func(w *world) {
@@ -136,8 +137,9 @@ func TestWindowKeepsOrderAndIDs(t *testing.T) {
 		all := series("a", 1, 3000, 0)
 		var flight []msg
 		for published, received := 0, 0; received < len(all); {
+			ahead := 1 + published/100%2*11 // so that the subscriber catches up, and falls behind, by turns
 			switch n := random.IntN(100); {
-			case n < 25 && published < len(all) && published < received+12:
+			case n < 25 && published < len(all) && published < received+ahead:
 				burst := all[published:min(published+1+random.IntN(4), len(all))]
 				pub.publish(burst...)
 				published += len(burst)
@@ -170,7 +172,7 @@ func TestWindowKeepsOrderAndIDs(t *testing.T) {
 	})
 }
 
-func TestTailSparesAPacketIDInUse(t *testing.T) {
+func TestEarlyDeliveriesSpareAPacketIDInUse(t *testing.T) {
 	mqtt5.only("durable").with("persistence.max_queued_writes=10000").run(t, func(w *world) {
 		sub, pub, m := w.subscriber("sub", "a", 1, persistent), w.connect("pub"), message("a", "x", 1)
 		pub.publish(m)
@@ -210,6 +212,7 @@ func TestPingsPassPublishesThatWaitForStorage(t *testing.T) {
 func (w *world) overflowed() (sub, pub *client, flight []msg, withheld uint16) {
 	sub, pub = w.subscriber("sub", "a", 1, persistent), w.connect("pub")
 	all := series("a", 1, 12, 0)
+	w.sleep(time.Millisecond) // for the last record of its subscription
 	pub.publish(all[0])
 	sub.take(all[0])
 	sub.ping()
@@ -269,7 +272,7 @@ func TestFullWindowDoesNotWaitForSlowSubscribers(t *testing.T) {
 	})
 }
 
-func TestSilentSubscriberCannotFillMemoryFromItsTail(t *testing.T) {
+func TestSilentSubscriberCannotFillMemoryThroughTheWindow(t *testing.T) {
 	mqtt5.only("durable").with(window10, "queues.memory_limit=64Mi").run(t, func(w *world) {
 		sub, pub := w.subscriber("sub", "a", 1, persistent), w.connect("pub")
 		for _, m := range series("a", 1, 56, 512<<10) {

@@ -87,6 +87,10 @@ const (
 	MajorityTime
 	// CommittedTime: a node reclaims only the bodies that had expired by a committed time.
 	CommittedTime
+	// SentAll: a connection takes an offer only when it has been sent all that its session has stored.
+	SentAll
+	// Recall: an offer that has no answer is written only once no node can still take it.
+	Recall
 
 	// All is every guard at once.
 	All Guard = 1<<iota - 1

@@ -18,7 +18,6 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
-	"github.com/holdfast-mqtt/holdfast/internal/storage/commit"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
@@ -38,6 +37,8 @@ type attachment struct {
 	replayed uint64 // the last answer of its own link that a replay has seen
 	outbox   outboxWait
 	groups   groups
+	taker    *delivery.Taker // nil until its session has sent it something
+	wrote    uint16          // a bit for each shard that it has given a message
 
 	stopped bool
 	retryAt clock.Time
@@ -148,6 +149,9 @@ func (a *attachment) Stop(t *turn.Turn, how delivery.Departure) {
 	if self := a.self.Load(); self != nil {
 		self.Connect(nil)
 	}
+	if a.taker != nil {
+		a.taker.Stop(t)
+	}
 	a.own.end()
 	a.groups.stop(t, how)
 }
@@ -174,47 +178,6 @@ func (a *attachment) Release() {
 	}
 }
 
-func (a *attachment) Publish(t *turn.Turn, f *delivery.Fanout) {
-	if body := &f.Publish.Body; a.mustPost(body) {
-		d := a.conn.Journal().Draft()
-		shard.Add(&d.Records, &shard.Post{Publisher: a.session, Body: *body})
-		d.Forwards = true
-		f.KeepPlaces(&d.Places, body)
-	} else if f.Spread() {
-		a.links.addPublish(t, &a.conn.Journal().Draft().Proposal, f, forwarding{})
-	}
-}
-
-// mustPost reports whether a message goes through the outbox: it is to arrive once,
-// and its publisher could send it again to another node; or it is behind such a one.
-func (a *attachment) mustPost(body *store.Body) bool {
-	if a.session == 0 || !guard.Outbox.On() {
-		return false
-	}
-	committing, next := a.conn.Journal().Drafts()
-	behind := committing != nil && committing.Forwards || next != nil && next.Forwards
-	return body.QoS == 2 || body.QoS == 1 && behind
-}
-
-// Commit proposes even a receipt for a message that matched nothing, which must be known to have
-// missed no route.
-func (a *attachment) Commit(t *turn.Turn, d *session.Draft, _ bool) bool {
-	needed := !d.Empty() || d.Confirm || d.Receipt && guard.RoundTrip.On() || d.HasReplies() && !a.links.node.Leased(a.epoch)
-	if !needed {
-		return false
-	}
-	var who commit.Proposer = a.conn.Journal()
-	if d.Forwards {
-		who = &a.outbox
-	}
-	p := proposalOf(&d.Proposal, a.epoch)
-	if len(p.Records) > 0 {
-		p.ServingTerm.Shard, p.Holds = shard.Of(a.own.name), shard.Holds{ClientID: a.own.name, Holder: a.own.id}
-	}
-	a.links.propose(t, p, who)
-	return true
-}
-
 func (a *attachment) Deliver(t *turn.Turn) {
 	if a.session != 0 && a.own.seek(t, none) {
 		a.own.ask(&edgepb.Attach{Peer: encodePeer(a.peer)})
@@ -222,10 +185,25 @@ func (a *attachment) Deliver(t *turn.Turn) {
 	a.groups.tend(t)
 	out := a.conn.Writer().Lock()
 	a.groups.takeTurns(t, out)
+	a.takeOffers(t, out)
 	out.Drain(t)
 	out.Unlock()
 	a.own.report(t)
 	a.groups.report(t)
+}
+
+// takeOffers declines them if any delivery that came before them has had to wait.
+func (a *attachment) takeOffers(t *turn.Turn, out *writer.Locked) {
+	l := &a.own
+	for _, o := range l.offers {
+		if l.arrivals.Len() == 0 || !guard.SentAll.On() {
+			a.taker.Take(t, out, o, false)
+		} else {
+			o.Answer(delivery.Take{})
+		}
+	}
+	clear(l.offers)
+	l.offers = l.offers[:0]
 }
 
 // outcome is what has come of trying a link's first delivery.
@@ -283,6 +261,12 @@ func (a *attachment) send(t *turn.Turn, out *writer.Locked, l *link, stored shar
 		records().Complete(stored, d.Serial)
 		a.conn.Writer().Took(1)
 	}
+	if sent && l.source == writer.Own && delivery.Timed(&d.Delivery) && a.self.Load().MayTake(a.peer) {
+		if a.taker == nil {
+			a.taker = a.self.Load().StartTaker(t, a.conn.Writer(), a, false)
+		}
+		a.taker.Sent(t, d.Serial)
+	}
 	l.pop()
 	return moved
 }
@@ -310,7 +294,9 @@ func (a *attachment) Answered(t *turn.Turn, answer delivery.Answer) {
 	if answer.IsFirst() {
 		a.own.answered(answer.To.Serial, answer.To.Marks, answer.Refusal == nil)
 	}
-	answer.Record(a.records(), a.session, t.Now)
+	if a.taker == nil || !a.taker.Answered(t, answer) {
+		answer.Record(a.records(), a.session, t.Now)
+	}
 }
 
 func (a *attachment) Progress(t *turn.Turn, mark uint64) (delivery.Progress, bool) {
@@ -319,7 +305,10 @@ func (a *attachment) Progress(t *turn.Turn, mark uint64) (delivery.Progress, boo
 
 // Replay makes the message one of the connection's own records, so it cannot arrive after the
 // barrier has gone.
-func (a *attachment) Replay(_ *turn.Turn, body *store.Body, how writer.Terms) {
+func (a *attachment) Replay(t *turn.Turn, body *store.Body, how writer.Terms) {
+	if a.taker != nil { // what it has is older, and must be resent first
+		a.taker.Store(t)
+	}
 	target := shard.Target{Queue: a.session, QoS: how.QoS, Retain: how.Retain, SubIDs: how.SubIDs, Sent: true}
 	shard.Add(a.records(), &shard.Publish{Body: *body, Targets: []shard.Target{target}})
 }

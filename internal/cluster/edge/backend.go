@@ -150,6 +150,7 @@ func (b *backend) Connected(s *delivery.Subscriber) *delivery.Subscriber {
 
 func (b *backend) Tick(t *turn.Turn) {
 	b.queues.tick(t)
+	b.links.offers.tick(t)
 	room := &b.router.Room
 	var stranded int64 // at the most: some has been committed since
 	for part := range shard.Count {

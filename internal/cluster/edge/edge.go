@@ -19,6 +19,8 @@
 // A publish is matched on its publisher's node, and becomes one record for each shard that has a
 // target. No record changes two shards, so a persistent client's QoS 2 message, like a will, is first
 // stored in its own shard's outbox, with its packet id, and a [forwarder] matches it from there.
+//
+// A QoS 1 message for sessions that answer quickly makes no record at all: see [offers].
 package edge
 
 import (
@@ -45,6 +47,8 @@ type Edge struct {
 	forwarders *forwarders
 	holders    *holders
 	links      *links
+	offers     *offers
+	offered    *offered
 
 	seen     [shard.Count]uint64 // of each outbox
 	received shard.Publish
@@ -59,6 +63,9 @@ func Start(h *hub.Hub, node Node) *Edge {
 	e.links = &links{view: v, router: h.Router, byHolder: map[shard.ID]*link{}, byName: map[string]*attachment{}, bySession: map[shard.ID]*attachment{}}
 	e.queues = &farQueues{view: v, router: h.Router, byID: map[shard.ID]*farQueue{}}
 	e.holders = &holders{view: v, router: h.Router, registry: h.Registry, forwarders: e.forwarders, byID: map[shard.ID]*holder{}}
+	e.offers = &offers{view: v, holders: e.holders, open: map[uint64]*delivery.Offer{}}
+	e.offered = &offered{view: v, links: e.links, offers: e.offers, byOrigin: map[uint64]*origin{}}
+	e.links.offers, e.holders.offers = e.offers, e.offers
 	h.Use(&backend{view: v, router: h.Router, queues: e.queues, forwarders: e.forwarders, holders: e.holders, links: e.links})
 	h.Router.State.Follow(feed{Feed: hub.Feed{Router: h.Router}, edge: e})
 	return e
@@ -73,6 +80,8 @@ func (e *Edge) Join(t *turn.Turn, epoch uint64) {
 // Leave says that its epoch has ended, after each of its terms. So does every connection.
 func (e *Edge) Leave(t *turn.Turn) {
 	e.epoch.Store(0)
+	e.offers.leave()
+	e.offered.forget()
 	e.hub.Server.CutOff(t)
 }
 
@@ -81,6 +90,8 @@ func (e *Edge) Members(t *turn.Turn, live []uint64) {
 	old := *e.live.Swap(&live)
 	if slices.ContainsFunc(old, func(epoch uint64) bool { return !e.isLive(epoch) }) {
 		e.holders.wakeExpelled(t)
+		e.offers.expelled()
+		e.offered.forget()
 	}
 }
 
@@ -158,6 +169,12 @@ func (e *Edge) Receive(t *turn.Turn, from uint64, message []byte) error {
 		e.links.onUnstored(t, &d)
 	case kindReport:
 		e.holders.onReport(t, &d)
+	case kindOffer:
+		e.holders.onOffer(t, from, &d)
+	case kindOffered:
+		e.offered.onOffered(t, &d)
+	case kindTake:
+		e.offers.onTake(from, &d)
 	default:
 		d.Fail()
 	}
@@ -176,6 +193,10 @@ func (e *Edge) onControl(t *turn.Turn, from uint64, m *edgepb.Message) error {
 		e.holders.onControl(t, id, m)
 	case *edgepb.Message_AwaitOutbox:
 		e.forwarders.onAwait(id, m.GetTicket(), shard.ID(body.AwaitOutbox))
+	case *edgepb.Message_Recall:
+		e.offered.onRecall(from, body.Recall)
+	case *edgepb.Message_Recalled:
+		e.offers.onRecalled(from, body.Recalled)
 	case *edgepb.Message_QueueFull:
 		e.queues.onFull(t, from, id, body.QueueFull)
 	case *edgepb.Message_PublisherWaits:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
@@ -159,11 +160,21 @@ func converse(r *rig) {
 	r.serve()
 	r.dial("sub", nil)
 	r.wait(time.Second)
+
+	pub, sub = r.quickPair("q")
+	pub.post("q", "offered")
+	r.do(func(*turn.Turn) {
+		r.edge.offers.expelled() // which recalls it
+		r.edge.offers.sendTake(ownEpoch, ownEpoch+1, 99, delivery.Take{Safe: 2, Elided: 1})
+	})
+	sub.send(sub.take("offered"))
 }
+
+const goldenMessages = "testdata/messages2.txt"
 
 // A later release must read what this one sends.
 func TestGoldenMessages(t *testing.T) {
-	const path = "testdata/messages2.txt"
+	const path = goldenMessages
 	r := newRig(t)
 	converse(r)
 	var got strings.Builder
@@ -183,7 +194,7 @@ func TestGoldenMessages(t *testing.T) {
 func TestAnUnknownKindOfMessageIsMalformed(t *testing.T) {
 	r := newRig(t)
 	r.do(func(turn *turn.Turn) {
-		if err := r.edge.Receive(turn, ownEpoch, []byte{kindReport + 1}); !errors.Is(err, store.ErrMalformed) {
+		if err := r.edge.Receive(turn, ownEpoch, []byte{kindTake + 1}); !errors.Is(err, store.ErrMalformed) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -41,6 +41,32 @@ type farQueue struct {
 	routes     int
 	full       atomic.Pointer[store.Depth]
 	reportedAt clock.Time
+
+	declined atomic.Int32 // offers in a row
+	skip     atomic.Int32 // messages that are to be written before the next
+}
+
+// A queue that declines offers has twice as many messages written before each next one, up to
+// two to the power of this.
+const mostDeclined = 10
+
+// mayTake reports whether a message is worth offering.
+func (q *farQueue) mayTake() bool {
+	if q.skip.Load() > 0 {
+		q.skip.Add(-1)
+		return false
+	}
+	return !topic.IsShared(q.subscriber.Name)
+}
+
+func (q *farQueue) answered(taken bool) {
+	declined := q.declined.Load()
+	if !taken {
+		q.declined.Store(min(declined+1, mostDeclined))
+		q.skip.Store(1 << declined)
+	} else if declined > 0 {
+		q.declined.Store(0)
+	}
 }
 
 type watched struct {

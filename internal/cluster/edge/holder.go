@@ -24,6 +24,7 @@ type holders struct {
 	router     *delivery.Router
 	registry   *registry.Registry
 	forwarders *forwarders
+	offers     *offers
 
 	mu   sync.Mutex // a leaf
 	byID map[shard.ID]*holder
@@ -306,6 +307,53 @@ func (h *holder) feed(t *turn.Turn) {
 	if retryAt != clock.Never {
 		h.all.router.Scheduler.WakeAt(&h.task, retryAt)
 	}
+}
+
+// onOffer passes an offer on to the connection of its session, or declines it.
+func (hs *holders) onOffer(t *turn.Turn, from uint64, d *store.Decoder) {
+	session := shard.ID(d.Uint())
+	offer := d.Rest()
+	fields := store.NewDecoder(offer)
+	number := fields.Uint()
+	fields.Uint()
+	if d.Err() != nil || fields.Err() != nil || session.Epoch() != 0 {
+		d.Fail()
+		return
+	}
+	var feeder *delivery.Feeder
+	if q := hs.router.State.Queue(session); q != nil {
+		feeder = delivery.Of(q).Feeder()
+	}
+	if feeder == nil || !mayReadAll(feeder, fields) || !feeder.Receiver().(*sender).holder.passOn(t, feeder, from, offer) {
+		hs.offers.sendTake(hs.epoch.Load(), from, number, delivery.Take{})
+	}
+}
+
+func mayReadAll(f *delivery.Feeder, messages store.Decoder) bool {
+	for f.Restricted() && messages.More() {
+		var body store.Body
+		decodeMessage(&messages, &body)
+		if messages.Err() != nil || !f.MayRead(body.Topic) {
+			return false
+		}
+	}
+	return true
+}
+
+// passOn sends an offer behind all that its session has stored, or reports false.
+func (h *holder) passOn(t *turn.Turn, f *delivery.Feeder, from uint64, offer []byte) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.feeder != f || h.isExpelled() || h.all.shards[shard.Of(h.name)].term.Load() != h.term {
+		return false
+	}
+	if !f.SentAll() { // its turn may not have come yet
+		h.feed(t)
+		if !f.SentAll() {
+			return false
+		}
+	}
+	return h.sender.passOn(from, offer)
 }
 
 // onControl takes a message from a link that has asked to attach.

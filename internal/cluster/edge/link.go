@@ -2,6 +2,7 @@ package edge
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge/edgepb"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
@@ -38,10 +40,11 @@ type link struct {
 	listed bool
 
 	arrivals deque.Deque[arrival]
-	size     int64        // of those that are not large
-	large    int          // how many are
-	unsent   shard.Serial // after the last that has gone to the client
-	taken    uint64       // how many have
+	offers   []*delivery.Offer // which are behind those
+	size     int64             // of those that are not large
+	large    int               // how many are
+	unsent   shard.Serial      // after the last that has gone to the client
+	taken    uint64            // how many have
 
 	owed     int         // credit
 	answers  []uint64    // that the feeder waits for
@@ -87,6 +90,7 @@ type mailbox struct {
 	ticket   uint64     // what names another is from an earlier feeder
 	reserved int64      // of the node's room for large messages
 	arrivals []arrival
+	offers   []*delivery.Offer
 	messages []*edgepb.Message
 }
 
@@ -179,6 +183,20 @@ func (l *link) onDeliveries(t *turn.Turn, ticket uint64, d *store.Decoder) {
 	t.Schedule(l.owner.conn.Task())
 }
 
+// onOffer reports false if the offer is from an earlier feeder.
+func (l *link) onOffer(t *turn.Turn, ticket uint64, o *delivery.Offer) bool {
+	m := &l.mail
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if ticket != m.ticket {
+		return false
+	}
+	m.offers = append(m.offers, o)
+	m.any.Store(true)
+	t.Schedule(l.owner.conn.Task())
+	return true
+}
+
 // collect empties the mailbox. It returns the messages that are not the link's own business: its
 // grant, a refusal, and word of the outbox.
 func (l *link) collect(t *turn.Turn) (others []*edgepb.Message) {
@@ -192,6 +210,9 @@ func (l *link) collect(t *turn.Turn) (others []*edgepb.Message) {
 		l.arrivals.PushBack(a)
 		l.count(&a, +1)
 	}
+	l.offers = append(l.offers, m.offers...)
+	clear(m.offers)
+	m.offers = m.offers[:0]
 	messages := m.messages
 	clear(m.arrivals)
 	m.arrivals, m.messages = m.arrivals[:0], nil
@@ -245,8 +266,12 @@ func (l *link) detach(at clock.Time) {
 	for _, a := range l.mail.arrivals {
 		mem.Release(a.large)
 	}
-	l.mail.arrivals = nil
+	offers := slices.Concat(l.offers, l.mail.offers)
+	l.mail.arrivals, l.mail.offers, l.offers = nil, nil, nil
 	l.mail.mu.Unlock()
+	for _, o := range offers {
+		o.Answer(delivery.Take{})
+	}
 	l.unreserve()
 	l.giveUpRoom()
 	for l.arrivals.Len() > 0 {
@@ -322,7 +347,9 @@ func (l *link) pop() {
 		l.owed += a.body.Len() + deliveryOverhead
 	}
 	l.owner.links.router.Memory.Release(a.large)
-	l.unsent = max(l.unsent, a.Serial+1)
+	if !a.Serial.IsEarly() {
+		l.unsent = max(l.unsent, a.Serial+1)
+	}
 	l.taken++
 }
 

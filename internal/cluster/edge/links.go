@@ -19,6 +19,7 @@ import (
 type links struct {
 	*view
 	router    *delivery.Router
+	offers    *offers
 	lastID    atomic.Uint64
 	largeRoom largeRoom
 

@@ -82,7 +82,11 @@ func (v *view) nodeOf(id shard.ID) uint64 {
 //	| kindDeliveries | holder | ticket | (serial | marks<<1 + released | message, unless released) … |
 //	| kindUnstored | holder | message |
 //	| kindReport | holder | ticket | credit | unstored messages | bytes | others in flight | (serial<<1 + accepted) … |
+//	| kindOffer | session | offer |
+//	| kindOffered | holder | ticket | the epoch that made it | offer |
+//	| kindTake | number of the offer | safe | elided |
 //
+//	offer = | number | the newest epoch that may take it | message … |
 //	message = | QoS<<1 + retain | subscription identifiers | body, less its payload | payload |
 const (
 	kindPublish = iota + 1
@@ -90,6 +94,9 @@ const (
 	kindDeliveries
 	kindUnstored
 	kindReport
+	kindOffer
+	kindOffered
+	kindTake
 )
 
 // tell sends a control message from one epoch to another.

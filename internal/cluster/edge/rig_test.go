@@ -2,6 +2,7 @@ package edge
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
 	"slices"
 	"testing"
@@ -31,6 +32,8 @@ type rig struct {
 	batches [shard.Count]uint64
 	pending []func(*turn.Turn)
 	sent    [][]byte // every message between edges
+	// tolerant says that what follows from a fuzzed message may be malformed too.
+	tolerant bool
 }
 
 const ownEpoch = 20
@@ -102,7 +105,7 @@ func (r *rig) commit(part int, records []byte) {
 
 func (r *rig) must(err error) {
 	r.Helper()
-	if err != nil {
+	if err != nil && (!r.tolerant || !errors.Is(err, store.ErrMalformed)) {
 		r.Fatal(err)
 	}
 }

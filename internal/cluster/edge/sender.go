@@ -179,6 +179,17 @@ func (s *sender) Forward(t *turn.Turn, m *writer.Outgoing, how writer.Terms) {
 	batches.Put(head)
 }
 
+func (s *sender) passOn(from uint64, offer []byte) bool {
+	if s.nodeIsJammed() {
+		return false
+	}
+	head := batches.Get().(*[]byte)
+	*head = store.AppendUint((*head)[:0], kindOffered, uint64(s.holder.id), s.ticket, from)
+	s.send(*head, offer)
+	batches.Put(head)
+	return true
+}
+
 func (s *sender) Unstored() store.Depth {
 	if depth := s.unstored.Load(); depth != nil {
 		return *depth

@@ -222,5 +222,5 @@ func leaveAfterAdopting(w *world) {
 
 	s.member.declines = nil
 	s.wakeAndAllow()
-	w.await("the member has the group's message", func() bool { return s.member.conn.sent[secret] })
+	w.await("the member has the group's message", func() bool { return s.member.conn.sent[secret] != nil })
 }

@@ -25,6 +25,8 @@ type client struct {
 	// declines, unless nil, is shown each new message, and reports whether it has dealt with
 	// it in some other way than by taking it.
 	declines func(*message, *packet.Publish) bool
+	// lag, unless nil, says how long it takes over a PUBACK.
+	lag func() time.Duration
 	// excused, unless nil, reports whether the settings let a message miss the client.
 	excused      func(*message) bool
 	unordered    bool // the settings let its messages overtake each other
@@ -52,7 +54,7 @@ type connection struct {
 	will   *message
 
 	dialledAt time.Duration
-	sent      map[*message]bool // what has been delivered on it
+	sent      map[*message]*packet.Publish // how each was last delivered on it
 
 	cleanStart, accepted, closed bool
 }

@@ -332,6 +332,7 @@ func TestSlowNode(t *testing.T) {
 				m.memoryCap, cfg.Queues.MemoryLimit = 32<<20, 16<<20
 			})
 			d := newWard(w, three)
+			d.subscriber.lag = func() time.Duration { return 10 * time.Millisecond } // so that all is stored
 			others := d.except(d.patient)
 			d.mustPour(1<<20, others...)
 			d.awaitFault(inspect.FaultSlow)

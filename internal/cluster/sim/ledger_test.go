@@ -18,8 +18,9 @@ type ledger struct {
 	sessions []*session
 	// retains has what was retained on each topic. One is sent only when the last has
 	// been acknowledged or given up.
-	retains      map[string][]*message
-	willsDropped uint64 // as a queue had no room, by the count of processes that have ended
+	retains       map[string][]*message
+	willsDropped  uint64 // as a queue had no room, by the count of processes that have ended
+	lastExpulsion stamp  // when a node last heard that an epoch had ended
 }
 
 type message struct {
@@ -63,6 +64,7 @@ type session struct {
 	flights    []*flight
 	change     *change
 	unreleased map[uint16]bool // the packet ids of the QoS 2 messages that it has taken
+	unanswered []uint16        // and of those at QoS 1 that it is late with
 
 	asked         map[string]stamp // when it first sent a SUBSCRIBE, by filter
 	subscriptions []*subscription

@@ -19,6 +19,9 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 		h.w.seen[r.Message]++
 		h.w.spring()
 	}
+	if r.Message == "member left" {
+		h.w.lastExpulsion = h.w.stamp()
+	}
 	line := r.Message
 	for a := range r.Attrs {
 		if a.Equal(slog.Bool("whole", true)) {

@@ -307,6 +307,7 @@ func (m *machine) crash() {
 	if p := m.process; p != nil {
 		m.w.trace(m.name, "CRASHES")
 		m.w.willsDropped += p.willsDropped()
+		m.w.seen["never stored"] += int(m.elided())
 		m.process = nil
 		for _, s := range p.sockets {
 			s.Close()

@@ -50,6 +50,9 @@ func randomRun(w *world) {
 	if s.maxMessages == 0 && w.oneIn(5) {
 		hoard(w)
 	}
+	if w.oneIn(3) {
+		feed(w)
+	}
 	w.latency = pick(w, w.latency, w.latency, 2*time.Millisecond, w.tick()/4)
 	w.repeat(w.lease/2, func() { pick(w, w.machines...).keepUp() })
 	w.run(w.upTo(w.lease / 2))

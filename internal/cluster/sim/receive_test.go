@@ -62,7 +62,9 @@ func (k *connection) handle(p packet.Packet) {
 		if p.QoS == 2 {
 			s.unreleased[p.ID] = true
 		}
-		if p.QoS > 0 {
+		if p.QoS == 1 && k.lag != nil {
+			k.answerLate(p.ID)
+		} else if p.QoS > 0 {
 			k.send(&packet.Ack{Type: packet.PUBACK + packet.Type(p.QoS-1), ID: p.ID})
 		}
 	case *packet.Ack:
@@ -91,19 +93,22 @@ func (k *connection) checkDisconnect(code packet.Code) {
 }
 
 // checkFirstCopy holds it to sending nothing twice on one connection [MQTT-4.4.0-1], unless the
-// message was published twice, or may have been retried as a dead letter.
+// message was published twice, or may have been retried as a dead letter. Or the client's last node
+// had stored it as an early delivery, and was expelled before the publisher's could hear of that.
 func (k *connection) checkFirstCopy(p *packet.Publish) {
 	if p.Retain || len(p.Payload) == 0 || k.unordered || k.refuses || k.declines != nil {
 		return
 	}
 	m := k.w.messageOf(p.Payload)
-	if k.sent[m] && (m.resent == 0 || m.qos == 2) {
-		panic(violated(duplicated, "%v on %s is sent to %s again", m, m.topic, k.name))
+	if last := k.sent[m]; last != nil && (m.resent == 0 || m.qos == 2) {
+		if storedEarly := last.Dup && last.ID%4 == 0; !storedEarly || k.w.lastExpulsion < m.sent {
+			panic(violated(duplicated, "%v on %s is sent to %s again", m, m.topic, k.name))
+		}
 	}
 	if k.sent == nil {
-		k.sent = map[*message]bool{}
+		k.sent = map[*message]*packet.Publish{}
 	}
-	k.sent[m] = true
+	k.sent[m] = &packet.Publish{Dup: p.Dup, ID: p.ID}
 }
 
 func (k *connection) onConnack(p *packet.Connack) {

@@ -59,6 +59,8 @@ var scenarios = []struct {
 	{"a suspended node wakes with its lease", guard.RoundTrip, lost, wakeBehindItsLease},
 	{"the control leader's clock is ahead at a restart", guard.MajorityTime, lost, leadWithAClockAhead},
 	{"a node compacts by its own clock", guard.CommittedTime, lost, compactByAWrongClock},
+	{"an offer overtakes a stored message", guard.SentAll, reordered, offerBehindALargeMessage},
+	{"an offer is written while its subscriber has it", guard.Recall, duplicated, loseTheTake},
 }
 
 // unguardedSeeds is how many tries a scenario has to fail, since some need an election to

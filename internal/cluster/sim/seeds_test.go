@@ -65,7 +65,7 @@ func TestSeeds(t *testing.T) {
 	}
 	// A run that met none of these would pass, and show nothing.
 	for _, what := range []string{
-		"acknowledged", "delivered", "partition", "bad weather", "pause", "restart", "wipe", "blackout", "full disk",
+		"acknowledged", "delivered", "never stored", "partition", "bad weather", "pause", "restart", "wipe", "blackout", "full disk",
 		"suspension", "wrong clock", "kept until it was due", "expired",
 		"failure before a sync", "replica copied", "metadata exchanged", "member left",
 		"join", "drain", "removal", "removal of the dead", "wipe before health", "recovery", "replica moved away",

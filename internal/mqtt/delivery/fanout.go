@@ -213,7 +213,6 @@ func (f *Fanout) addTarget(target Target, how writer.Terms) {
 // must hear through [Subscriber.Applied] when they are.
 func (f *Fanout) AppendRecords(records []byte) []byte {
 	for _, s := range f.Targets {
-		s.unapplied.Add(1) // first: from now on, nothing that is unwritten is sent to it
 		s.WriteOut(f.turn)
 	}
 	records = f.Publish.Append(records)

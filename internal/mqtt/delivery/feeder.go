@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/auth"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
@@ -135,6 +136,15 @@ func (f *Feeder) Stop() {
 // Next returns the serial of the first delivery that the feeder has not come to.
 func (f *Feeder) Next() shard.Serial { return f.next }
 
+// SentAll reports whether an early delivery would pass nothing that is stored, and no rule that
+// only a feeder can apply. Its caller must keep Feed from running.
+func (f *Feeder) SentAll() bool {
+	return f.queue.MayTake(f.Peer) && len(f.trial.bypassed) == 0 && (f.session.SentAll(f.next) || !guard.SentAll.On())
+}
+
+// Receiver returns the way to its connection.
+func (f *Feeder) Receiver() Receiver { return f.to }
+
 // RetryAt returns when Feed should be called, if the task is not woken before.
 func (f *Feeder) RetryAt() clock.Time { return f.retryAt }
 
@@ -167,7 +177,11 @@ func (f *Feeder) grant() *auth.Grant {
 	return known.grant
 }
 
-func (f *Feeder) mayRead(name []byte) bool {
+// Restricted reports whether there are topics that the client may not be sent.
+func (f *Feeder) Restricted() bool { return f.grant() != nil }
+
+// MayRead reports whether the client may be sent a topic.
+func (f *Feeder) MayRead(name []byte) bool {
 	grant := f.grant()
 	return grant == nil || grant.CanReceive(name)
 }
@@ -226,7 +240,7 @@ func (r *round) sendWindow() {
 		r.fresh.Store(false)
 		outcome := dealtWith
 		done := r.session.Deliveries(r.next, func(d *shard.Delivery, again bool) bool {
-			if len(r.held) > 0 && r.isHeld(d.Serial) {
+			if d.SentEarly() && !again || len(r.held) > 0 && r.isHeld(d.SentAs()) {
 				r.passBy(d.Serial)
 				return true
 			}
@@ -319,7 +333,7 @@ func (r *round) send(d *shard.Delivery, again bool) result {
 		msg = fetched
 		defer r.router.Memory.Release(msg)
 	}
-	if !r.mayRead(msg.Topic()) {
+	if !r.MayRead(msg.Topic()) {
 		return r.setUnfit(d, again, msg, shard.ReadDenied)
 	}
 	marks := how.marks()
@@ -335,9 +349,9 @@ func (r *round) send(d *shard.Delivery, again bool) result {
 		return dealtWith
 	}
 	if marks&writer.Watched != 0 {
-		r.trial.watched.PushBack(watched{serial: d.Serial, queue: from, order: publishOrder(&d.Entry), offered: offered})
+		r.trial.watched.PushBack(watched{serial: d.SentAs(), queue: from, order: publishOrder(&d.Entry), offered: offered})
 	}
-	r.trial.sent(d.Serial, how)
+	r.trial.sent(d.SentAs(), how)
 	return dealtWith
 }
 
@@ -347,7 +361,7 @@ func (r *round) hand(d *shard.Delivery, msg *store.Message, marks writer.Marks, 
 		marks |= writer.Again | writer.Dup
 	}
 	r.out = writer.Of(msg)
-	r.delivery = writer.Delivery{Serial: d.Serial, Marks: marks, Terms: writer.Terms{QoS: d.QoS, Retain: d.Retain, SubIDs: d.SubIDs}}
+	r.delivery = writer.Delivery{Serial: d.SentAs(), Marks: marks, Terms: writer.Terms{QoS: d.QoS, Retain: d.Retain, SubIDs: d.SubIDs}}
 	sent := false
 	if tries := d.Tried().Tries; tries > 0 && (!again || limit > 0) { // a session's ordinary resend is the packet that it was
 		if d.QoS == 1 { // at QoS 2, DUP tells a client to look for the packet id among those that it has

@@ -83,7 +83,7 @@ func (r *round) startFetch(from shard.Serial) {
 		room = keepingUp / 2
 	}
 	r.session.Deliveries(from, func(d *shard.Delivery, _ bool) bool {
-		if d.Msg != nil || d.Released || r.isHeld(d.Serial) {
+		if d.Msg != nil || d.Released || r.isHeld(d.SentAs()) {
 			return true
 		}
 		if size > 0 && size+int64(d.Len) > room {

@@ -101,7 +101,7 @@ func (g *group) pick(body *store.Body) (member *shard.Member) {
 	first := g.dealt.Load() + 1
 	for n := first; n < first+uint64(len(members)); n++ {
 		m, f := memberAt(members, n)
-		if f == nil || !f.mayRead(body.Topic) || !f.Peer.Fits(body, 0, m.SubIDs) {
+		if f == nil || !f.MayRead(body.Topic) || !f.Peer.Fits(body, 0, m.SubIDs) {
 			continue
 		}
 		member = m

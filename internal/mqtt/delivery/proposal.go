@@ -27,10 +27,25 @@ type Proposal struct {
 
 	// Places are kept for its messages, until its owner releases them.
 	Places Places
+
+	// OfferedBytes is the size of the messages that it offers, for each of their targets.
+	OfferedBytes int
+	offering     *Offering
+	written      bool // it has the record of a message
+}
+
+// Release gives up its places, and the messages that it has yet to offer.
+func (p *Proposal) Release() {
+	p.Places.Release()
+	if o := p.TakeOffering(); o != nil {
+		o.recycle()
+	}
 }
 
 // Size returns the bytes that its records will take, wherever they go.
-func (p *Proposal) Size() int { return len(p.Records.Bytes) + len(p.Addressed) + p.SharedBytes }
+func (p *Proposal) Size() int {
+	return len(p.Records.Bytes) + len(p.Addressed) + p.SharedBytes + p.OfferedBytes
+}
 
 // Empty reports whether it has no records for any shard.
 func (p *Proposal) Empty() bool { return p.Records.Empty() && len(p.Addressed) == 0 }

@@ -94,9 +94,6 @@ func (r *Retrier) Run(t *turn.Turn) {
 	var p Proposal
 	for budget := int64(shard.MaxRetry); budget > 0 && r.stepped < len(r.jobs); r.stepped++ {
 		job := r.jobs[r.stepped]
-		// What is unwritten must not be numbered ahead of these.
-		job.Queue.unapplied.Add(1)
-		job.Queue.WriteOut(t)
 		record, n := job.next(budget)
 		r.router.Backend.Add(&p, job.Queue.ID.Shard(), record)
 		budget -= max(n, minSweep)
@@ -115,10 +112,6 @@ func (r *Retrier) endStep(t *turn.Turn) {
 	r.jobs = slices.Delete(r.jobs, 0, r.stepped)
 	r.stepped = 0
 	for _, job := range stepped {
-		job.Queue.unapplied.Add(-1)
-		if f := job.Queue.feeder.Load(); f != nil {
-			t.Schedule(f.task)
-		}
 		if err == nil && job.Left.Sum() > 0 {
 			r.jobs = append(r.jobs, job) // behind the others, so that a deep queue holds up none
 			continue

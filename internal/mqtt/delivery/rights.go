@@ -79,7 +79,7 @@ func (s *Subscriber) MayRead(name []byte) bool {
 		}
 	}
 	if f := s.feeder.Load(); f != nil {
-		return f.mayRead(name)
+		return f.MayRead(name)
 	}
 	w := s.writer.Load()
 	return w == nil || w.MayRead(name)

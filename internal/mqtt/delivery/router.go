@@ -7,6 +7,10 @@
 // session's window to its connection. Groups deal their messages into the windows of members.
 // What cannot be delivered is set aside as a dead letter, and retried when its cause may have gone.
 //
+// A QoS 1 message whose stored targets are all connected, and answer as fast as a commit, needs no
+// record as a rule. An [Offering] offers it to the [Taker] of each, which sends it at once, and
+// stores it only if no answer comes.
+//
 // The state only moves entries and counts tries. The decisions are made here, and reach the state
 // as records, because rules and policies may differ between nodes. Routes follow what is applied,
 // never what is proposed. Where a record goes, and which queues this node serves, is the
@@ -97,6 +101,7 @@ type Router struct {
 	Room        Room
 	Quotas      *quota.Set
 	Writers     writer.Shared
+	Pace        Pace
 	WriteBehind WriteBehind
 	Retrier     Retrier
 
@@ -105,6 +110,7 @@ type Router struct {
 	reconsiderer reconsiderer
 
 	lastFeeder     atomic.Uint64
+	elided         atomic.Uint64
 	fed            atomic.Int64 // clients' sessions that have a feeder
 	nextHoardCheck clock.Time   // the ticking goroutine's
 }
@@ -143,6 +149,7 @@ func (r *Router) Fed() int64 { return r.fed.Load() }
 
 // Tick does what is due. One goroutine calls it.
 func (r *Router) Tick(t *turn.Turn) {
+	r.Pace.tick()
 	r.sweeper.tick(t, r)
 	r.reconsiderer.tick(t, r)
 }

@@ -47,9 +47,8 @@ type Subscriber struct {
 	// What is on its way to a limited queue: admitted, or routed and not yet applied.
 	incomingMessages, incomingBytes atomic.Int64
 
-	unapplied  atomic.Int64 // Publish records that are on their way to it
-	unwritten  atomic.Pointer[unwritten]
-	earlyTaker *Feeder // that would send from that; under the lock of the [WriteBehind]
+	taker      atomic.Pointer[Taker] // if its connection is on this node, and has been timed
+	lastBehind atomic.Uint64         // the last record that the [WriteBehind] has made for it
 
 	maxDeliveries  int           // zero if it has no limit
 	latestAccepted atomic.Uint64 // the greatest [publishOrder] of a message that was, if it has one
@@ -148,10 +147,7 @@ func (s *Subscriber) Wake() {
 func (s *Subscriber) Arrived(added store.Depth) { s.router.Backend.Arrived(s, added) }
 
 // Applied ends the count of some messages that [Fanout.AppendRecords] put on their way.
-func (s *Subscriber) Applied(added store.Depth) {
-	s.unapplied.Add(-added.Messages)
-	s.expect(-added.Messages, -added.Bytes)
-}
+func (s *Subscriber) Applied(added store.Depth) { s.expect(-added.Messages, -added.Bytes) }
 
 func (s *Subscriber) expect(messages, size int64) {
 	if s.limited {

@@ -49,7 +49,7 @@ func (o *Ops) Browse(ctx context.Context, id string, from int64, visit func(*ins
 		m := o.describeEntry(e, problem)
 		m.Position, m.State = position, inspect.Waiting
 		if position < int64(len(window)) {
-			m.PacketID, m.State = window[position].Serial.PacketID(), inspect.InFlight
+			m.PacketID, m.State = window[position].SentAs().PacketID(), inspect.InFlight
 			if window[position].Released {
 				m.State = inspect.Released
 			}

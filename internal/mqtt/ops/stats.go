@@ -44,7 +44,7 @@ func (o *Ops) Stats() Stats {
 		MessagesSent:      counts.Get(tally.MessagesSent),
 		PublisherWaits:    counts.Get(tally.PublisherWaits),
 		StallDisconnects:  counts.Get(tally.StallDisconnects),
-		WritesElided:      r.WriteBehind.Elided(),
+		WritesElided:      r.Elided(),
 		QueuedWrites:      r.WriteBehind.Unstored(),
 		Dropped:           counts.Dropped(),
 		SetAside:          counts.DeadLetters(),

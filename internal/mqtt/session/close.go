@@ -94,7 +94,7 @@ var blameless = map[*packet.Error]bool{ErrCutOff: true, registry.ErrOperator: tr
 // to other shards arrives first, so that its successor cannot overtake it.
 func (c *Conn) depart(t *turn.Turn) {
 	j := &c.journal
-	if c.publisher.holding() || j.then != nil || j.next != nil && len(j.next.Addressed) > 0 {
+	if c.publisher.holding() || j.then != nil || j.next != nil && len(j.next.Addressed)+j.next.OfferedBytes > 0 {
 		return
 	}
 	if c.attachment != nil && !j.failed {

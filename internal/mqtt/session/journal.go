@@ -26,8 +26,7 @@ type Draft struct {
 	// Forwards says that its records hold messages which their shard is to send on.
 	Forwards bool
 	// Pushed says that its first records have been proposed already.
-	Pushed   bool
-	Deferred delivery.Deferred
+	Pushed bool
 
 	replies    []byte
 	replyCount int
@@ -51,7 +50,7 @@ func (d *Draft) OnCommit(effect func(*turn.Turn)) { d.effects = append(d.effects
 
 // release gives up the room that was kept for the records.
 func (d *Draft) release(quotas *quota.Set) {
-	d.Places.Release()
+	d.Release()
 	d.promised.Release(quotas)
 }
 
@@ -68,7 +67,7 @@ func (d *Draft) bufferBytes() int64 {
 	if d == nil {
 		return 0
 	}
-	return int64(min(len(d.Records.Bytes)+len(d.Addressed), delivery.MaxProposal) + len(d.replies))
+	return int64(min(len(d.Records.Bytes)+len(d.Addressed)+d.OfferedBytes, delivery.MaxProposal) + len(d.replies))
 }
 
 // Journal is a connection's place in the log. It commits one draft at a time and gathers the next
@@ -246,6 +245,9 @@ func (j *Journal) collect(t *turn.Turn) *packet.Error {
 	}
 	switch j.outcome.Swap(undecided) {
 	case committed:
+		if !d.Empty() && d.OfferedBytes == 0 && !d.Confirm && !d.Forwards && !d.syncing {
+			j.conn.server.router.Pace.Committed(j.since, t.Now)
+		}
 		if !j.awaitSync(t) {
 			j.committing = nil
 			j.done++

@@ -32,6 +32,7 @@ type attachment struct {
 	stored  *shard.Session // nil for a clean session that is in no group
 	window  delivery.WindowGrant
 	feeder  *delivery.Feeder // nil until that is connected
+	taker   *delivery.Taker  // nil until a persistent session has been sent something
 	stopped bool
 	out     *writer.Locked // while the feeder runs
 }
@@ -96,11 +97,13 @@ func (a *attachment) Connect(t *turn.Turn, snap *delivery.Snapshot) {
 		return
 	}
 	a.startFeeder(snap.Released)
-	grouped := false
-	for filter := range snap.Subscriptions.All() {
-		grouped = grouped || topic.IsShared(filter)
+	if !snap.Present && a.self.MayTake(a.peer) && a.backend.router.WriteBehind.Open() {
+		a.startTaker(t, true)
 	}
-	a.feeder.AllowEarly(t, !grouped)
+}
+
+func (a *attachment) startTaker(t *turn.Turn, fresh bool) {
+	a.taker = a.self.StartTaker(t, a.conn.Writer(), a.backend, fresh)
 }
 
 func (a *attachment) startFeeder(held []shard.Serial) {
@@ -116,8 +119,10 @@ func (a *attachment) Stop(t *turn.Turn, _ delivery.Departure) {
 	if a.self != nil {
 		a.self.Connect(nil)
 	}
+	if a.taker != nil {
+		a.taker.Stop(t)
+	}
 	if a.feeder != nil {
-		a.feeder.AllowEarly(t, false)
 		a.feeder.Stop()
 		delivery.Of(&a.stored.Queue).Connect(nil)
 	}
@@ -152,44 +157,46 @@ func (a *attachment) Deadline() clock.Time {
 func (*attachment) Buffered() int64 { return 0 }
 
 func (a *attachment) Publish(t *turn.Turn, f *delivery.Fanout) {
-	if f.Spread() && !a.publishEarly(t, f) {
-		d := a.conn.Journal().Draft()
+	if !f.Spread() {
+		return
+	}
+	d, behind := a.conn.Journal().Draft(), &a.backend.router.WriteBehind
+	patient := behind.Open()
+	if d.Offer(f, func(s *delivery.Subscriber) bool { return s.TakesOffers(t.Now, patient) }) {
+		return
+	}
+	d.WriteOffers(t)
+	committing, _ := a.conn.Journal().Drafts()
+	mayOvertake := committing != nil && committing.OfferedBytes > 0 // what is declined of that has yet to be proposed
+	if !patient || mayOvertake || a.backend.pipeline.Stopped() || !behind.Reserve(&f.Publish.Body) {
 		d.Records.Bytes = f.AppendRecords(d.Records.Bytes)
-	}
-}
-
-// publishEarly gives a message to the write-behind, if that has room for it.
-func (a *attachment) publishEarly(t *turn.Turn, f *delivery.Fanout) bool {
-	behind, j := &a.backend.router.WriteBehind, a.conn.Journal()
-	if !behind.Takes(&f.Publish.Body) || a.backend.pipeline.Stopped() {
-		return false
-	}
-	if !behind.Reserve() {
-		return behind.Defer(f, &j.Draft().Deferred, j)
+		return
 	}
 	// What the client published before goes first. Its replies still wait for it.
-	if _, d := j.Drafts(); d != nil && len(d.Records.Bytes) > 0 {
+	if len(d.Records.Bytes) > 0 {
 		a.backend.propose(t, d.Records.Bytes, nil)
 		d.Records.Bytes, d.Pushed = d.Records.Bytes[:0], true
 	}
 	behind.Publish(f)
-	return true
 }
 
 func (a *attachment) Commit(t *turn.Turn, d *session.Draft, must bool) bool {
 	records := d.Records.End()
-	hasRecords := len(records) > 0 || d.Pushed
-	switch {
-	case d.Deferred.Any() && hasRecords:
-		a.backend.propose(t, records, &d.Deferred)
-	case d.Deferred.Any():
-		d.Deferred.Committed(nil)
-	case hasRecords || must:
-		a.backend.propose(t, records, a.conn.Journal())
-	default:
-		return false
+	must = must || len(records) > 0 || d.Pushed
+	o := d.TakeOffering()
+	if o == nil {
+		if must {
+			a.backend.propose(t, records, a.conn.Journal())
+		}
+		return must
 	}
-	return true
+	behind := o.OfferHere(t, a.backend, a.conn.Journal(), !must && !a.backend.pipeline.Stopped())
+	if must {
+		a.backend.propose(t, records, o)
+	} else {
+		o.Committed(nil)
+	}
+	return !behind
 }
 
 func (a *attachment) Deliver(t *turn.Turn) {
@@ -199,7 +206,6 @@ func (a *attachment) Deliver(t *turn.Turn) {
 			d := a.conn.Journal().Draft()
 			d.Records.Bytes = append(d.Records.Bytes, records...)
 		}
-		a.feeder.FeedEarly(t, a.out)
 	}
 	a.out.Drain(t)
 	a.out.Unlock()
@@ -209,12 +215,8 @@ func (a *attachment) Answered(t *turn.Turn, answer delivery.Answer) {
 	if answer.IsFirst() {
 		a.feeder.Answered(answer.To.Serial, answer.Refusal == nil)
 	}
-	if answer.To.Marks&writer.Early != 0 {
-		if answer.Refusal != nil {
-			a.self.WriteOut(t) // only what is stored can be set aside
-		} else if a.feeder.SettleEarly(t, answer.To.Serial) {
-			return
-		}
+	if a.taker != nil && a.taker.Answered(t, answer) {
+		return
 	}
 	answer.Record(&a.conn.Journal().Draft().Records, a.stored.ID(), t.Now)
 }
@@ -225,6 +227,10 @@ func (a *attachment) Progress(*turn.Turn, uint64) (delivery.Progress, bool) {
 
 func (a *attachment) Replay(t *turn.Turn, body *store.Body, how writer.Terms) {
 	f, d := a.backend.router.Fanout(t), a.conn.Journal().Draft()
+	if a.taker != nil { // what it has is older, and must be resent first
+		a.taker.Store(t)
+	}
+	d.WriteOffers(t)
 	f.Start(body)
 	f.Enqueue(a.self, how).Sent = true
 	d.Records.Bytes = f.AppendRecords(d.Records.Bytes)
@@ -238,13 +244,10 @@ func (a *attachment) Subscribed() int { return a.stored.SubscriptionCount() }
 
 func (*attachment) Lingering() []string { return nil }
 
-func (a *attachment) Subscribe(t *turn.Turn, filter string, sub shard.Subscription, replay bool) {
+func (a *attachment) Subscribe(_ *turn.Turn, filter string, sub shard.Subscription, replay bool) {
 	r := shard.Subscribe{Session: a.sessionID(), Filter: filter, Options: sub.Options, SubIDs: sub.SubIDs, Replay: replay}
 	if topic.IsShared(filter) {
 		r.Group = a.backend.router.State.NewID(filter)
-		if a.feeder != nil {
-			a.feeder.AllowEarly(t, false)
-		}
 	}
 	session.Record(a.conn.Journal(), r)
 }
@@ -297,6 +300,12 @@ func (r *receiver) Send(t *turn.Turn, m *writer.Outgoing, d *writer.Delivery) bo
 	if sent && d.QoS == 0 {
 		r.conn.Journal().Draft().Records.Complete(r.stored.ID(), d.Serial)
 		r.Took()
+	}
+	if sent && r.durable && delivery.Timed(d) && r.self.MayTake(r.peer) {
+		if r.taker == nil {
+			(*attachment)(r).startTaker(t, false)
+		}
+		r.taker.Sent(t, d.Serial)
 	}
 	return sent
 }

@@ -99,10 +99,20 @@ var shapes = []shape{
 	{version: packet.V311, subscribers: 200, acl: true},
 	{version: packet.V311, qos: 1, durable: true, subscribers: 1, acl: true},
 	{version: packet.V311, qos: 1, durable: true, subscribers: 1, disk: true},
+	{version: packet.V311, qos: 1, durable: true, subscribers: crowd, disk: true},
 	{version: packet.V5, qos: 2, durable: true, subscribers: 3, disk: true},
 }
 
 const burstLen = 32
+
+// crowd is too many subscribers for a message to be offered to, so that it is stored.
+const crowd = 9
+
+// stoppedClock keeps a busy machine from making subscribers seem slow.
+type stoppedClock struct{ reading clock.Reading }
+
+func (c stoppedClock) Now() clock.Time     { return c.reading.Now }
+func (c stoppedClock) Read() clock.Reading { return c.reading }
 
 // rig is one publisher and its subscribers.
 type rig struct {
@@ -161,7 +171,7 @@ func newRig(t testing.TB, s shape) *rig {
 	now, start := clock.Restart(clock.Reading{}, clock.Downtime{}, time.Now)
 	opts := hub.Options{
 		Gate: gateFor(t, s), Queues: cfg.Queues, Limits: cfg.Limits, Memory: &store.Memory{Limit: 1 << 28},
-		Logger: slog.New(slog.DiscardHandler), Clock: now,
+		Logger: slog.New(slog.DiscardHandler), Clock: stoppedClock{reading: now.Read()},
 	}
 	r := new(rig)
 	if s.disk {
@@ -236,7 +246,7 @@ func TestABurstCostsOneWriteAndNoAllocation(t *testing.T) {
 			sub.writes, r.committer.commits = 0, 0
 			r.publishBurst()
 			writes, commits := max(int(s.qos), 1), 0
-			if s.durable {
+			if s.durable && (s.qos == 2 || s.subscribers == crowd) {
 				commits = int(s.qos) + 1
 			}
 			if sub.writes != writes || r.committer.commits != commits {

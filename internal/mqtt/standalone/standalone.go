@@ -77,6 +77,9 @@ func (b *Backend) propose(t *turn.Turn, records []byte, who commit.Proposer) {
 	t.Proposed()
 }
 
+// Believes implements [delivery.Host].
+func (*Backend) Believes(delivery.Take) bool { return true }
+
 // Routed implements [delivery.Backend]. There is nobody to tell.
 func (*Backend) Routed(*delivery.Subscriber, string, *shard.Subscription) {}
 
@@ -148,7 +151,6 @@ func (b *Backend) Tick(t *turn.Turn) {
 	if b.Pending() > 0 { // flushing makes a disk that holds up the drivers hold up the ticks too
 		t.Proposed()
 	}
-	b.router.WriteBehind.Tick(t)
 	b.clock.tick(t)
 }
 

@@ -85,7 +85,7 @@ func (w *Writer) Offer(t *turn.Turn, m *Outgoing, how Terms, droppable bool) {
 		t.Drop(tally.DroppedBehind, l.ID)
 	case now:
 		l.sendUnstored(t, m, how)
-		l.relieve(t)
+		l.Relieve(t)
 	default:
 		l.backlog.push(l.shared.Memory, m, how)
 	}
@@ -122,7 +122,7 @@ func (w *Writer) SendAhead(t *turn.Turn, m *Outgoing, how Terms) bool {
 	if how.QoS == 0 {
 		w.Took(1)
 	}
-	l.relieve(t)
+	l.Relieve(t)
 	return true
 }
 
@@ -157,14 +157,14 @@ func (l *Locked) Drain(t *turn.Turn) {
 		}
 		l.shared.Memory.Release(e.Msg)
 	}
-	l.relieve(t)
+	l.Relieve(t)
 }
 
 // Evict is [shard.Evict] for the backlog. It returns how many it dropped.
 func (w *Writer) Evict(keep store.Depth) (n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	inFlight := store.Depth{Messages: int64(w.flights.byParity[0].Len())}
+	inFlight := store.Depth{Messages: int64(w.flights.others.Len())}
 	for ; w.Waiting() > 1 && w.Depth().Plus(inFlight).Exceeds(keep); n++ {
 		w.shared.Memory.Release(w.backlog.queue.Pop().Msg)
 		w.backlog.changed()

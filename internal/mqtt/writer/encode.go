@@ -168,7 +168,7 @@ func (w *Writer) OfferRun(t *turn.Turn, packets []byte, n int, v5 bool) bool {
 	b := l.buffer()
 	b.bytes = append(b.bytes, packets...)
 	l.touch(t)
-	l.relieve(t)
+	l.Relieve(t)
 	t.Counts.Add(tally.MessagesSent, n)
 	return true
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
-	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // OldQoS2Window is the most QoS 2 exchanges to leave open with a peer of MQTT 3, which cannot
@@ -26,8 +25,8 @@ type Source uint32
 const (
 	// Unstored is for a delivery that ends with the connection.
 	Unstored Source = iota
-	// Own is the client's own session. Its deliveries have the odd packet ids, which follow from
-	// their serials. All others are given even ones here, so they need no coordination.
+	// Own is the client's own session. The packet ids of its deliveries follow from their serials.
+	// All others are given one here, of the kind that [shard.Serial] leaves free.
 	Own
 )
 
@@ -41,7 +40,6 @@ const (
 	Alone                     // no other stored delivery is in flight beside it
 	LastTry                   // it is a dead letter if the client goes away without an answer
 	Watched                   // its queue wants to hear of the answer
-	Early                     // it has been sent ahead of its record
 )
 
 // Delivery is how a stored message is to be sent.
@@ -60,35 +58,40 @@ type Flight struct {
 	Marks   Marks
 }
 
-// flights are a writer's deliveries that await a reply, by the parity of their packet ids.
+// flights are a writer's deliveries that await a reply.
 type flights struct {
-	byParity [2]deque.Deque[Flight]
+	own      deque.Deque[Flight]
+	others   deque.Deque[Flight]
 	openQoS2 int
-	lastID   uint16 // of the even ones
+	lastID   uint16 // of the others, or zero
 	wrapped  bool   // the next of those may be in use
 	alone    bool   // one has that mark, and no answer yet
 }
 
-func (f *flights) count() int { return f.byParity[0].Len() + f.byParity[1].Len() }
+func (f *flights) count() int { return f.own.Len() + f.others.Len() }
+
+// ring returns those among which a packet id would be.
+func (f *flights) ring(id uint16) *deque.Deque[Flight] {
+	if id%4 == 2 {
+		return &f.others
+	}
+	return &f.own
+}
 
 func (f *flights) add(flight Flight) {
-	f.byParity[flight.ID%2].PushBack(flight)
+	f.ring(flight.ID).PushBack(flight)
 	if flight.Expects != packet.PUBACK {
 		f.openQoS2++
 	}
 	f.alone = f.alone || flight.Marks&Alone != 0
 }
 
-// freeID returns the next even packet id that is not in use. They are given in turn, so the
+// freeID returns the next packet id for the others that is not in use. They are given in turn, so the
 // only one that can be in the way is the oldest, unless that has been stepped round.
 func (f *flights) freeID() uint16 {
-	even := &f.byParity[0]
-	f.wrapped = f.wrapped && even.Len() > 0
-	for id := f.lastID + 2; ; id += 2 {
-		if id == 0 {
-			continue
-		}
-		if even.Len() > 0 && even.At(0).ID == id {
+	f.wrapped = f.wrapped && f.others.Len() > 0
+	for id := (f.lastID+2)&^3 + 2; ; id += 4 {
+		if f.others.Len() > 0 && f.others.At(0).ID == id {
 			f.wrapped = true
 		}
 		if !f.wrapped || f.find(id) < 0 {
@@ -99,7 +102,7 @@ func (f *flights) freeID() uint16 {
 
 // find returns the index of a packet id, or -1. Replies come in order as a rule, so the search is short.
 func (f *flights) find(id uint16) int {
-	ring := &f.byParity[id%2]
+	ring := f.ring(id)
 	for i := range ring.Len() {
 		if ring.At(i).ID == id {
 			return i
@@ -160,7 +163,10 @@ func (l *Locked) Release(t *turn.Turn, serial shard.Serial) {
 // Flights yields the unanswered deliveries of a source, in the order that they were sent.
 func (l *Locked) Flights(from Source) iter.Seq[Flight] {
 	return func(yield func(Flight) bool) {
-		ring := &l.flights.byParity[store.Bit(from == Own)]
+		ring := &l.flights.others
+		if from == Own {
+			ring = &l.flights.own
+		}
 		for i := range ring.Len() {
 			if f := ring.At(i); f.Source == from && !yield(*f) {
 				return
@@ -179,7 +185,7 @@ func (w *Writer) Acknowledge(kind packet.Type, id uint16, last bool) (was Flight
 	if i < 0 {
 		return was, false
 	}
-	f := all.byParity[id%2].At(i)
+	f := all.ring(id).At(i)
 	if f.Expects == packet.PUBREC && kind == packet.PUBACK && w.LowersQoS { // it has nobody to send a PUBREL to
 		f.Expects = packet.PUBACK
 		all.openQoS2--
@@ -195,7 +201,7 @@ func (w *Writer) Acknowledge(kind packet.Type, id uint16, last bool) (was Flight
 		all.openQoS2--
 	}
 	if last {
-		all.byParity[id%2].Remove(i)
+		all.ring(id).Remove(i)
 	} else {
 		f.Expects = packet.PUBCOMP
 	}
@@ -206,7 +212,7 @@ func (w *Writer) Acknowledge(kind packet.Type, id uint16, last bool) (was Flight
 func (w *Writer) InFlight() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.flights.byParity[0].Len()
+	return w.flights.others.Len()
 }
 
 // CheckInvariants is for a build with assertions.
@@ -214,11 +220,10 @@ func (w *Writer) CheckInvariants() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	open, ids := 0, map[uint16]bool{}
-	for parity := range w.flights.byParity {
-		ring := &w.flights.byParity[parity]
+	for _, ring := range []*deque.Deque[Flight]{&w.flights.own, &w.flights.others} {
 		for i := range ring.Len() {
 			f := ring.At(i)
-			invariant.Equal("the parity of a packet id", int(f.ID%2), parity)
+			invariant.Equal("whether a packet id is of the session's own kinds", ring == &w.flights.own, f.Source == Own)
 			if ids[f.ID] {
 				invariant.Fail("packet id %d is in flight twice", f.ID)
 			}

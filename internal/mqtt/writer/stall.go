@@ -63,12 +63,12 @@ func (w *Writer) Took(n int) { w.stall.progress.Add(int64(n) * messageWorth) }
 // Excuse says that it is the broker that keeps the subscriber from taking more. That stops its
 // clock, unless it has stored deliveries to answer.
 func (l *Locked) Excuse() {
-	for parity := range l.flights.byParity {
-		ring := &l.flights.byParity[parity]
-		for i := range ring.Len() {
-			if ring.At(i).Source != Unstored {
-				return
-			}
+	if l.flights.own.Len() > 0 {
+		return
+	}
+	for i := range l.flights.others.Len() {
+		if l.flights.others.At(i).Source != Unstored {
+			return
 		}
 	}
 	l.stall.mu.Lock()

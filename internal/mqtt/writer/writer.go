@@ -218,14 +218,14 @@ func (l *Locked) recount() {
 		l.charge.Set(m, 0)
 		return
 	}
-	quota.Trim(&l.flights.byParity[0], m)
-	quota.Trim(&l.flights.byParity[1], m)
+	quota.Trim(&l.flights.others, m)
+	quota.Trim(&l.flights.own, m)
 	if b.deepest > quota.SmallRing && b.messages.Load() == 0 && m.WorthTrimming() {
 		b.queue.Clear()
 		b.queue, b.deepest = nil, 0
 	}
 	_, size := Footprint(l.transport)
-	size += l.aliases.bytes + int64(l.flights.byParity[0].Cap()+l.flights.byParity[1].Cap())*flightBytes
+	size += l.aliases.bytes + int64(l.flights.others.Cap()+l.flights.own.Cap())*flightBytes
 	if b.messages.Load() == 0 {
 		size += min(b.deepest, deque.Keep) * backlogBytes
 	}
@@ -238,9 +238,9 @@ func (l *Locked) recount() {
 	l.charge.Set(m, size)
 }
 
-// relieve flushes without waiting for the turn to end, if one turn is filling so many writers
+// Relieve flushes without waiting for the turn to end, if one turn is filling so many writers
 // that their buffers would not fit.
-func (l *Locked) relieve(t *turn.Turn) {
+func (l *Locked) Relieve(t *turn.Turn) {
 	if l.buf != nil && int64(len(l.buf.bytes))*int64(t.Outputs()) > l.shared.Connections.Limit()/32 {
 		l.flush(t)
 		l.recount()

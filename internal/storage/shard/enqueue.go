@@ -83,6 +83,9 @@ func (s *State) enqueue(r *Publish, e *store.Entry, run *arrivals) {
 			q.watcher.Lost(Overflowed, 1)
 			continue
 		}
+		if t.Serial.IsEarly() {
+			s.needFormat(2)
+		}
 		e.QoS, e.Retain, e.Msg, e.SubIDs = t.QoS, t.Retain, nil, nil
 		e.SetAdopted(t.Adopted)
 		if t.Adopted {
@@ -122,11 +125,14 @@ func (s *Session) push(e *store.Entry, t *Target) (admitted bool) {
 		}
 		e.SubIDs = s.lastSubIDs
 	}
-	if t.Sent {
+	d := Delivery{Entry: *e}
+	if !t.Serial.IsEarly() {
 		s.next = max(s.next, t.Serial)
+	} else if _, inUse := s.find(t.Serial); !inUse { // it can be, where a repair has left out acknowledgements
+		d.early = t.Serial.PacketID()
 	}
 	if admitted = t.Sent && s.window.Len() < Lap || s.admits() && s.count() == 0 && !s.barrier.Raised; admitted {
-		s.admit(Delivery{Entry: *e})
+		s.admit(d)
 	} else {
 		s.pushBack(*e)
 	}

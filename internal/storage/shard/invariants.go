@@ -89,7 +89,7 @@ func (q *Queue) checkInvariants() {
 func (s *Session) checkWindow() {
 	var flight store.Depth
 	var passed bypassed
-	borrowed, free := 0, Serial(0)
+	borrowed, early, free := 0, int32(0), Serial(0)
 	for i := range s.window.Len() {
 		d := s.window.At(i)
 		invariant.Ascending("the order of serials in a window", free, d.Serial, s.next-1)
@@ -101,9 +101,13 @@ func (s *Session) checkWindow() {
 		if d.bypassed {
 			passed.add(d, +1)
 		}
+		if d.SentEarly() {
+			early++
+		}
 	}
 	invariant.Equal("the depth of a window", s.flight, flight)
 	invariant.Equal("a window's count of loans", s.borrowed, borrowed)
+	invariant.Equal("a window's count of early deliveries", s.early, early)
 	invariant.Equal("a window's count of bypasses", s.bypassed, passed)
 	invariant.Ascending("serials to resend <= next", s.resend, s.next)
 	if !s.attached {

@@ -77,7 +77,7 @@ func describe(s *State) string {
 				line("  subscription %s %+v", filter, x.sub(filter))
 			}
 			for _, d := range x.Window(s.mem) {
-				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.Serial.PacketID(), d.Released, d.group, describeEntry(s, d.Entry))
+				line("  delivery %d id=%d released=%v group=%d %s", d.Serial, d.SentAs().PacketID(), d.Released, d.group, describeEntry(s, d.Entry))
 			}
 			if x.barrier.Raised {
 				line("  barrier %+v", x.barrier)
@@ -191,7 +191,7 @@ func (w *workload) step(s *State) (b []byte) {
 		return [][]byte{ScheduleWill{client, clock.Time(w.count)}.Append(b), ClearWill{client}.Append(b)}[w.IntN(2)]
 	case 13, 14, 15:
 		if session.window.Len() > 0 {
-			serial = session.window.At(w.IntN(2) % session.window.Len()).Serial
+			serial = session.window.At(w.IntN(2) % session.window.Len()).SentAs()
 		}
 		return Complete{id, serial, uint16(1 + w.IntN(3*w.burst))}.Append(b)
 	case 16:
@@ -209,9 +209,12 @@ func (w *workload) step(s *State) (b []byte) {
 		return r.Append(b)
 	case 19:
 		return Skip{id, serial + Serial(w.IntN(9))}.Append(b)
-	case 20: // as the write window stores what it has sent
+	case 20: // as a connection stores what it has sent
 		r := Publish{Body: w.body()}
 		r.Targets = []Target{{Queue: id, QoS: r.Body.QoS, Sent: true, Serial: session.next + Serial(w.IntN(3)), SubIDs: ids}}
+		if w.IntN(2) == 0 {
+			r.Targets[0].Serial = EarlySerial(w.Uint64N(4))
+		}
 		return r.Append(b)
 	}
 	for range 1 + w.IntN(w.burst) {

@@ -20,7 +20,7 @@ import (
 // starts with its length, and a QoS shares a number with its retain flag.
 const (
 	// format versions batches, checkpoints and images alike. Each has all that the one
-	// before had: 2 adds dead letters and the count of tries.
+	// before had: 2 adds dead letters, the count of tries and early deliveries.
 	format = 2
 
 	// BatchHeaderLen is the room that a batch needs before its first record.
@@ -279,7 +279,7 @@ func (r *Publish) decode(d *store.Decoder) (blobLen int) {
 }
 
 // Skip says that a session's connection has used the serials before Next, for
-// messages that needed no record.
+// messages that needed no record. Only a log of format 1 has any.
 type Skip struct {
 	Session ID
 	Next    Serial

@@ -27,6 +27,7 @@ type Session struct {
 
 	subs    few.Map[Subscription]
 	seated  int32 // how many of those have a seat
+	early   int32 // how many of the window were sent before they were stored
 	groups  []*Group
 	inbound map[uint64]struct{} // QoS 2 packet ids that await PUBREL
 

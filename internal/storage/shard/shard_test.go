@@ -86,6 +86,20 @@ func TestWriteWindowRecordsAfterAGap(t *testing.T) {
 	}
 }
 
+func TestAnEarlyPacketIDIsInAWindowOnce(t *testing.T) {
+	n := newNode(t)
+	id := n.NewID("c")
+	records := Open{Session: id, ClientID: "c", Durable: true, Window: 1}.Append(nil)
+	for _, payload := range []string{"first", "second"} {
+		target := Target{Queue: id, QoS: 1, Sent: true, Serial: EarlySerial(2)}
+		records = (&Publish{Body: store.Body{Topic: []byte("t"), Payload: []byte(payload), QoS: 1}, Targets: []Target{target}}).Append(records)
+	}
+	n.mustCommit(records)
+	if got := describe(n.State); !regexp.MustCompile(`delivery 0 id=12 .*"first".*\n  delivery 1 id=3 .*"second"`).MatchString(got) {
+		t.Errorf("it holds\n%s", got)
+	}
+}
+
 func TestPurgeAfterAGapTakesNothingThatWasSetAside(t *testing.T) {
 	n := newNode(t)
 	id := n.NewID("c")

@@ -1,23 +1,13 @@
 package shard
 
 import (
-	"math"
 	"sort"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-// Serial numbers the deliveries of one session, in the order they are sent.
-type Serial uint64
-
 const (
-	// AllSent is the [Detach.Unsent] of a connection whose progress is unknown.
-	AllSent Serial = math.MaxUint64
-
-	// Lap is the number of serials after which packet ids repeat.
-	Lap = 1<<15 - 1
-
 	// MaxWindow keeps a session's own deliveries well short of a lap.
 	MaxWindow = 1 << 14
 
@@ -25,33 +15,29 @@ const (
 	windowBytes = 4 << 20
 )
 
-// PacketID returns the packet identifier of a stored delivery. It is odd: the
-// even ones are left for deliveries that are never stored.
-func (s Serial) PacketID() uint16 { return uint16(s%Lap)*2 + 1 }
-
-// Free returns the first serial from s on whose packet id is not in use. The n
-// serials in use are given in order by at. Only those a whole lap behind can
-// collide, so as a rule it looks at one.
-func (s Serial) Free(n int, at func(int) Serial) Serial {
-	for i := 0; i < n && at(i)+Lap <= s; i++ {
-		if at(i)%Lap == s%Lap {
-			s, i = s+1, -1
-		}
-	}
-	return s
-}
-
 // Delivery is an entry that has its packet id, and may have been sent.
 type Delivery struct {
 	store.Entry
 	Serial   Serial
 	Released bool // the client has sent PUBREC
 	bypassed bool
+	early    uint16 // the packet id under which it was sent before it was stored, or zero
 
 	// The group that lent it, if any, and the flags that it had there.
 	group       ID
 	groupQoS    byte
 	groupRetain bool
+}
+
+// SentEarly reports whether a connection sent the delivery before it was stored.
+func (d *Delivery) SentEarly() bool { return d.early != 0 }
+
+// SentAs returns the serial by which a connection knows the delivery.
+func (d *Delivery) SentAs() Serial {
+	if d.SentEarly() {
+		return EarlySerial(uint64(d.early/4 - 1))
+	}
+	return d.Serial
 }
 
 // Borrowed reports whether the delivery came from a group.
@@ -72,7 +58,7 @@ func (d *Delivery) asLent() store.Entry {
 
 // appendState encodes all but the entry.
 func (d *Delivery) appendState(dst []byte) []byte {
-	flags := store.Bit(d.bypassed)<<1 | store.Bit(d.Released)
+	flags := uint64(d.early) | store.Bit(d.bypassed)<<1 | store.Bit(d.Released)
 	return store.AppendUint(dst, uint64(d.Serial), flags, uint64(d.group), store.PackQoS(d.groupQoS, d.groupRetain))
 }
 
@@ -80,6 +66,7 @@ func (d *Delivery) decodeState(in *store.Decoder) {
 	d.Serial = Serial(in.Uint())
 	flags := in.Uint()
 	d.Released, d.bypassed = flags&1 != 0, flags&2 != 0
+	d.early = uint16(flags &^ 3)
 	d.group = ID(in.Uint())
 	d.groupQoS, d.groupRetain = in.QoS()
 }
@@ -98,20 +85,12 @@ func (s *Session) Deliveries(from Serial, visit func(d *Delivery, again bool) bo
 	return true
 }
 
-// Ahead returns the serials, from next and below limit, with which a connection
-// may send messages that the state has yet to be given. There are none unless it
-// has sent, by unsent, all that the state has.
-func (s *Session) Ahead(unsent Serial) (next, limit Serial) {
+// SentAll reports whether a connection that has come to a serial may be sent early deliveries:
+// nothing would be overtaken, and no packet id of their kind is in use.
+func (s *Session) SentAll(unsent Serial) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next = max(s.next, unsent)
-	switch {
-	case s.count() > 0 || s.search(unsent) < s.window.Len():
-		return next, 0
-	case s.window.Len() > 0:
-		return next, s.window.At(0).Serial + Lap
-	}
-	return next, next + Lap
+	return s.count() == 0 && s.early == 0 && s.search(unsent) == s.window.Len()
 }
 
 // search returns the index of the first delivery at or after a serial.
@@ -127,8 +106,20 @@ func (s *Session) search(serial Serial) int {
 }
 
 func (s *Session) find(serial Serial) (index int, ok bool) {
+	if serial.IsEarly() {
+		return s.findEarly(serial.PacketID())
+	}
 	i := s.search(serial)
 	return i, i < s.window.Len() && s.window.At(i).Serial == serial
+}
+
+func (s *Session) findEarly(id uint16) (index int, ok bool) {
+	for i := 0; s.early > 0 && i < s.window.Len(); i++ {
+		if s.window.At(i).early == id {
+			return i, true
+		}
+	}
+	return 0, false
 }
 
 // Window returns a copy of the deliveries, with a reference to each message.
@@ -193,6 +184,9 @@ func (s *Session) tally(d *Delivery) {
 	if d.bypassed {
 		s.bypassed.add(d, +1)
 	}
+	if d.SentEarly() {
+		s.early++
+	}
 }
 
 // remove takes a delivery out of the window, and its counts.
@@ -205,6 +199,9 @@ func (s *Session) remove(i int) Delivery {
 	if d.bypassed {
 		s.bypassed.add(&d, -1)
 		d.bypassed = false
+	}
+	if d.SentEarly() {
+		s.early--
 	}
 	return d
 }
@@ -242,12 +239,20 @@ func (s *State) unanswered(r Unanswered) {
 		return
 	}
 	session.mu.Lock()
-	for i := session.search(r.First); i < session.window.Len() && session.window.At(i).Serial < r.End; i++ {
+	count := func(i int) {
 		d := session.window.At(i)
 		tried := d.Tried()
 		tried.Tries++
 		tried.Failures += uint32(store.Bit(r.Failed))
 		d.Attempts = s.share(tried)
+	}
+	for i := session.search(r.First); i < session.window.Len() && session.window.At(i).Serial < r.End; i++ {
+		count(i)
+	}
+	for serial := r.First; serial < r.End && serial.IsEarly(); serial++ {
+		if i, ok := session.find(serial); ok {
+			count(i)
+		}
 	}
 	session.mu.Unlock()
 	s.touch(session)
@@ -315,12 +320,12 @@ func (s *State) recall(session *Session, unsent Serial) {
 	var kept deque.Deque[Delivery]
 	var returned []Delivery
 	session.mu.Lock()
-	session.borrowed, session.bypassed, session.flight = 0, bypassed{}, store.Depth{}
+	session.borrowed, session.early, session.bypassed, session.flight = 0, 0, bypassed{}, store.Depth{}
 	for i := session.window.Len() - 1; i >= 0; i-- {
 		d := *session.window.At(i)
 		d.bypassed = false
 		s.uncache(&d.Entry)
-		sent := d.Serial < unsent
+		sent := d.Serial < unsent || d.SentEarly()
 		switch {
 		case d.Released && !sent && s.entry.version >= DeadLetterVersion: // it has been set aside
 			s.drop(&d.Entry)

@@ -25,7 +25,7 @@ const (
 
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The holder of a claim, or for the last two kinds, a queue.
+	// The holder of a claim, or for queue_full and publisher_waits, a queue.
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Which of the link's requests this belongs to.
 	Ticket uint64 `protobuf:"varint,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
@@ -49,6 +49,8 @@ type Message struct {
 	//	*Message_Purge
 	//	*Message_QueueFull
 	//	*Message_PublisherWaits
+	//	*Message_Recall
+	//	*Message_Recalled
 	Body          isMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -256,6 +258,24 @@ func (x *Message) GetPublisherWaits() *Empty {
 	return nil
 }
 
+func (x *Message) GetRecall() uint64 {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Recall); ok {
+			return x.Recall
+		}
+	}
+	return 0
+}
+
+func (x *Message) GetRecalled() uint64 {
+	if x != nil {
+		if x, ok := x.Body.(*Message_Recalled); ok {
+			return x.Recalled
+		}
+	}
+	return 0
+}
+
 type isMessage_Body interface {
 	isMessage_Body()
 }
@@ -332,6 +352,16 @@ type Message_PublisherWaits struct {
 	PublisherWaits *Empty `protobuf:"bytes,18,opt,name=publisher_waits,json=publisherWaits,proto3,oneof"`
 }
 
+type Message_Recall struct {
+	// Take none of my offers up to this number.
+	Recall uint64 `protobuf:"varint,20,opt,name=recall,proto3,oneof"`
+}
+
+type Message_Recalled struct {
+	// All of those that were taken have had their answers.
+	Recalled uint64 `protobuf:"varint,21,opt,name=recalled,proto3,oneof"`
+}
+
 func (*Message_Attach) isMessage_Body() {}
 
 func (*Message_Left) isMessage_Body() {}
@@ -363,6 +393,10 @@ func (*Message_Purge) isMessage_Body() {}
 func (*Message_QueueFull) isMessage_Body() {}
 
 func (*Message_PublisherWaits) isMessage_Body() {}
+
+func (*Message_Recall) isMessage_Body() {}
+
+func (*Message_Recalled) isMessage_Body() {}
 
 type Empty struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1312,7 +1346,7 @@ var File_internal_cluster_edge_edgepb_edge_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_edge_edgepb_edge_proto_rawDesc = "" +
 	"\n" +
-	"'internal/cluster/edge/edgepb/edge.proto\x12\rholdfast.edge\"\xcd\x06\n" +
+	"'internal/cluster/edge/edgepb/edge.proto\x12\rholdfast.edge\"\x85\a\n" +
 	"\aMessage\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\x04R\x06ticket\x12\x12\n" +
@@ -1336,7 +1370,9 @@ const file_internal_cluster_edge_edgepb_edge_proto_rawDesc = "" +
 	"\x05purge\x18\x13 \x01(\v2\x14.holdfast.edge.EmptyH\x00R\x05purge\x129\n" +
 	"\n" +
 	"queue_full\x18\x11 \x01(\v2\x18.holdfast.edge.QueueFullH\x00R\tqueueFull\x12?\n" +
-	"\x0fpublisher_waits\x18\x12 \x01(\v2\x14.holdfast.edge.EmptyH\x00R\x0epublisherWaitsB\x06\n" +
+	"\x0fpublisher_waits\x18\x12 \x01(\v2\x14.holdfast.edge.EmptyH\x00R\x0epublisherWaits\x12\x18\n" +
+	"\x06recall\x18\x14 \x01(\x04H\x00R\x06recall\x12\x1c\n" +
+	"\brecalled\x18\x15 \x01(\x04H\x00R\brecalledB\x06\n" +
 	"\x04body\"\a\n" +
 	"\x05Empty\"0\n" +
 	"\x06Reason\x12\x12\n" +
@@ -1494,6 +1530,8 @@ func file_internal_cluster_edge_edgepb_edge_proto_init() {
 		(*Message_Purge)(nil),
 		(*Message_QueueFull)(nil),
 		(*Message_PublisherWaits)(nil),
+		(*Message_Recall)(nil),
+		(*Message_Recalled)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
