@@ -31,7 +31,7 @@ func TestPowerCut(t *testing.T) {
 func TestPowerCutDurable(t *testing.T) {
 	synctest.Test(t, outage{
 		mode: config.ModeDurable, cuts: *rounds, mayLose: time.Second,
-		shape:    workload.Shape{Largest: 12 << 10, Pause: 400 * time.Millisecond, Absence: 500 * time.Millisecond, Tails: true},
+		shape:    workload.Shape{Largest: 12 << 10, Pause: 400 * time.Millisecond, Absence: 500 * time.Millisecond},
 		syncTime: 20 * time.Millisecond, life: 5 * time.Second,
 	}.run)
 }

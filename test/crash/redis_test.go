@@ -12,7 +12,7 @@ import (
 )
 
 // light is a shape whose messages a restarted Redis loads quickly.
-var light = workload.Shape{Largest: 4 << 10, Absence: 100 * time.Millisecond, Tails: true}
+var light = workload.Shape{Largest: 4 << 10, Absence: 100 * time.Millisecond}
 
 // trial is a broker under the workload.
 type trial struct {

@@ -8,11 +8,10 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
-// A write window writes at once what is for a group or an absent session, or is
-// followed by QoS 2, and no acknowledgement passes that of a QoS 2 message. So that
-// some can come early, this topic has a publisher of QoS 1 alone and subscribers of
-// its own, and is one that # does not match.
-const tailTopic = "$tail"
+// A message is delivered first, or acknowledged by a write window, only if it is for no group or
+// absent session, and has no QoS 2 beside it. So this topic has a publisher of QoS 1 alone and
+// subscribers of its own, and is one that # does not match.
+const earlyTopic = "$early"
 
 // placed returns an id for the nth client of a kind, such that each node of a healthy
 // cluster serves as many of them.
@@ -50,10 +49,7 @@ func (w *Workload) publishers() (all []*publisher) {
 		}
 		all = append(all, p)
 	}
-	if w.Tails {
-		all = append(all, &publisher{client: client{id: "tail", version: packet.V5}, streams: []*stream{{topic: tailTopic, qos: 1}}})
-	}
-	return all
+	return append(all, &publisher{client: client{id: "early", version: packet.V5}, streams: []*stream{{topic: earlyTopic, qos: 1}}})
 }
 
 func when(matches bool, qos byte) byte {
@@ -95,16 +91,13 @@ func (w *Workload) subscribers() []*subscriber {
 		filters: member, audience: group,
 		stint: 100, absences: 1,
 	}}
-	if !w.Tails {
-		return all
-	}
-	tail, wants := []packet.Subscription{{Filter: tailTopic, Options: 1}}, func(t string) byte { return when(t == tailTopic, 1) }
+	early, wants := []packet.Subscription{{Filter: earlyTopic, Options: 1}}, func(t string) byte { return when(t == earlyTopic, 1) }
 	return append(all, &subscriber{
 		client:  client{id: "prompt", version: packet.V311},
-		filters: tail, audience: w.audience("prompt", false, wants),
+		filters: early, audience: w.audience("prompt", false, wants),
 	}, &subscriber{
-		client:  client{id: "lagging", version: packet.V5, receiveMax: 16},
-		filters: tail, audience: w.audience("lagging", false, wants),
-		stint: 5000,
+		client:  client{id: "lagging", version: packet.V5, receiveMax: publishWindow - 2},
+		filters: early, audience: w.audience("lagging", false, wants),
+		stint: 500, late: true,
 	})
 }

@@ -59,6 +59,8 @@ type ledger struct {
 // Totals count what has happened so far.
 type Totals struct {
 	Acked, Bytes, Resent, Delivered, Repeats, Reconnects, Probed, Faults int
+	// Early counts the deliveries that came before their message was stored.
+	Early int
 	// Messages that a power cut was allowed to take, and the deliveries that it took.
 	Excused, Lost int
 	// Messages that died in a write window: in all, and the most in one life.

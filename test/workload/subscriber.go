@@ -17,6 +17,10 @@ type subscriber struct {
 	// a link ends, it stays away for up to that many absences of the workload.
 	stint, absences int
 
+	// One that is late starts each link by answering the last deliveries of the one before.
+	late   bool
+	recent []uint16
+
 	unreleased map[uint16]int // the messages that await PUBREL, by packet id
 }
 
@@ -33,6 +37,10 @@ func (s *subscriber) subscribe() bool {
 
 func (s *subscriber) converse(k *link) (stayAway time.Duration) {
 	stayAway = UpTo(s.rng, time.Duration(s.absences)*s.Absence)
+	for _, id := range s.recent {
+		k.ack(packet.PUBACK, id)
+	}
+	s.recent = nil
 	for left := s.rng.IntN(s.stint + 1); left > 0 || s.stint == 0 || s.draining.Load(); left-- {
 		switch p := (<-k.incoming()).(type) {
 		case nil:
@@ -60,6 +68,12 @@ func (s *subscriber) receive(k *link, p *packet.Publish) {
 	if p.QoS < 2 {
 		s.delivered(s.audience, number, p.QoS)
 		k.ack(packet.PUBACK, p.ID)
+		if p.ID%4 == 0 && !p.Dup {
+			s.count(func(t *Totals) { t.Early++ })
+		}
+		if s.late {
+			s.recent = append(s.recent[max(len(s.recent)-publishWindow, 0):], p.ID)
+		}
 		return
 	}
 	switch held, repeated := s.unreleased[p.ID]; {

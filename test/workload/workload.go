@@ -31,7 +31,6 @@ type Shape struct {
 	Largest int           // payload; one in ten is of any size up to it
 	Pause   time.Duration // the longest between a publisher's bursts
 	Absence time.Duration // the unit of a subscriber's time offline
-	Tails   bool          // there is a publisher to tailTopic
 
 	// Window is how many messages each life of the broker may lose, of those that
 	// its write window takes.
@@ -84,6 +83,9 @@ func Begin(t *testing.T, seed uint64, dial Dialer, s Shape) (*Workload, *rand.Ra
 	}
 	for i, p := range w.publishers() {
 		p.Workload, p.id, p.rng, p.pause = w, w.placed(p.id, i), w.random(200+i), s.Pause
+		if p.streams[0].topic == earlyTopic && s.Window == 0 { // with no disk to wait for, it would drown the others
+			p.pause = max(p.pause, 10*time.Millisecond)
+		}
 		w.running.Go(func() { p.persist(p.converse) })
 	}
 	if s.Nodes > 0 {
@@ -165,6 +167,9 @@ func (w *Workload) Resume(dial Dialer) {
 	w.door.Store(&door{dial, w.lives})
 }
 
+// longRun is so many messages that even on a busy machine, some subscriber has been quick.
+const longRun = 200_000
+
 // Finish lets every exchange end and every queue empty, and checks the ledger.
 func (w *Workload) Finish(queued func() int) {
 	w.t.Helper()
@@ -178,9 +183,12 @@ func (w *Workload) Finish(queued func() int) {
 	w.Await("the queues to drain", func() bool { return w.unfinished.Load() == 0 && queued() == 0 })
 	w.settle()
 	sums := w.Sums()
-	w.t.Logf("%d messages acknowledged (%d MiB), %d exchanges resumed, %d first deliveries, %d repeats at QoS 1, %d connections, %d retained values checked",
-		sums.Acked, sums.Bytes>>20, sums.Resent, sums.Delivered, sums.Repeats, sums.Reconnects, sums.Probed)
+	w.t.Logf("%d messages acknowledged (%d MiB), %d exchanges resumed, %d first deliveries, %d early ones, %d repeats at QoS 1, %d connections, %d retained values checked",
+		sums.Acked, sums.Bytes>>20, sums.Resent, sums.Delivered, sums.Early, sums.Repeats, sums.Reconnects, sums.Probed)
 	if sums.Resent == 0 || sums.Probed == 0 {
 		w.t.Error("no disaster struck in mid-exchange or after a retained message, so the run proves too little")
+	}
+	if sums.Early == 0 && sums.Acked > longRun {
+		w.t.Error("no message was delivered before it was stored, so the run proves too little")
 	}
 }
