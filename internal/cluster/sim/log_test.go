@@ -19,7 +19,7 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 		h.w.seen[r.Message]++
 		h.w.spring()
 	}
-	if r.Message == "member left" {
+	if r.Message == "member left" || r.Message == "serving as a member of the cluster" { // which ends its last epoch
 		h.w.lastExpulsion = h.w.stamp()
 	}
 	line := r.Message
