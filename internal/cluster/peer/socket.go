@@ -35,7 +35,7 @@ type socket struct {
 
 // newSocket returns a socket that is closed when ctx ends, if not before.
 func newSocket(ctx context.Context, conn net.Conn) *socket {
-	return &socket{Conn: conn, forget: context.AfterFunc(ctx, func() { conn.Close() })}
+	return &socket{Conn: direct(conn), forget: context.AfterFunc(ctx, func() { conn.Close() })}
 }
 
 func (s *socket) Read(p []byte) (int, error) {
