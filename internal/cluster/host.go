@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/layout"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/replica"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
@@ -82,6 +83,8 @@ func (h host) Confirmed(_ int, _ uint64, token []byte) {
 	h.node.leases.Confirmed(token, &h.node.effects)
 	h.node.carryOut()
 }
+
+func (h host) Witnessed() raftgroup.Ticket { return h.node.witness.Witnessed() }
 
 // Snapshot of the control group is one chunk:
 //

@@ -50,7 +50,8 @@ type Node struct {
 	// What it is given when it starts.
 	hub     *hubLink
 	clock   Clock
-	journal Journal           // nil without persistence
+	journal Journal // nil without persistence
+	syncer  syncer
 	writes  raftgroup.Journal // that journal, as the node writes to it
 	counted raftgroup.Journal // and as Raft does
 
@@ -142,7 +143,7 @@ func (n *Node) buildNetwork(process uint64) {
 		Self:  view.Self{Name: opts.Name, Address: opts.Address, Settings: settings},
 		Peers: view.NewPeers(n.network),
 	}
-	n.raft = raftgroup.New(host{node: n}, replica.Links(n.view, n.network), raftgroup.Options{
+	n.raft = raftgroup.New(host{node: n}, replica.Links(n.view), raftgroup.Options{
 		Groups:      layout.Groups,
 		CopyRate:    opts.CopyRate,
 		KeptEntries: func() int { return opts.Limits.KeptEntries },
@@ -207,6 +208,7 @@ func (n *Node) buildProposals() {
 		Deliver:        n.hub.receive,
 		Halted:         func(group int) bool { return n.applier.Halted().Has(group) },
 		Append:         n.raft.Propose,
+		Synced:         n.syncer.Synced,
 		Wake:           n.opts.Wake,
 		Logger:         n.throttled,
 	})
@@ -236,7 +238,12 @@ func (n *Node) Start(sessions *hub.Hub, now Clock, journal Journal, storage deli
 		journal.Lock()
 		defer journal.Unlock()
 		n.journal = journal
-		n.writes = n.capacity.Start(storage, journal, now.Uptime)
+		n.syncer.Journal = journal
+		n.writes = n.capacity.Start(storage, &n.syncer, now.Uptime)
+		// The last process may have died before its sync, and this one answers for all that it has read.
+		if err := journal.Sync(); err != nil {
+			return err
+		}
 	}
 	n.counted = n.witness.Start(n.writes, now)
 	n.applier.Start(n.writes)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
-	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/refill"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/timekeeper"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
@@ -46,6 +45,9 @@ type Options struct {
 	LinkProblem func(address string) error
 	// HasClients, unless nil, reports whether some are still to be shed. A removal waits for that.
 	HasClients func() bool
+	// Background calls work, which waits for the disk, and then done, both beside the steps. It
+	// must not block. It is not called again before done is.
+	Background func(work, done func())
 	// Wake asks for a Step soon. It must not block.
 	Wake   func()
 	Random func() uint64
@@ -82,7 +84,11 @@ type Clock interface {
 // Journal is the node's log, and the lock that keeps checkpoints out of a step.
 type Journal interface {
 	sync.Locker
-	raftgroup.Journal
+	Append(batch []byte) (end store.Position, err error)
+	// Sync may be called without the lock.
+	Sync() error
+	ReadAt(p []byte, pos store.Position) error
+	Keep(from store.Position)
 	Fail(cause error) error
 	Err() error
 }

@@ -126,7 +126,7 @@ func (n *Node) readControl(p *view.Peer, m *clusterpb.Control) error {
 	case m.QuorumReply != nil:
 		n.reads.OnReply(p, m.QuorumReply)
 	case m.BatchApplied != nil:
-		n.sender.Streams.OnApplied(m.BatchApplied)
+		n.sender.Streams.OnApplied(m.BatchApplied, n.witness.Witnessed())
 	case m.BatchQuery != nil:
 		return n.intake.OnQuery(p, m.BatchQuery)
 	case m.BatchMissing != nil:

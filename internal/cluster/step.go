@@ -42,10 +42,10 @@ func (n *Node) Step() {
 	n.requests.runJobs()
 	n.checkStorage()
 
-	if !n.takesPart() {
+	if n.takesPart() {
+		n.failOn(n.work(inbox))
+	} else {
 		n.standBy(inbox)
-	} else if err := n.work(inbox); err != nil {
-		n.fail(err)
 	}
 
 	n.tickHub()
@@ -54,6 +54,7 @@ func (n *Node) Step() {
 	}
 	if n.takesPart() {
 		n.sendLast()
+		n.failOn(n.beginSync())
 	}
 	n.network.End(!n.takesPart())
 }
@@ -84,17 +85,21 @@ func (n *Node) readClock() {
 	}
 }
 
-// checkStorage notices a failure that another goroutine has met.
+// checkStorage notices the end of a sync, and a failure that another goroutine has met.
 func (n *Node) checkStorage() {
 	if n.journal == nil || n.failure != nil {
 		return
 	}
-	if err := cmp.Or(n.journal.Err(), n.opts.Disk.Err()); err != nil {
+	n.failOn(cmp.Or(n.journal.Err(), n.opts.Disk.Err(), n.endSync()))
+}
+
+func (n *Node) failOn(err error) {
+	if err != nil {
 		n.fail(err)
 	}
 }
 
-// work is the step of a node that takes part. It reads, proposes, writes and syncs once for all
+// work is the step of a node that takes part. It reads, proposes, appends once for all
 // groups, applies, and answers. An error stops the node.
 func (n *Node) work(inbox []transport.Incoming) error {
 	for _, in := range inbox {
@@ -115,7 +120,7 @@ func (n *Node) work(inbox []transport.Incoming) error {
 		}
 	}
 	n.settle()
-	n.hub.end() // what that proposes shares this step's sync
+	n.hub.end() // what that proposes shares this step's append
 
 	n.reads.Ask(&n.effects)
 	n.leases.Confirm(&n.effects)
@@ -227,9 +232,7 @@ func (n *Node) tick() error {
 
 	last := &n.status.last().Cluster
 	n.refilling.Tick(last.Faults)
-	if err := n.witness.Tick(last.Healthy); err != nil {
-		return err
-	}
+	n.witness.Tick(last.Healthy)
 	for _, chore := range []func() error{n.collector.DropMoved, n.applier.ReplaceHalted, n.capacity.Tend} {
 		if err := unlessFull(chore()); err != nil {
 			return err

@@ -158,7 +158,8 @@ func (n *Node) saveClock() error {
 		return unlessFull(err)
 	}
 	n.time.SetSaved(reading)
-	return n.writes.Sync()
+	n.writes.RequestSync()
+	return nil
 }
 
 // ErrSingle is the error for a single broker's data, when it is opened by a node of a
@@ -197,13 +198,13 @@ func (n *Node) identify() error {
 	return n.adopt(i)
 }
 
-// adopt stores an identity, and then takes it on.
+// adopt stores an identity, and then takes it on. That is rare enough for the step to wait.
 func (n *Node) adopt(i identity) error {
 	if n.journal != nil {
 		if _, err := n.writes.Append(i.append([]byte{shard.ReplicatedBatch, ownBatch})); err != nil {
 			return err
 		}
-		if err := n.writes.Sync(); err != nil {
+		if err := n.journal.Sync(); err != nil {
 			return err
 		}
 	}

@@ -89,6 +89,10 @@ func (w *world) open(name string, d *data) (m *machine, err error) {
 	opts := Options{
 		Name: name, Address: name, Peers: w.names, ReplicaCount: 2, Lease: time.Second, Memory: &store.Memory{Limit: 64 << 20},
 		Wake: func() {}, Random: w.random.Uint64, Logger: slog.New(slog.NewTextHandler(&w.logs, nil)),
+		Background: func(work, done func()) {
+			work()
+			done()
+		},
 		Send: func(to string, frame []byte) {
 			if w.overhear != nil {
 				w.overhear(name, to, frame)

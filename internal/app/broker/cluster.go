@@ -7,6 +7,7 @@ import (
 	"net"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,7 @@ type member struct {
 	name  string
 	peers net.Listener
 	wake  signal
+	syncs sync.WaitGroup
 
 	// These are made in turn, as it starts.
 	storage  *storage
@@ -59,9 +61,17 @@ func (m *member) links() cluster.Options {
 		SendBulk:    func(address string, frame []byte) { m.mesh.SendBulk(address, frame) },
 		LinkProblem: func(address string) error { return m.mesh.Problem(address) },
 		HasClients:  func() bool { server := m.server.Load(); return server != nil && server.Clients() > 0 },
+		Background:  m.background,
 		Wake:        m.wake.raise,
 		Random:      rand.Uint64,
 	}
+}
+
+func (m *member) background(work, done func()) {
+	m.syncs.Go(func() {
+		work()
+		done()
+	})
 }
 
 func (m *member) recover(storage *storage) error {
@@ -217,6 +227,7 @@ const farewell = 3 * clock.Tick
 func (m *member) run(stop <-chan struct{}) {
 	ticker := time.NewTicker(clock.Tick)
 	defer ticker.Stop()
+	defer m.syncs.Wait()
 	var end <-chan time.Time
 	for {
 		m.node.Step()

@@ -15,9 +15,8 @@ const reserve = 1 << 20
 // node is a member with its store, its journal and its Raft groups.
 type node struct {
 	*viewtest.Node
-	raftgroup.Journal // nil: only Sync is called
+	raftgroup.Journal // nil: it is never called
 	monitor           *Monitor
-	journal           raftgroup.Journal
 
 	free     int64
 	syncTime time.Duration
@@ -29,11 +28,12 @@ func (*node) Behind() bool                { return false }
 func (n *node) Rest(group int, rest bool) { n.resting.Set(group, rest) }
 func (*node) Drop(int) error              { return nil }
 func (*node) Pulling(int) bool            { return false }
-func (n *node) WriteNothing() error       { return n.journal.Sync() }
+func (n *node) WriteNothing() error       { return nil }
 
-func (n *node) Sync() error {
+func (n *node) sync() {
+	n.monitor.BeginSync()
 	n.Pass(n.syncTime)
-	return nil
+	n.monitor.EndSync(n.Now)
 }
 
 func newNode(members int) *node {
@@ -43,7 +43,7 @@ func newNode(members int) *node {
 		return sizes
 	}
 	n.monitor = New(Options{View: n.View, Raft: n, Sizes: sizes, Logger: n.Logger})
-	n.journal = n.monitor.Start(n, n, func() time.Duration { return n.Now })
+	n.monitor.Start(n, n, func() time.Duration { return n.Now })
 	return n
 }
 
@@ -99,7 +99,7 @@ func TestASlowNodeStandsAsideUnlessAllAre(t *testing.T) {
 		n.syncTime = time.Second
 		var verdict Verdict
 		for range 6 {
-			_ = n.journal.Sync()
+			n.sync()
 			verdict = n.tick()
 		}
 		if !n.monitor.Unfit() || (verdict.Leave == "its disk takes 1s to sync") == allSlow {
@@ -115,9 +115,20 @@ func TestASlowNodeStandsAsideUnlessAllAre(t *testing.T) {
 func TestOneLongSyncIsNoSlowDisk(t *testing.T) {
 	n := newNode(3)
 	n.syncTime = time.Minute
-	_ = n.journal.Sync()
+	n.sync()
 	if n.tick().Changed {
 		t.Error("a process that stood still is taken for slow")
+	}
+}
+
+func TestASyncThatNeverEndsIsASlowDisk(t *testing.T) {
+	n := newNode(3)
+	n.monitor.BeginSync()
+	for began := n.Now; n.Now-began < 2*tolerance; {
+		n.tick()
+	}
+	if !n.monitor.Unfit() {
+		t.Error("it is not noticed")
 	}
 }
 

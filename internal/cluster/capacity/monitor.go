@@ -75,6 +75,12 @@ func (m *Monitor) Start(storage Storage, journal raftgroup.Journal, uptime func(
 	return meter
 }
 
+// BeginSync comes before each sync of the journal.
+func (m *Monitor) BeginSync() { m.speed.meter.beginSync() }
+
+// EndSync is told when that ended.
+func (m *Monitor) EndSync(at time.Duration) { m.speed.meter.endSync(at) }
+
 // Health returns the node's, but for the replicas that have halted.
 func (m *Monitor) Health() view.Health {
 	h := view.Health{Short: m.space.short, Slow: m.speed.slow, Resting: m.space.resting, Sizes: m.space.sizes}

@@ -18,8 +18,8 @@ const (
 	slowSync = 250 * time.Millisecond
 	slowRate = 8 << 20
 
-	// A disk is slow once the delays that it has caused come to tolerance. One sync counts for
-	// no more than longestSync, since it may be the whole process that stood still.
+	// A disk is slow once the delays that it has caused come to tolerance. The time between two
+	// looks counts for no more than longestSync, since the whole process may have stood still.
 	tolerance   = 2500 * time.Millisecond
 	longestSync = time.Second
 	// Slow syncs are forgotten in this many times as long as they took.
@@ -42,6 +42,11 @@ type meter struct {
 	writing  time.Duration // the time that they have taken
 	syncedAt time.Duration
 
+	// Of the sync that is under way, with the writes before it:
+	syncing         bool
+	began, slowFrom time.Duration
+	countedTo       time.Duration
+
 	lost, last time.Duration // to slow syncs since that was asked, and the last of them
 }
 
@@ -56,18 +61,29 @@ func (m *meter) Append(batch []byte) (store.Position, error) {
 	return end, err
 }
 
-func (m *meter) Sync() error {
-	began := m.uptime()
-	err := m.Journal.Sync()
-	m.syncedAt = m.uptime()
-	took := m.writing + m.syncedAt - began
-	if took > slowSync+time.Duration(m.unsynced/(slowRate/1000))*time.Millisecond {
-		m.lost += min(took, longestSync)
-		m.last = took
-	}
+func (m *meter) beginSync() {
+	m.syncing = true
+	m.began = m.uptime() - m.writing
+	m.slowFrom = m.began + slowSync + time.Duration(m.unsynced/(slowRate/1000))*time.Millisecond
+	m.countedTo = m.began
 	m.writing = 0
 	m.unsynced = 0
-	return err
+}
+
+// count adds the time that a slow sync has taken since it was last looked at. One that never ends
+// is counted too.
+func (m *meter) count(now time.Duration) {
+	if m.syncing && now > max(m.slowFrom, m.countedTo) {
+		m.lost += min(now-m.countedTo, longestSync)
+		m.countedTo = now
+		m.last = now - m.began
+	}
+}
+
+func (m *meter) endSync(at time.Duration) {
+	m.count(at)
+	m.syncing = false
+	m.syncedAt = at
 }
 
 // speed is what a node keeps about that of its disk.
@@ -115,6 +131,7 @@ func (s *speed) countDelays(holdsBack bool) {
 	now := s.View.Now
 	elapsed := min(now-s.judgedAt, longestSync)
 	s.judgedAt = now
+	s.meter.count(now)
 	s.syncs = max(s.syncs-elapsed/syncMemory, 0) + s.meter.lost
 	if holdsBack {
 		s.checkpoints += elapsed
@@ -170,7 +187,7 @@ func (s *speed) othersCanServe() bool {
 
 // probe gives a slow node that is idle something to time.
 func (s *speed) probe() error {
-	if !s.slow || s.View.Now-s.meter.syncedAt < probeEvery {
+	if !s.slow || s.meter.syncing || s.View.Now-s.meter.syncedAt < probeEvery {
 		return nil
 	}
 	return s.Raft.WriteNothing()

@@ -78,6 +78,23 @@ func (b *Book) Learn(e Entry) {
 	}
 }
 
+// LearnStored is Learn for an entry that has been stored, after all that the book has of its node.
+func (b *Book) LearnStored(e Entry) {
+	b.Learn(e)
+	if p := b.find(e.Node); p != nil {
+		p.stored, p.changed = p.Len(), false
+	}
+}
+
+// Clone returns a book that shares nothing with b.
+func (b *Book) Clone() Book {
+	pages := slices.Clone(b.pages)
+	for i := range pages {
+		pages[i].Runs = slices.Clone(pages[i].Runs)
+	}
+	return Book{pages: pages}
+}
+
 // Keep forgets the nodes that are not wanted.
 func (b *Book) Keep(wanted func(node uint64) bool) {
 	b.pages = slices.DeleteFunc(b.pages, func(p page) bool { return !wanted(p.Node) })

@@ -15,14 +15,27 @@ type countedJournal struct {
 	witness *Witness
 }
 
-func (j countedJournal) Sync() error { return j.witness.syncCounted() }
+func (j countedJournal) RequestSync() raftgroup.Ticket {
+	j.witness.uncounted = true
+	return j.Journal.RequestSync()
+}
 
-// syncCounted logs the count after what it counts, so no log that is cut short has the one
-// without the other.
-func (w *Witness) syncCounted() error {
-	if !w.accompanied {
-		return w.journal.Sync()
+// BeginSync comes before each sync of the journal. It logs the count after what that counts, so no
+// log that is cut short has the one without the other.
+func (w *Witness) BeginSync() error {
+	counts := w.uncounted && w.accompanied
+	w.uncounted = false
+	var err error
+	if counts {
+		err = w.logCount()
+	} else {
+		err = w.logChanges()
 	}
+	w.unsynced = false
+	return err
+}
+
+func (w *Witness) logCount() error {
 	if w.run == 0 {
 		// A machine that is restored with its memory may draw the same numbers again.
 		w.run = (w.opts.Random()^uint64(w.clock.Read().Wall))<<24>>24 + 1
@@ -32,33 +45,57 @@ func (w *Witness) syncCounted() error {
 	w.batch = step.Append(w.changes())
 	_, err := w.journal.Append(w.batch)
 	if errors.Is(err, store.ErrNoSpace) {
-		return w.journal.Sync() // the next write that is counted covers this one
+		return nil // the next write that is counted covers this one
 	}
 	if err != nil {
 		return err
 	}
-	if err := w.journal.Sync(); err != nil {
-		return err
-	}
-	w.book.Learn(step)
 	w.book.Stored()
-	w.unsynced = false
+	w.syncing = step
 	return nil
+}
+
+// EndSync follows one that has succeeded. Only now may the node tell of its count.
+func (w *Witness) EndSync() {
+	w.book.LearnStored(w.syncing)
+	w.syncing = Entry{}
 }
 
 func (w *Witness) changes() []byte {
 	return w.book.AppendChanges(append(w.batch[:0], shard.ReplicatedBatch, 0, Key))
 }
 
-// Store logs what this step has learned of other nodes, before anything is acknowledged on their
-// word. While a member is away this node may be the only one to know, so it syncs too. Otherwise
-// that is left to the next step, and done once a tick, so that no commit waits for it.
-func (w *Witness) Store() error {
+// Witnessed returns the sync that must end before anything is acknowledged on the word of a frame
+// that has been heard. While a member is away this node may be the only one to know what that
+// has told of histories. Otherwise no commit waits for it.
+func (w *Witness) Witnessed() raftgroup.Ticket {
 	v := w.view
-	if err := w.syncIfDue(); err != nil {
+	news := w.unsynced || w.book.Changed()
+	if news && w.journal != nil && v.Layout.Find(func(m *layout.Member) bool { return !v.Hears(m) }) != nil {
+		w.awaited = w.journal.RequestSync()
+	}
+	return w.awaited
+}
+
+// Store logs what this step has learned of other nodes, before anything is acknowledged on their
+// word. It has that synced once a tick, or sooner while a member is away.
+func (w *Witness) Store() error {
+	if w.journal == nil {
+		return nil
+	}
+	if err := w.logChanges(); err != nil {
 		return err
 	}
-	if w.journal == nil || !w.book.Changed() {
+	w.Witnessed()
+	if v := w.view; w.unsynced && v.Now >= w.nextSync {
+		w.nextSync = v.Now + v.Tick()
+		w.journal.RequestSync()
+	}
+	return nil
+}
+
+func (w *Witness) logChanges() error {
+	if !w.book.Changed() {
 		return nil
 	}
 	w.batch = w.changes()
@@ -71,35 +108,15 @@ func (w *Witness) Store() error {
 	}
 	w.book.Stored()
 	w.unsynced = true
-	if v.Layout.Find(func(m *layout.Member) bool { return !v.Hears(m) }) != nil {
-		return w.sync()
-	}
-	if v.Now >= w.nextSync {
-		w.opts.Wake()
-	}
 	return nil
 }
 
 // Tick is told whether every member is at hand and agreed. Those that have gone can then divide
 // nobody, and are forgotten.
-func (w *Witness) Tick(healthy bool) error {
+func (w *Witness) Tick(healthy bool) {
 	if healthy && w.view.Member() != nil {
 		w.book.Keep(w.view.Layout.IsMember)
 	}
-	return w.syncIfDue()
-}
-
-func (w *Witness) syncIfDue() error {
-	if !w.unsynced || w.view.Now < w.nextSync {
-		return nil
-	}
-	return w.sync()
-}
-
-func (w *Witness) sync() error {
-	w.unsynced = false
-	w.nextSync = w.view.Now + w.view.Tick()
-	return w.journal.Sync()
 }
 
 // Load reads the histories from the last checkpoint.
@@ -110,9 +127,12 @@ func (w *Witness) Load(kv store.Reader) error {
 // Replay takes the entries of a batch.
 func (w *Witness) Replay(d *store.Decoder) { w.book.Load(d) }
 
-// Save adds them to a checkpoint.
+// Save adds them to a checkpoint, with a count that is being synced: the log up to the checkpoint
+// is not replayed.
 func (w *Witness) Save(c *store.Checkpoint) {
-	if !w.book.Empty() {
-		c.Set([]byte{Key}, w.book.Append(nil, nil), nil)
+	saved := w.book.Clone()
+	saved.Learn(w.syncing)
+	if !saved.Empty() {
+		c.Set([]byte{Key}, saved.Append(nil, nil), nil)
 	}
 }

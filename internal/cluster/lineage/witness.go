@@ -56,8 +56,13 @@ type Witness struct {
 	// What a node writes before it has heard any other is not counted. It would make a node
 	// that is merely put back look like one that has gone on from there.
 	accompanied bool
-	unsynced    bool
-	nextSync    time.Duration
+	uncounted   bool  // Raft has requested the next sync
+	syncing     Entry // the count that the sync under way covers, if any
+
+	unsynced bool // no sync has begun since it logged what it knows of others
+	nextSync time.Duration
+	awaited  raftgroup.Ticket // see [Witness.Witnessed]
+
 	// rollCall, unless zero, is when the node stops waiting to hear from every member. One
 	// that knows nothing of its past must not get its vote ahead of one that does.
 	rollCall time.Duration

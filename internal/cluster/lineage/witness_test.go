@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/viewtest"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/storetest"
 )
 
 // machine is a member with a journal that keeps nothing.
@@ -22,7 +23,7 @@ type machine struct {
 }
 
 func (*machine) Append([]byte) (store.Position, error) { return 0, nil }
-func (*machine) Sync() error                           { return nil }
+func (*machine) RequestSync() raftgroup.Ticket         { return 1 }
 func (*machine) Read() clock.Reading                   { return clock.Reading{} }
 func (n *machine) Uptime() time.Duration               { return n.Now }
 
@@ -42,11 +43,57 @@ func (n *machine) hear(slot int, known ...Entry) (agreed bool, err error) {
 	return n.witness.Hear(n.PeerAt(slot), true, []transport.Item{{Kind: transport.KindHistories, Contents: item}})
 }
 
-func TestANodeThatIsToldOfWritesThatItLacksIsAnOldCopy(t *testing.T) {
-	n := newMachine()
-	if _, err := n.hear(1); errors.Join(err, n.counted.Sync()) != nil {
+// beginSync begins one that counts.
+func (n *machine) beginSync(t *testing.T) {
+	_, err := n.hear(1)
+	n.counted.RequestSync()
+	if err := errors.Join(err, n.witness.BeginSync()); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestACountIsSavedOnceItIsLoggedAndToldOnceItIsSynced(t *testing.T) {
+	n := newMachine()
+	n.beginSync(t)
+	if told := n.witness.Testify(nil, "n1"); told != nil {
+		t.Errorf("before the sync has ended it tells %v", told)
+	}
+	kv := new(storetest.MemoryKV)
+	disk, err := store.OpenDisk(new(store.Memory), new(storetest.MemoryLog), kv, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	checkpoint := disk.Checkpoint(0)
+	n.witness.Save(checkpoint)
+	restarted := newMachine()
+	if err := errors.Join(disk.Write(checkpoint), restarted.witness.Load(kv)); err != nil {
+		t.Fatal(err)
+	}
+
+	n.witness.EndSync()
+	told := Entry{Node: n.Self.ID, History: n.witness.book.Of(n.Self.ID)}
+	if _, err := restarted.hear(1, told); err != nil || told.Len() != 1 {
+		t.Errorf("it has told of %+v, which after a restart gives %v", told, err)
+	}
+}
+
+func TestAPeersWordWaitsForASyncOnlyWhileAMemberIsAway(t *testing.T) {
+	for away, want := range map[bool]raftgroup.Ticket{false: 0, true: 1} {
+		n := newMachine()
+		if away {
+			n.PeerAt(2).HeardAt = 0
+		}
+		_, _ = n.hear(1, Entry{Node: n.MemberAt(1).ID, History: History{}.Step(1)})
+		if got := n.witness.Witnessed(); got != want {
+			t.Errorf("a member is away: %t; it waits for sync %d", away, got)
+		}
+	}
+}
+
+func TestANodeThatIsToldOfWritesThatItLacksIsAnOldCopy(t *testing.T) {
+	n := newMachine()
+	n.beginSync(t)
+	n.witness.EndSync()
 	own := n.witness.book.Of(n.Self.ID)
 	if agreed, err := n.hear(1, Entry{Node: n.Self.ID, History: own}); !agreed || err != nil {
 		t.Errorf("its own history is agreed: %t, %v", agreed, err)

@@ -104,7 +104,7 @@ func (in *Intake) Applied(group int, batch, last shard.Origin) {
 func (in *Intake) answer(to *view.Peer, group int, last shard.Origin) {
 	applied := &clusterpb.BatchApplied{Shard: uint32(group), Epoch: last.Epoch, Number: last.Number, Seq: in.opts.State.Seq(group)}
 	if in.opts.View.IsSelf(to) {
-		in.local.OnApplied(applied)
+		in.local.OnApplied(applied, 0)
 	} else {
 		to.SendInLane(&clusterpb.Control{BatchApplied: applied})
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/viewtest"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
@@ -20,6 +21,7 @@ type node struct {
 	sender    *Sender
 	intake    *Intake
 	spread    bool // every member has every fact
+	synced    raftgroup.Ticket
 	delivered []string
 	appended  [][]byte
 }
@@ -35,6 +37,7 @@ func newNode() *node {
 		Everywhere: func(_, _ uint64) bool { return n.spread },
 		Behind:     func() bool { return false },
 		Halted:     func(int) bool { return false },
+		Synced:     func(ticket raftgroup.Ticket) bool { return ticket <= n.synced },
 		Wake:       func() {},
 		Deliver: func(_ uint64, message []byte) error {
 			n.delivered = append(n.delivered, string(message))
@@ -84,7 +87,7 @@ func (n *node) batchesTo(t *testing.T, address string) (numbers []uint64) {
 
 // applyFirst has a shard's leader answer for the first batch.
 func (n *node) applyFirst(group int) {
-	n.sender.Streams.OnApplied(&clusterpb.BatchApplied{Shard: uint32(group), Epoch: n.Self.Epoch, Number: 1, Seq: 1})
+	n.sender.Streams.OnApplied(&clusterpb.BatchApplied{Shard: uint32(group), Epoch: n.Self.Epoch, Number: 1, Seq: 1}, 0)
 	n.sender.Settle()
 }
 
@@ -106,6 +109,21 @@ func TestAProposalWaitsForEachShardAndThenForItsFacts(t *testing.T) {
 	n.sender.Settle()
 	if !o.told || o.err != nil {
 		t.Errorf("its outcome is %+v", o)
+	}
+}
+
+func TestAProposalWaitsForTheSyncThatALeadersWordNeeds(t *testing.T) {
+	n := newNode()
+	n.spread = true
+	o := n.propose(0, n.LedBy(1))
+	n.sender.Streams.Send()
+	n.sender.Streams.OnApplied(&clusterpb.BatchApplied{Shard: uint32(n.LedBy(1)), Epoch: n.Self.Epoch, Number: 1}, 1)
+	for synced, want := range []bool{false, true} {
+		n.synced = raftgroup.Ticket(synced)
+		n.sender.Settle()
+		if o.told != want {
+			t.Errorf("after %d syncs its outcome is %+v", synced, o)
+		}
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/control"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/edge"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
@@ -47,6 +48,8 @@ type Options struct {
 	Halted func(group int) bool
 	// Append adds an entry to the log of a shard, if this node leads it. It keeps the bytes.
 	Append func(group int, entry []byte) bool
+	// Synced reports whether a sync of the node's journal has ended.
+	Synced func(raftgroup.Ticket) bool
 	Wake   func()
 	Logger *slog.Logger
 }
@@ -84,7 +87,8 @@ type proposal struct {
 	confirm bool
 	retains bool // or may do, in some shard
 	needs   []need
-	round   uint64 // of the quorum read
+	round   uint64           // of the quorum read
+	sync    raftgroup.Ticket // see [Streams.OnApplied]
 }
 
 // need is the facts of a writer up to a number.
@@ -203,7 +207,7 @@ func (s *Sender) Settle() {
 // settle reports whether a proposal that has arrived was done.
 func (s *Sender) settle(p *proposal) bool {
 	p.needs = slices.DeleteFunc(p.needs, func(n need) bool { return s.opts.Everywhere(n.writer, n.seq) })
-	if len(p.needs) > 0 || !s.opts.Reads.Confirmed(p.round) {
+	if len(p.needs) > 0 || !s.opts.Reads.Confirmed(p.round) || !s.opts.Synced(p.sync) {
 		return false
 	}
 	s.pending.Add(-p.bytes)

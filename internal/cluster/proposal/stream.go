@@ -5,6 +5,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/raftgroup"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/transport"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
@@ -243,8 +244,9 @@ func (ss *Streams) OnMissing(id *clusterpb.BatchID) {
 	}
 }
 
-// OnApplied takes a leader's word that it has applied some.
-func (ss *Streams) OnApplied(m *clusterpb.BatchApplied) {
+// OnApplied takes a leader's word that it has applied some. Their proposals are not done before a
+// sync of this node's has ended.
+func (ss *Streams) OnApplied(m *clusterpb.BatchApplied, sync raftgroup.Ticket) {
 	v := ss.opts.View
 	if m.Shard >= shard.Count || m.Epoch != v.Self.Epoch {
 		return
@@ -253,7 +255,12 @@ func (ss *Streams) OnApplied(m *clusterpb.BatchApplied) {
 	defer ss.mu.Unlock()
 	s := &ss.shards[m.Shard]
 	large := s.sentBytes > ss.opts.SmallBytes // so another shard's turn may have come
-	moved := s.acknowledge(m.Number, v.Now, func(b *batch) { ss.deliver(b, need{writer: uint64(m.Shard), seq: m.Seq}) })
+	moved := s.acknowledge(m.Number, v.Now, func(b *batch) {
+		for _, p := range b.waiters {
+			p.sync = max(p.sync, sync)
+		}
+		ss.deliver(b, need{writer: uint64(m.Shard), seq: m.Seq})
+	})
 	if !moved {
 		return
 	}

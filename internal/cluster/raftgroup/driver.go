@@ -1,6 +1,11 @@
 // Package raftgroup drives all the Raft groups of a node, with one write and one
 // sync for whatever they have to store.
 //
+// Nothing here waits for a sync. Raft runs with asynchronous storage writes: entries are appended at
+// once, and whatever answers for them is withheld until they are synced, a leader's answer to itself
+// too. So an entry is committed by the nodes that have synced it, and a replica may apply it sooner
+// than it has. That is safe, since a checkpoint syncs the log before it saves any state.
+//
 // The entries of every group go to the node's one log, where the bodies in them stay to be read
 // by the message store. An entry that a checkpoint finds unapplied is saved in that checkpoint,
 // and copied to the end of the log when it is applied. The store's rule, that a body before the
@@ -38,6 +43,8 @@ type Host interface {
 	Changed(group int)
 	// Confirmed answers [Driver.Confirm] with the group's commit index.
 	Confirmed(group int, index uint64, token []byte)
+	// Witnessed returns the sync that must end before a peer's answer for entries counts.
+	Witnessed() Ticket
 
 	// Snapshot starts a snapshot of a group as of the last entry applied.
 	Snapshot(group int) pull.Source
@@ -55,7 +62,10 @@ type Host interface {
 // Journal is the node's log.
 type Journal interface {
 	Append(batch []byte) (end store.Position, err error)
-	Sync() error
+	// RequestSync returns a sync that covers all that has been appended, and Synced reports
+	// whether that has ended.
+	RequestSync() Ticket
+	Synced(Ticket) bool
 	ReadAt(p []byte, pos store.Position) error
 	// Keep asks that it stay readable from a position on, or with zero, for nothing.
 	Keep(from store.Position)
@@ -106,17 +116,15 @@ type group struct {
 	commit      uint64 // the last entry that Raft has handed over
 	leaderReady bool   // it leads, and has applied an entry of its own term
 
+	syncs    syncs // which outlast a restart of its node
+	withheld []withheld
+
 	// An append with no entries waits among the notices, unless it may be a probe.
 	notices []*pb.Message
 	probing bool
 
 	placement
 	size estimate // of its snapshot
-}
-
-type ready struct {
-	*group
-	raft.Ready
 }
 
 // Options is what a [Driver] is built from.
@@ -162,6 +170,7 @@ func (d *Driver) start(g *group) {
 	g.voting = len(g.conf.Voters)
 	g.changed = 0
 	g.notices = nil
+	g.withheld = nil
 	var err error
 	g.node, err = raft.NewRawNode(&raft.Config{
 		ID: d.id, Storage: &g.raftLog, Applied: g.applied, Logger: raftLogger{log: d.library, group: g.number},
@@ -169,6 +178,7 @@ func (d *Driver) start(g *group) {
 		MaxSizePerMsg: maxMessageBytes, MaxCommittedSizePerReady: 8 * maxMessageBytes,
 		MaxInflightMsgs: maxInflight, MaxInflightBytes: maxInflightBytes,
 		CheckQuorum: true, PreVote: true, StepDownOnRemoval: true, DisableProposalForwarding: true,
+		AsyncStorageWrites: true,
 	})
 	if err != nil {
 		panic(err) // the settings are constants
@@ -235,7 +245,7 @@ type Status struct {
 	Leading     bool
 	LeaderReady bool // it leads, and has applied all that earlier leaders committed
 	Applied     uint64
-	// Last is the last entry that it has stored.
+	// Last is the last entry that it has appended, which may not be synced yet.
 	Last, LastTerm uint64
 }
 
@@ -288,7 +298,7 @@ func (d *Driver) Tick(now time.Duration) {
 	}
 	for _, g := range d.groups {
 		switch {
-		case g == nil:
+		case g == nil, !d.hasSynced(g.syncs.vote): // an election does not time out on its own disk
 			continue
 		case g.stateless:
 			g.node.TickQuiesced() // it must vote, and must not stand

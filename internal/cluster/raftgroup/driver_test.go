@@ -236,6 +236,8 @@ func TestRandomFaults(t *testing.T) {
 					r.forget()
 				case 7:
 					r.groups[0].evict(0)
+				case 9:
+					r.stalled = w.IntN(3) == 0
 				case 8:
 					if group := w.IntN(groups); r.Status(group).Leading {
 						r.Transfer(group, w.voters[w.IntN(3)])
@@ -248,7 +250,8 @@ func TestRandomFaults(t *testing.T) {
 			}
 			w.pass = nil
 			for _, r := range w.replicas {
-				r.full, snapshots = false, snapshots+r.wipes
+				r.full, r.stalled = false, false
+				snapshots += r.wipes
 			}
 			w.converge()
 		})

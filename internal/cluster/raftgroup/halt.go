@@ -44,10 +44,11 @@ func (g *group) ignores(m *pb.Message) bool {
 	return g.resting && (kind == pb.MsgApp || kind == pb.MsgSnap) || (g.resting || g.halted) && kind == pb.MsgTimeoutNow
 }
 
-// WriteNothing writes and syncs an empty batch, for a host that times its journal.
+// WriteNothing appends an empty batch and requests a sync, for a host that times its journal.
 func (d *Driver) WriteNothing() error {
 	if _, err := d.journal.Append(startBatch(nil)); err != nil {
 		return err
 	}
-	return d.journal.Sync()
+	d.journal.RequestSync()
+	return nil
 }

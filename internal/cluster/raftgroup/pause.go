@@ -18,7 +18,7 @@ func (d *Driver) Probe(number int, term uint64) (outcome func() (committed, lost
 	if !leads() || !d.Propose(number, nil) {
 		return func() (bool, bool) { return false, true }
 	}
-	// Whatever is not stored yet has not been sent either, unless the disk is full.
+	// Whatever is not appended yet has not been sent either.
 	g, stuck := d.groups[number], d.Stuck()
 	last := g.last()
 	return func() (bool, bool) {

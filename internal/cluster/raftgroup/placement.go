@@ -23,8 +23,7 @@ type placement struct {
 	patience int    // ticks until the next change of members may be proposed
 	recent   uint64 // what was committed a tick ago
 
-	toldToPull  []uint64      // the peers that a Ready has sent to fetch a snapshot
-	behindUntil time.Duration // this replica has been told so, and believes it until then
+	behindUntil time.Duration // this replica has been told to pull a snapshot, and believes it until then
 	pullAfter   time.Duration // as there was no room for the last snapshot
 
 	appended map[uint64]appended // by peer

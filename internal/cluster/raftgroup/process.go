@@ -2,17 +2,28 @@ package raftgroup
 
 import (
 	"errors"
+	"slices"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/holdfast-mqtt/holdfast/internal/base/guard"
 	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-// Process stores, sends and applies what the groups have ready, and reports whether
-// that has left them more. After an error the driver is unusable.
+// ready is what a group has to store, send and apply.
+type ready struct {
+	*group
+	leader   uint64
+	messages []*pb.Message // for peers
+	reads    []raft.ReadState
+	// Raft's orders to append and to apply. Either may be nil.
+	write, committed *pb.Message
+}
+
+// Process appends, sends and applies what the groups have ready, and reports whether that has left
+// them more. It requests a sync and does not wait for it, so it is due again once that has ended.
+// After an error the driver is unusable.
 func (d *Driver) Process() (more bool, err error) {
 	if !d.Stuck() {
 		d.gather()
@@ -33,6 +44,7 @@ func (d *Driver) Process() (more bool, err error) {
 		if g == nil {
 			continue
 		}
+		d.release(g)
 		if err := d.apply(g); err != nil {
 			return false, err
 		}
@@ -45,38 +57,80 @@ func (d *Driver) Process() (more bool, err error) {
 	return more, nil
 }
 
-// gather takes each group's Ready. A leader's entries are sent at once, so that
-// its followers write them while it does.
+// gather takes each group's Ready.
 func (d *Driver) gather() {
 	for _, g := range d.groups {
-		if g == nil || !g.dirty || !g.node.HasReady() {
+		if g == nil {
 			continue
 		}
-		r := ready{group: g, Ready: g.node.Ready()}
-		if r.SoftState == nil && g.leader == d.id && r.hardState().term == g.hard.term {
-			d.send(g, r.Messages)
-			r.Messages = nil
+		d.release(g)
+		if g.dirty && g.node.HasReady() {
+			d.readies = append(d.readies, g.takeReady())
 		}
-		d.readies = append(d.readies, r)
 	}
 }
 
+func (g *group) takeReady() ready {
+	rd := g.node.Ready()
+	r := ready{group: g, leader: g.leader, reads: rd.ReadStates, messages: rd.Messages[:0]}
+	if rd.SoftState != nil {
+		r.leader = rd.Lead
+	}
+	for _, m := range rd.Messages {
+		switch m.GetType() {
+		case pb.MsgStorageAppend:
+			r.write = m
+		case pb.MsgStorageApply:
+			r.committed = m
+		default:
+			r.messages = append(r.messages, m)
+		}
+	}
+	return r
+}
+
+func (r ready) hardState() hardState {
+	if w := r.write; w != nil && w.Term != nil {
+		return hardState{term: w.GetTerm(), vote: w.GetVote(), commit: w.GetCommit()}
+	}
+	return r.hard
+}
+
+func (r ready) changesVote() bool {
+	hard := r.hardState()
+	return hard.term != r.hard.term || hard.vote != r.hard.vote
+}
+
+func (r ready) changesMembers() bool {
+	return slices.ContainsFunc(r.committed.GetEntries(), func(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange })
+}
+
+// mustSync reports whether there is anything to store. A commit index alone is not worth a write,
+// unless it changes the members: a replica that forgot that could wait for the votes of nodes
+// that have gone.
+func (r ready) mustSync() bool {
+	return len(r.write.GetEntries()) > 0 || r.changesVote() || r.changesMembers()
+}
+
+// persist appends all the groups' changes in one batch.
 func (d *Driver) persist() error {
+	if len(d.readies) == 0 {
+		return nil
+	}
 	var end store.Position
+	var ticket Ticket
 	ends := d.encodeReadies()
 	if len(d.batch) > batchHeaderLen {
-		d.links.Flush()
 		var err error
 		end, err = d.journal.Append(d.batch)
-		if err == nil && guard.Sync.On() {
-			err = d.journal.Sync()
-		}
 		if err != nil {
 			return err
 		}
+		ticket = d.journal.RequestSync()
 	}
 	for _, r := range d.readies {
-		for _, e := range r.Entries {
+		r.awaitSync(ticket)
+		for _, e := range r.write.GetEntries() {
 			var at store.Position
 			if end != 0 {
 				at, ends = end-store.Position(len(d.batch)-ends[0]), ends[1:]
@@ -88,41 +142,66 @@ func (d *Driver) persist() error {
 	return nil
 }
 
-func (r ready) hardState() hardState {
-	if h := r.HardState; h != nil {
-		return hardState{term: h.GetTerm(), vote: h.GetVote(), commit: h.GetCommit()}
+// awaitSync notes which of the group's doings must wait for the sync of its batch.
+func (r ready) awaitSync(ticket Ticket) {
+	if r.mustSync() {
+		r.syncs.all = ticket
 	}
-	return r.hard
+	if r.changesVote() {
+		r.syncs.vote = ticket
+	}
+	if r.changesMembers() {
+		r.syncs.members = ticket
+	}
 }
 
 func (d *Driver) advance(r ready) {
-	g, term, leader := r.group, r.hard.term, r.leader
-	g.hard = r.hardState()
-	if r.SoftState != nil {
-		g.leader = r.Lead
-	}
-	if g.hard.term != term || g.leader != leader {
+	g, hard := r.group, r.hardState()
+	changed := hard.term != g.hard.term || r.leader != g.leader
+	g.hard = hard
+	g.leader = r.leader
+	if changed {
 		g.leaderReady = false
 		d.host.Changed(g.number)
 	}
-	d.send(g, r.Messages)
-	g.probing = false
-	for _, e := range r.CommittedEntries {
-		// Members change at once, even while the entries before wait for more copies.
-		g.commit = e.GetIndex()
-		if e.GetType() == pb.EntryConfChange {
-			g.at(g.commit).conf = g.node.ApplyConfChange(decodeConfChange(e.Data))
-			g.voting, g.changed = len(g.at(g.commit).conf.Voters), g.commit
+	for _, m := range r.messages {
+		if m.GetType() == pb.MsgVote {
+			g.withhold(m, g.syncs.vote)
+		} else {
+			d.send(g, m)
 		}
 	}
-	for _, read := range r.ReadStates {
+	g.probing = false
+	for _, m := range r.write.GetResponses() {
+		if m.GetType() == pb.MsgStorageAppendResp { // which says only that the log has the entries
+			g.step(m)
+		} else {
+			g.withhold(m, g.syncs.all)
+		}
+	}
+	if r.committed != nil {
+		g.withhold(r.committed, g.syncs.members)
+	}
+	for _, read := range r.reads {
 		d.host.Confirmed(g.number, read.Index, read.RequestCtx)
 	}
-	g.node.Advance(r.Ready)
-	for _, peer := range g.toldToPull {
-		g.node.ReportSnapshot(peer, raft.SnapshotFailure) // so it is asked again, until it has
+}
+
+// takeCommitted carries out an order to apply, as far as Raft is concerned. Members change at once,
+// even while the entries before wait for more copies.
+func (g *group) takeCommitted(order *pb.Message) {
+	for _, e := range order.Entries {
+		g.commit = e.GetIndex()
+		if e.GetType() == pb.EntryConfChange {
+			conf := g.node.ApplyConfChange(decodeConfChange(e.Data))
+			g.at(g.commit).conf = conf
+			g.voting = len(conf.Voters)
+			g.changed = g.commit
+		}
 	}
-	g.toldToPull = g.toldToPull[:0]
+	for _, m := range order.Responses {
+		g.step(m)
+	}
 }
 
 func (d *Driver) apply(g *group) error {

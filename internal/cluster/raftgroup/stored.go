@@ -104,15 +104,14 @@ func decodeConf(d *store.Decoder) *pb.ConfState {
 }
 
 // encodeReadies puts in the batch what must be synced, and returns where the data of
-// each entry ends in it. A commit index alone is not worth a write, unless it changes
-// the members: a replica that forgot that could wait for the votes of nodes that have gone.
+// each entry ends in it.
 func (d *Driver) encodeReadies() (ends []int) {
 	d.batch = startBatch(d.batch)
 	for _, r := range d.readies {
-		if d.journal == nil || !r.MustSync && !slices.ContainsFunc(r.CommittedEntries, changesMembers) {
+		if d.journal == nil || !r.mustSync() {
 			continue
 		}
-		for _, e := range r.Entries {
+		for _, e := range r.write.GetEntries() {
 			d.batch = slices.Grow(d.batch, len(e.Data)+slack) // or what follows a large one would copy it again
 			d.batch = appendEntry(store.AppendUint(d.batch, itemEntry, uint64(r.number), e.GetIndex()), e)
 			ends = append(ends, len(d.batch))
@@ -121,8 +120,6 @@ func (d *Driver) encodeReadies() (ends []int) {
 	}
 	return ends
 }
-
-func changesMembers(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange }
 
 // Replay takes a batch that the driver wrote to the journal, which ends at end.
 func (d *Driver) Replay(batch []byte, end store.Position) error {

@@ -176,7 +176,8 @@ func (d *Driver) logChunk(g *group, chunk *pull.Chunk) (store.Position, error) {
 	d.batch = b
 	end, err := d.journal.Append(b)
 	if err == nil && chunk.Last {
-		err = d.journal.Sync()
+		g.syncs.all = d.journal.RequestSync()
+		g.syncs.members = g.syncs.all
 	}
 	return end - store.Position(len(b)-chunkEnd), err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
@@ -23,23 +24,23 @@ const (
 	kindChunk
 )
 
-func (d *Driver) send(g *group, messages []*pb.Message) {
-	for _, m := range messages {
-		if g.resting && m.GetType() == pb.MsgHeartbeatResp { // or it would be sent its entries again and again
-			continue
+func (d *Driver) send(g *group, m *pb.Message) {
+	switch m.GetType() {
+	case pb.MsgHeartbeatResp:
+		if g.resting { // or it would be sent its entries again and again
+			return
 		}
-		if m.GetType() == pb.MsgSnap {
-			g.toldToPull = append(g.toldToPull, m.GetTo())
+	case pb.MsgSnap:
+		g.dirty = true
+		g.node.ReportSnapshot(m.GetTo(), raft.SnapshotFailure) // so it is told again, until it has pulled one
+	case pb.MsgApp:
+		g.notices = slices.DeleteFunc(g.notices, func(old *pb.Message) bool { return old.GetTo() == m.GetTo() })
+		if len(m.Entries) == 0 && !g.probing && g.leaderReady {
+			g.notices = append(g.notices, m)
+			return
 		}
-		if m.GetType() == pb.MsgApp {
-			g.notices = slices.DeleteFunc(g.notices, func(old *pb.Message) bool { return old.GetTo() == m.GetTo() })
-			if len(m.Entries) == 0 && !g.probing && g.leaderReady {
-				g.notices = append(g.notices, m)
-				continue
-			}
-		}
-		d.post(g, m)
 	}
+	d.post(g, m)
 }
 
 // Notify tells a group's followers what is committed. Otherwise they learn it with the
@@ -174,7 +175,17 @@ func (d *Driver) step(now time.Duration, g *group, m *pb.Message) {
 	case kind == pb.MsgApp && g.behindUntil != 0 && g.has(m.GetIndex(), m.GetLogTerm()):
 		d.endPull(g) // it can follow after all, and may be the copy that a commit counts on
 	}
-	g.dirty = true
+	if acceptsEntries(m) {
+		if until := d.host.Witnessed(); !d.hasSynced(until) {
+			g.withhold(m, until)
+			return
+		}
+	}
 	g.probing = g.probing || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
+	g.step(m)
+}
+
+func (g *group) step(m *pb.Message) {
+	g.dirty = true
 	_ = g.node.Step(m) // it fails only for an answer from a node that is no longer a member
 }

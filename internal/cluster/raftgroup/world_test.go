@@ -38,6 +38,9 @@ type journal struct {
 	full   bool
 	cutIn  int // if not zero, the power goes at that many appends and syncs from now
 	reads  int
+
+	stalled      bool // no sync ends
+	asked, ended Ticket
 }
 
 type powerCut struct{}
@@ -58,10 +61,20 @@ func (j *journal) Append(batch []byte) (store.Position, error) {
 	return store.Position(len(j.bytes)), nil
 }
 
-func (j *journal) Sync() error {
-	j.synced = len(j.ends)
-	j.operate()
-	return nil
+func (j *journal) RequestSync() Ticket {
+	j.asked = j.ended + 1
+	return j.asked
+}
+
+func (j *journal) Synced(ticket Ticket) bool { return ticket <= j.ended }
+
+// sync does the one that has been requested.
+func (j *journal) sync() {
+	if j.asked > j.ended && !j.stalled {
+		j.synced = len(j.ends)
+		j.ended = j.asked
+		j.operate()
+	}
 }
 
 func (j *journal) ReadAt(p []byte, pos store.Position) error {
@@ -162,7 +175,7 @@ func (*replica) Lost(uint64) bool              { return false }
 func (*replica) Changed(int)                   {}
 func (*replica) Confirmed(int, uint64, []byte) {}
 func (*replica) Installed(int)                 {}
-func (*replica) Flush()                        {}
+func (*replica) Witnessed() Ticket             { return 0 }
 
 func (r *replica) checkpoint() {
 	r.synced = len(r.ends)
@@ -288,12 +301,13 @@ func (w *world) replace(old *replica) *replica {
 // step is one tick, with time for a few messages each way.
 func (w *world) step() {
 	w.now += tick
-	for round := range 4 {
+	for round := range 8 {
 		for _, r := range w.replicas {
 			r.run(func() error {
 				for group := range groups {
 					r.Place(group, w.voters, w.copies)
 				}
+				r.sync()
 				if round == 0 {
 					r.Tick(w.now)
 				}

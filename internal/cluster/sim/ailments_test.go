@@ -13,7 +13,10 @@ import (
 type ailments struct {
 	capacity  int64         // of its volume by measure, unless zero; writes past it succeed
 	syncTakes time.Duration // for its log
-	memoryCap config.Size   // unless zero; a small one lets little pile up between checkpoints
+	// writesWait says that the time of a sync is spent in the append before it, as when the kernel's
+	// cache is full. That holds up the step.
+	writesWait bool
+	memoryCap  config.Size // unless zero; a small one lets little pile up between checkpoints
 	// bug, unless nil, says whether to panic half way through storing a retained message.
 	bug func(topic string) bool
 	// hasHalted excuses the error in its log.
@@ -52,13 +55,40 @@ func (m *machine) slowDown(syncTakes time.Duration) {
 	}
 }
 
-// spendSync lets the time of a sync pass for the rest of the event, so that what the node sends
-// afterwards leaves late. A checkpoint has a goroutine of its own, and so holds nothing up.
+// syncInBackground lets the node take steps during a sync. That takes effect at any moment of its
+// time, so it may or may not cover what those append, and the machine may fail on either side.
+func (m *machine) syncInBackground(p *process, work, done func()) {
+	w := m.w
+	takes := w.upTo(400 * time.Microsecond)
+	if !m.writesWait {
+		takes += m.syncTakes
+	}
+	if w.oneIn(16) {
+		takes += w.upTo(10 * time.Millisecond)
+	}
+	before := w.upTo(takes)
+	m.later(p, before, func() {
+		p.inBackground = true
+		work()
+		p.inBackground = false
+		m.later(p, takes-before, done)
+	})
+}
+
+// spendSync lets the time of a sync that a step waits for pass for the rest of the event, so that
+// what the node sends afterwards leaves late. The others hold nothing up.
 func (m *machine) spendSync(p *process) {
-	if m.syncTakes > 0 && p.turn != nil && !p.keepingUp {
+	if m.syncTakes > 0 && p.turn != nil && !p.keepingUp && !p.inBackground {
 		m.w.now += m.syncTakes
 		m.ahead += m.syncTakes
 		m.busyUntil = m.w.now
+	}
+}
+
+// spendWrite is spendSync for the first append of an event, if those wait.
+func (m *machine) spendWrite(p *process) {
+	if m.writesWait && m.ahead == 0 {
+		m.spendSync(p)
 	}
 }
 
@@ -146,6 +176,7 @@ func (n *nemesis) runOutOfRoom() {
 func (n *nemesis) slowDisk() {
 	m := pick(n.world, n.machines...)
 	n.seen["slow disk"]++
+	m.writesWait = n.oneIn(3)
 	m.slowDown(pick(n.world, 20*time.Millisecond, 400*time.Millisecond, time.Second, 3*time.Second))
 	n.lastingLong("slow disk ends", func() { m.slowDown(0) })
 }

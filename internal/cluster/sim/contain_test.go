@@ -115,10 +115,11 @@ func fillOneNode(w *world) {
 }
 
 // slowOneNode is the scenario of guard.StandAside.
-func slowOneNode(w *world) { slowNode(w, three, 700*time.Millisecond) }
+func slowOneNode(w *world) { slowNode(w, three, 700*time.Millisecond, true) }
 
-func slowNode(w *world, s setup, syncTakes time.Duration) {
+func slowNode(w *world, s setup, syncTakes time.Duration, writesWait bool) {
 	d := newWard(w, s)
+	d.patient.writesWait = writesWait
 	d.patient.slowDown(syncTakes)
 	w.repeat(w.lease/4, func() {
 		if d.publisher.idle() {
@@ -325,7 +326,9 @@ func TestNoRoom(t *testing.T) {
 
 func TestSlowNode(t *testing.T) {
 	runScripts(t, map[string]func(*world){
-		"its syncs outlast its lease": func(w *world) { slowNode(w, pick(w, three, setup{nodes: 5, replicas: 2}), 3*time.Second) },
+		"its syncs outlast its lease": func(w *world) {
+			slowNode(w, pick(w, three, setup{nodes: 5, replicas: 2}), 3*time.Second, w.oneIn(2))
+		},
 
 		"it writes no checkpoints": func(w *world) {
 			w.tuning = append(w.tuning, func(m *machine, cfg *config.Config) {
@@ -343,6 +346,18 @@ func TestSlowNode(t *testing.T) {
 			w.run(w.lease)
 			d.expectPace(2)
 			d.patient.keepUp()
+		},
+
+		"a sync that stalls holds nobody up": func(w *world) {
+			d := newWard(w, three)
+			sender := w.join("sender", clean, d.patient)
+			w.join("listener", clean, d.well).subscribed("news/0")
+			d.patient.slowDown(4 * w.lease)
+			for end := w.now + w.lease*5/4; w.now < end; w.run(w.tick()) {
+				sender.publish("news/0", 1, false, 0)
+				expect(w.within(50*time.Millisecond, sender.idle), "a client of %s waits for its disk", d.patient)
+			}
+			expect(sender.dialled == 1, "it has dialled %d times", sender.dialled)
 		},
 
 		"all are slow, so all serve": func(w *world) {

@@ -138,7 +138,13 @@ func (d *disk) Check(int64) (available int64) {
 type diskLog struct {
 	*filelog.Log
 	// syncing is called before the log takes its locks, so other work can be done in it.
-	syncing func()
+	syncing   func()
+	appending func()
+}
+
+func (l diskLog) Append(batch []byte) (store.Position, error) {
+	l.appending()
+	return l.Log.Append(batch)
 }
 
 func (l diskLog) Sync() error {

@@ -70,7 +70,7 @@ type process struct {
 	suspension *suspension // nil unless it is paused with its clocks
 
 	woken, paused, keepingUp bool
-	stopping                 bool
+	stopping, inBackground   bool
 	backlog                  []func() // of what came while it was paused
 }
 
@@ -175,7 +175,8 @@ func (m *machine) assemble(p *process) (err error) {
 		Go: func(job func()) { m.later(p, w.upTo(2*time.Millisecond), job) },
 		Node: cluster.Options{
 			Send: m.sender(p, urgentPipe), SendBulk: m.sender(p, bulkPipe), Wake: func() { m.wake(p) },
-			Random: w.rand.Uint64, Version: m.version, Limits: &w.limits,
+			Background: func(work, done func()) { m.syncInBackground(p, work, done) },
+			Random:     w.rand.Uint64, Version: m.version, Limits: &w.limits,
 		},
 	})
 	p.core.Refill(m.refill)
@@ -212,7 +213,7 @@ func (m *machine) openStorage(p *process) (err error) {
 	if err != nil {
 		return err
 	}
-	log := diskLog{Log: files, syncing: func() { m.syncing(p) }}
+	log := diskLog{Log: files, syncing: func() { m.syncing(p) }, appending: func() { m.spendWrite(p) }}
 	kv := diskKV{MemoryKV: m.disk.kv, disk: m.disk, updating: m.mayFail}
 	return p.core.Recover(log, kv, commit.Options{Volume: volume{m}, Slack: segmentBytes})
 }

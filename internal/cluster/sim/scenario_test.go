@@ -335,6 +335,7 @@ func cutAllPower(w *world) {
 	w.run(w.tick())
 	for _, m := range w.machines {
 		m.keepUp()
+		m.slowDown(pick(w, 0, 50*time.Millisecond, 200*time.Millisecond))
 	}
 	publisher.publish("news/0", 1, false, 0)
 	publisher.publish("state/0", 1, true, 0)

@@ -128,11 +128,11 @@ func compactByAWrongClock(w *world) {
 	m := pick(w, w.machines...)
 	w.join("subscriber", persistent, nil).subscribed("news/0").goOffline()
 	publisher := w.join("publisher", clean, w.except(m)[0])
-	oldest := publisher.publish("news/0", 1, false, 0)
+	var stored []*message
 	for range 8 {
-		publisher.publish("news/0", 1, false, segmentBytes/2)
+		stored = append(stored, publisher.publish("news/0", 1, false, segmentBytes/2))
+		publisher.awaitIdle()
 	}
-	publisher.awaitIdle()
 	w.run(w.lease)
 	m.keepUp()
 	if w.oneIn(2) {
@@ -142,8 +142,10 @@ func compactByAWrongClock(w *world) {
 	for range 8 {
 		m.keepUp()
 	}
-	if !m.disk.holds(oldest.payload()) {
-		panic(violated(lost, "%s has dropped its copy of %v", m, oldest))
+	for _, message := range stored {
+		if !m.disk.holds(message.payload()) {
+			panic(violated(lost, "%s has dropped its copy of %v", m, message))
+		}
 	}
 	w.run(2 * w.lease)
 }

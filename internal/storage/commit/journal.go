@@ -23,7 +23,7 @@ func (j Journal) Unlock() {
 // Append is [store.Log.Append].
 func (j Journal) Append(batch []byte) (store.Position, error) { return j.l.append(batch) }
 
-// Sync is [store.Log.Sync].
+// Sync is [store.Log.Sync]. It needs no lock.
 func (j Journal) Sync() error {
 	if err := j.l.log.Sync(); err != nil {
 		return j.l.fail(err)
