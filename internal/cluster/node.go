@@ -143,7 +143,7 @@ func (n *Node) buildNetwork(process uint64) {
 		Self:  view.Self{Name: opts.Name, Address: opts.Address, Settings: settings},
 		Peers: view.NewPeers(n.network),
 	}
-	n.raft = raftgroup.New(host{node: n}, replica.Links(n.view), raftgroup.Options{
+	n.raft = raftgroup.New(host{node: n}, replica.Links(n.view, n.network), raftgroup.Options{
 		Groups:      layout.Groups,
 		CopyRate:    opts.CopyRate,
 		KeptEntries: func() int { return opts.Limits.KeptEntries },

@@ -122,7 +122,6 @@ func (n *Node) work(inbox []transport.Incoming) error {
 	n.settle()
 	n.hub.end() // what that proposes shares this step's append
 
-	n.reads.Ask(&n.effects)
 	n.leases.Confirm(&n.effects)
 	n.carryOut()
 	n.sender.Streams.Send()
@@ -173,6 +172,8 @@ func (n *Node) sendLast() {
 		n.sendHeartbeat()
 		n.network.SendMarks(func(address string) bool { return v.Layout.IsMember(v.Peers.At(address).ID) })
 		n.mending.send()
+		n.reads.Ask(&n.effects)
+		n.carryOut()
 	}
 	n.network.Flush()
 }
@@ -324,7 +325,11 @@ func (n *Node) carryOut() {
 		n.raft.Confirm(layout.ControlGroup, e.Confirm)
 	}
 	for _, m := range e.Messages {
-		m.To.Send(m.Body)
+		if m.Along {
+			m.To.SendAlong(m.Body)
+		} else {
+			m.To.Send(m.Body)
+		}
 	}
 	if e.Wake {
 		n.opts.Wake()

@@ -230,8 +230,9 @@ func (m *member) run(stop <-chan struct{}) {
 	defer m.syncs.Wait()
 	var end <-chan time.Time
 	for {
+		runtime.Gosched() // so that one step takes all the frames and packets that have come
+		m.wake.lower()
 		m.node.Step()
-		runtime.Gosched() // let its frames leave and more come, or the next step syncs for little
 		select {
 		case <-m.wake:
 		case <-ticker.C:

@@ -78,6 +78,14 @@ type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }
 
+// lower is for a goroutine that is about to look anyway.
+func (s signal) lower() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
 func (s signal) raise() {
 	select {
 	case s <- struct{}{}:

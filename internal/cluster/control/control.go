@@ -50,6 +50,8 @@ type Effects struct {
 type Message struct {
 	To   *view.Peer
 	Body *clusterpb.Control
+	// Along lets it wait behind a little, if that saves a frame.
+	Along bool
 }
 
 // Reset empties the effects, and keeps their memory.
@@ -63,4 +65,8 @@ func (e *Effects) propose(record []byte) { e.Records = append(e.Records, record)
 
 func (e *Effects) send(to *view.Peer, body *clusterpb.Control) {
 	e.Messages = append(e.Messages, Message{To: to, Body: body})
+}
+
+func (e *Effects) sendAlong(to *view.Peer, body *clusterpb.Control) {
+	e.Messages = append(e.Messages, Message{To: to, Body: body, Along: true})
 }

@@ -198,6 +198,45 @@ func TestAQuorumReadWaitsForAMajorityThatKnowsNoMore(t *testing.T) {
 	expect("once that is applied", true)
 }
 
+func TestAQuorumReadAsksNoMoreVotersThanItNeeds(t *testing.T) {
+	n := newNode()
+	reads := NewQuorumReads(n.View, n.time)
+	expect := func(when string, want ...string) {
+		t.Helper()
+		n.effects.Reset()
+		reads.Ask(&n.effects)
+		var asked []string
+		for _, m := range n.effects.Messages {
+			asked = append(asked, m.To.Address)
+		}
+		n.Network.Flush()
+		if !slices.Equal(asked, want) {
+			t.Fatalf("%s, it asks %v", when, asked)
+		}
+	}
+	answer := func(slot int, last uint64) {
+		reads.OnReply(n.PeerAt(slot), &clusterpb.QuorumReply{Epoch: n.Self.Epoch, Round: reads.asked, Last: last})
+		reads.Count()
+	}
+	reads.Next()
+	n.PeerAt(2).Touch()
+	expect("with a frame for n2", "n2")
+	answer(2, viewtest.Applied)
+	expect("once that has answered")
+
+	round := reads.Next()
+	expect("with no frames", "n1")
+	answer(1, viewtest.Applied+1)
+	n.Pass(promptWithin)
+	expect("while the reply may yet count")
+	n.Pass(1)
+	expect("once it is late", "n1", "n2")
+	answer(2, viewtest.Applied)
+	if !reads.Confirmed(round) {
+		t.Error("the second voter's reply does not confirm the round")
+	}
+}
+
 func TestTheReplicasOfAMemberThatStaysAwayAreMoved(t *testing.T) {
 	n := &node{Node: viewtest.New(4, 2)}
 	placer := NewPlacer(n.View, time.Minute)

@@ -93,6 +93,7 @@ type Driver struct {
 	groups  []*group // nil where it has no replica
 
 	readies      []ready // not yet stored, if the disk is full
+	worked       int     // bytes, in this round of Process
 	batch        []byte
 	oversized    int            // for how many batches that buffer has been far too large
 	checkpointed store.Position // where the last checkpoint was gathered

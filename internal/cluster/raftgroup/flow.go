@@ -20,6 +20,8 @@ type Links interface {
 	// later or never. It returns nil if it has nothing to send any more.
 	SendBulk(to uint64, build func([]byte) []byte)
 	Congested(to uint64) bool
+	// Flush says that what has been sent should leave now, since long work follows.
+	Flush()
 
 	// Hears reports whether a peer has lately shown that it is running.
 	Hears(id uint64) bool

@@ -25,6 +25,7 @@ type ready struct {
 // them more. It requests a sync and does not wait for it, so it is due again once that has ended.
 // After an error the driver is unusable.
 func (d *Driver) Process() (more bool, err error) {
+	d.worked = 0
 	if !d.Stuck() {
 		d.gather()
 	}
@@ -55,6 +56,18 @@ func (d *Driver) Process() (more bool, err error) {
 		d.checkInvariants()
 	}
 	return more, nil
+}
+
+// longWork is how many bytes take longer to append or apply than a frame takes to send.
+const longWork = 128 << 10
+
+// beginWork lets the frames that have been gathered leave, if the round is about to become long.
+// Otherwise they wait for what it adds to them.
+func (d *Driver) beginWork(bytes int) {
+	if d.worked < longWork && d.worked+bytes >= longWork {
+		d.links.Flush()
+	}
+	d.worked += bytes
 }
 
 // gather takes each group's Ready.
@@ -121,6 +134,7 @@ func (d *Driver) persist() error {
 	var ticket Ticket
 	ends := d.encodeReadies()
 	if len(d.batch) > batchHeaderLen {
+		d.beginWork(len(d.batch))
 		var err error
 		end, err = d.journal.Append(d.batch)
 		if err != nil {
@@ -211,6 +225,7 @@ func (d *Driver) apply(g *group) error {
 	for limit := d.held(g); g.applied < limit; {
 		s := g.at(g.applied + 1)
 		if s.kind == pb.EntryNormal && s.size > 0 {
+			d.beginWork(int(s.size))
 			if err := d.relog(s); errors.Is(err, store.ErrNoSpace) {
 				return nil
 			} else if err != nil {

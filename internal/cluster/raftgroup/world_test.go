@@ -175,6 +175,7 @@ func (*replica) Lost(uint64) bool              { return false }
 func (*replica) Changed(int)                   {}
 func (*replica) Confirmed(int, uint64, []byte) {}
 func (*replica) Installed(int)                 {}
+func (*replica) Flush()                        {}
 func (*replica) Witnessed() Ticket             { return 0 }
 
 func (r *replica) checkpoint() {

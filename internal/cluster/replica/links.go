@@ -14,7 +14,9 @@ import (
 // address of the voter that it was, and must not answer for that.
 //
 //	| Raft id | message |
-func Links(v *view.View) raftgroup.Links { return links{view: v} }
+func Links(v *view.View, network *transport.Network) raftgroup.Links {
+	return links{view: v, network: network}
+}
 
 // Receive gives such an item to a driver.
 func Receive(v *view.View, driver *raftgroup.Driver, from *view.Peer, item []byte) error {
@@ -25,7 +27,10 @@ func Receive(v *view.View, driver *raftgroup.Driver, from *view.Peer, item []byt
 	return driver.Receive(v.Now, from.ID, d.Rest())
 }
 
-type links struct{ view *view.View }
+type links struct {
+	view    *view.View
+	network *transport.Network
+}
 
 func addressed(to uint64, build transport.Build) transport.Build {
 	return func(dst []byte) []byte { return build(store.AppendUint(dst, to)) }
@@ -53,6 +58,8 @@ func (l links) Congested(to uint64) bool {
 	p := l.view.Peers.ByID(to)
 	return p != nil && p.Congested()
 }
+
+func (l links) Flush() { l.network.Flush() }
 
 func (l links) Now() time.Duration { return l.view.Now }
 

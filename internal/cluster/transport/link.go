@@ -18,6 +18,7 @@ type Link struct {
 	net    *Network
 	urgent []byte // the frame that is being gathered
 	lane   lane
+	along  []byte // items that go in either
 }
 
 // Silent reports whether no heartbeat has come for half a lease.
@@ -37,6 +38,19 @@ func (l *Link) Send(m *clusterpb.Control) { l.SendUrgent(KindControl, control(m)
 
 // SendInLane sends a message that answers data, or must not overtake it.
 func (l *Link) SendInLane(m *clusterpb.Control) { l.SendSmall(KindControl, control(m)) }
+
+// SendAlong is Send for a message that may wait behind a little data, if that saves a frame.
+func (l *Link) SendAlong(m *clusterpb.Control) {
+	l.along = appendItem(l.along, KindControl, control(m))
+}
+
+// Carries reports whether SendAlong would cost no frame, as things stand.
+func (l *Link) Carries() bool { return len(l.urgent) > 0 || l.laneCarries() }
+
+func (l *Link) laneCarries() bool {
+	const little = 128 // the part of the window
+	return len(l.lane.out) > 0 && l.lane.sent-l.lane.taken < uint64(l.net.opts.LaneBytes/little)
+}
 
 // SendAlone sends a message at once, in a frame of no cluster.
 func (l *Link) SendAlone(m *clusterpb.Control) {
@@ -142,6 +156,15 @@ func (l *Link) sendMark() {
 }
 
 func (l *Link) flush() {
+	switch {
+	case len(l.along) == 0:
+	case len(l.urgent) == 0 && l.laneCarries():
+		l.lane.out = append(l.lane.out, l.along...)
+	default:
+		l.Touch()
+		l.urgent = append(l.urgent, l.along...)
+	}
+	l.along = l.along[:0]
 	if len(l.urgent) > 0 {
 		l.post(&l.urgent, l.net.opts.Send)
 	}

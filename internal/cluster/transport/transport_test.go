@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 )
 
 const (
@@ -68,6 +70,28 @@ func (e *end) deliverTo(other *end) {
 }
 
 func data(name string, size int) Build { return Bytes(bytes.Repeat([]byte(name), size)) }
+
+func TestAMessageGoesAlongWithALittleData(t *testing.T) {
+	for _, c := range []struct{ data, urgent, bulk int }{
+		{data: 0, urgent: 1},
+		{data: 1, bulk: 1},
+		{data: laneBytes / 2, urgent: 1, bulk: 1},
+	} {
+		a, b := newEnd("a", "b", 1), newEnd("b", "a", 2)
+		a.step(t, 1, func() {
+			if c.data > 0 {
+				a.link.SendBulk(KindBatch, data("1", c.data))
+			}
+			a.link.SendAlong(&clusterpb.Control{QuorumRead: &clusterpb.QuorumRead{Round: 1}})
+		})
+		urgent, bulk := len(a.urgent), len(a.bulk)
+		a.deliverTo(b)
+		b.step(t, 2, nil)
+		if urgent != c.urgent || bulk != c.bulk || len(b.got) != 1+c.bulk {
+			t.Errorf("%+v: %d urgent frames and %d of bulk brought %q", c, urgent, bulk, b.got)
+		}
+	}
+}
 
 func TestDataWaitsForTheWindowAndKeepsItsOrder(t *testing.T) {
 	a, b := newEnd("a", "b", 1), newEnd("b", "a", 2)
