@@ -68,9 +68,11 @@ func (n *Node) onHeartbeat(p *view.Peer, m *clusterpb.Heartbeat) error {
 		return err
 	}
 	for group := range shard.Count {
-		if r := &h.Replicas[group]; r.Role >= view.Leading {
+		r := &h.Replicas[group]
+		if r.Role >= view.Leading {
 			n.terms.SawTerm(group, r.Term, p)
 		}
+		n.raft.Outrun(group, p.ID, r.Term)
 	}
 	n.leases.OnHeartbeat(p, n.greeter.Fits, &n.effects)
 	return nil

@@ -183,6 +183,27 @@ func TestReplaceAVoter(t *testing.T) {
 	}
 }
 
+func TestAGroupReachesTheTermOfACandidateThatItHasDropped(t *testing.T) {
+	w := newWorld(t, 1, 2)
+	leader, dropped := w.replicas[0], w.replicas[2]
+	dropped.stalled = true // so that it asks for no votes
+	leader.Transfer(0, dropped.id)
+	w.pass = func(m message) bool { return m.from != dropped.id }
+	w.until("it stood", func() bool { return dropped.Status(0).Term > leader.Status(0).Term })
+	w.replace(dropped)
+	w.converge()
+	term := dropped.Status(0).Term
+	if s := leader.Status(0); !s.Leading || s.Term >= term {
+		t.Fatalf("the leader is %+v, so it has heard of term %d", s, term)
+	}
+	leader.Outrun(0, dropped.id, term)
+	w.step()
+	w.converge()
+	if s := leader.Status(0); s.Term < term || s.Leader == 0 {
+		t.Errorf("it stays at %+v", s)
+	}
+}
+
 // A late copy of the first request makes a second snapshot under the same number.
 func TestSnapshotsAreNeverMixed(t *testing.T) {
 	w := newWorld(t, 1, 2)

@@ -93,6 +93,17 @@ func (g *group) keepsUp(pr tracker.Progress) bool {
 	return pr.State == tracker.StateReplicate && pr.Match >= g.recent
 }
 
+// Outrun has a leader step down to a later term that a node outside its group has reached. That
+// node stood for election, and was dropped before any voter heard of it. Raft sends it nothing, so
+// it would wait for ever for a leader of that term.
+func (d *Driver) Outrun(number int, peer, term uint64) {
+	g := d.groups[number]
+	if g == nil || g.leader != d.id || term <= g.hard.term || d.Stuck() || g.includes(peer) {
+		return
+	}
+	g.step(&pb.Message{Type: new(pb.MsgAppResp), From: new(d.id), To: new(d.id), Term: new(term), Reject: new(true)})
+}
+
 // Transfer hands the lead of a group to another voter.
 func (d *Driver) Transfer(number int, to uint64) {
 	if g := d.groups[number]; g.leads() {
