@@ -3,12 +3,13 @@
 //	go run ./tools/latency [flags] HOLDFAST
 //
 // The sweep runs the durable scenario at each of several rates, in each persistence
-// mode and on the bare relay, and can draw the result. The tail is one long run at half
-// of the peak rate, through checkpoints and compaction. Every run starts a fresh
-// broker on one core, with "HOLDFAST bench --open-loop" on another.
+// mode and on the bare relay, and can draw the result. The tail is one long run at
+// default settings and half of the peak rate, through checkpoints and compaction, and
+// then the same on the bare relay. Every run starts a fresh broker on one core, with
+// "HOLDFAST bench --open-loop" on another. To have every message written, add
+// -bench-args '--ack-delay 20ms'.
 //
-// The exit status is 1 if a run fails. A missed target shows in the table only, since
-// it depends on the machine. Latency needs Linux, two cores and taskset.
+// The exit status is 1 if a run fails. Latency needs Linux, two cores and taskset.
 package main
 
 import (

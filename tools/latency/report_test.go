@@ -18,7 +18,7 @@ func ran(delivered, us float64) *bench.Result {
 }
 
 func TestTheChartHasTheMediansOfRatesThatWereKeptUp(t *testing.T) {
-	curves := []curve{{durable, []point{
+	curves := []curve{{synced, []point{
 		{1000, []*bench.Result{ran(1000, 20), ran(1000, 100), ran(1000, 9000)}},
 		{2000, []*bench.Result{ran(2000, 1000)}},
 		{4000, []*bench.Result{ran(3000, 1e6)}},
@@ -50,13 +50,17 @@ func TestTheChartHasTheMediansOfRatesThatWereKeptUp(t *testing.T) {
 	}
 }
 
-func TestTheTailIsJudgedOnlyThroughUpkeep(t *testing.T) {
+func TestTheTailIsSetAgainstTheRelayAndSaysIfItSawNoUpkeep(t *testing.T) {
+	const figure = "|**30.0 ms**, 1.50× the bare relay's"
 	for _, c := range []struct {
-		p50, checkpoints float64
-		compacted        int
-		want             string
-	}{{199, 1, 1, ", met"}, {200, 1, 1, ", missed"}, {1, 1, 0, "not judged"}, {1, 0, 1, "not judged"}} {
-		got := tail{tool.Rounds{2}, ran(1, c.p50), ran(1, 1), c.checkpoints, c.compacted}.table().String()
+		checkpoints float64
+		compacted   int
+		want        string
+	}{{1, 1, figure + "|"}, {1, 0, figure + ", without"}, {0, 1, figure + ", without"}} {
+		got := tail{
+			peak: tool.Rounds{2}, load: ran(1, 300), trickle: ran(1, 1), floor: ran(1, 200),
+			checkpoints: c.checkpoints, compactedFiles: c.compacted,
+		}.table().String()
 		if !strings.Contains(got, c.want) {
 			t.Errorf("%q is missing from:\n%s", c.want, got)
 		}

@@ -22,12 +22,14 @@ type mode struct {
 }
 
 var (
-	durable = mode{"durable", "durable", "persistence.mode=durable", "#2f81f7", "none"}
-	modes   = []mode{
-		{"super-durable", "super-durable", "persistence.mode=super-durable", "#d9620f", "9 4"},
-		durable,
+	// synced is the default.
+	synced = mode{"super-durable", "super-durable", "persistence.mode=super-durable", "#d9620f", "9 4"}
+	floor  = mode{"floor", "bare relay", "", "#848d97", "2 4"}
+	modes  = []mode{
+		synced,
+		{"durable", "durable", "persistence.mode=durable", "#2f81f7", "none"},
 		{"off", "persistence off", "persistence.enabled=false", "#1a9c6e", "9 4 2 4"},
-		{"floor", "bare relay", "", "#848d97", "2 4"},
+		floor,
 	}
 )
 

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	tailTarget = 20 * time.Millisecond
 	// trickleRate is the messages a second for a session that stays offline. They leave
 	// something alive in every segment of the log, so only compaction can remove one.
 	trickleRate = 200
@@ -29,13 +28,14 @@ const (
 type tail struct {
 	peak           tool.Rounds
 	load, trickle  *bench.Result
+	floor          *bench.Result // the same load on the bare relay
 	checkpoints    float64
 	compactedFiles int
 }
 
 func measureTail(ctx context.Context, o options, progress io.Writer) (t tail, err error) {
 	for range o.rounds {
-		result, err := durable.load(ctx, o, tool.Scenario("durable"))
+		result, err := synced.load(ctx, o, tool.Scenario("durable"))
 		if err != nil {
 			return t, fmt.Errorf("finding the peak: %w", err)
 		}
@@ -44,21 +44,27 @@ func measureTail(ctx context.Context, o options, progress io.Writer) (t tail, er
 	fmt.Fprintf(progress, "the peak is %s a second; running at half of that for %v\n", t.peak.Show(bench.Count), o.tail)
 	o.Warmup, o.Duration = margin, o.tail
 
+	half := openLoop(int(t.peak.Median() / 2))
 	trickle := tool.Scenario("backlog")
 	trickle.Clients, trickle.Rate, trickle.Depth = 1, trickleRate, int((o.tail+3*margin).Seconds()*trickleRate)
-	err = durable.with(ctx, o, func(broker *launch.Broker) error {
+	err = synced.with(ctx, o, func(broker *launch.Broker) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.Go(func() (err error) {
 			t.trickle, err = bench.Run(ctx, bench.Config{Shape: trickle, Addresses: []string{broker.Address}, Version: packet.V311, Timeout: 10 * time.Second})
 			return err
 		})
 		group.Go(func() (err error) {
-			t.load, err = o.Load(ctx, []*launch.Broker{broker}, openLoop(int(t.peak.Median()/2)))
+			t.load, err = o.Load(ctx, []*launch.Broker{broker}, half)
 			return err
 		})
 		group.Go(func() error { return t.watchUpkeep(ctx, broker, o.tail-margin) })
 		return group.Wait()
 	})
+	if err != nil {
+		return t, err
+	}
+	fmt.Fprintf(progress, "running the bare relay at that rate for %v\n", o.tail)
+	t.floor, err = floor.load(ctx, o, half)
 	return t, err
 }
 
@@ -91,11 +97,10 @@ func (t *tail) watchUpkeep(ctx context.Context, broker *launch.Broker, d time.Du
 }
 
 func (t tail) table() *tool.Table {
-	latency, target := t.load.Latency, "under "+bench.Micros(float64(tailTarget.Microseconds()))
+	latency := t.load.Latency
+	comparison := tool.AtMost(latency.P999/t.floor.Latency.P999) + " the bare relay's"
 	if t.checkpoints == 0 || t.compactedFiles == 0 {
-		target += ", not judged: the run was too short for both"
-	} else {
-		target = tool.Verdict(target, latency.P999 < float64(tailTarget.Microseconds()))
+		comparison += ", without both checkpoints and compaction: the run wrote too little"
 	}
 	table := &tool.Table{Head: []string{"Figure", "Measured"}}
 	table.Add("Peak of the durable scenario, messages a second", t.peak.Show(bench.Count))
@@ -104,6 +109,7 @@ func (t tail) table() *tool.Table {
 	table.Add("Segments compacted meanwhile", fmt.Sprintf("%d, around %s messages for an offline session, which all arrived", t.compactedFiles, bench.Count(float64(t.trickle.Checked))))
 	table.Add("Latency", latency.String())
 	table.Add("Of that, sent late", t.load.Lag.String())
-	table.Add("99.9th percentile", fmt.Sprintf("**%s**; %s", bench.Micros(latency.P999), target))
+	table.Add("The bare relay's latency at that rate", t.floor.Latency.String())
+	table.Add("99.9th percentile", fmt.Sprintf("**%s**, %s", bench.Micros(latency.P999), comparison))
 	return table
 }
