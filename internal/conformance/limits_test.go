@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -205,5 +206,24 @@ func TestLimitKeepAlive(t *testing.T) {
 			c.disconnected(packet.KeepAliveTimeout)
 			equal(w, "the silence allowed", time.Since(began).Truncate(200*time.Millisecond), 3*time.Second)
 		}
+	})
+}
+
+// The sizes lie on both sides of each at which a packet is read, kept or written in another way.
+func TestPacketsOfEverySizeInOneStream(t *testing.T) {
+	mqtt5.only("durable", "epoll", "goroutine").run(t, func(w *world) {
+		var all []msg
+		for i, size := range []int{1, 4000, 4200, 16 << 10, 32<<10 - 1, 32 << 10, 1, 100_000, 5000, 300_000, 1, 1<<20 + 1, 70_000} {
+			for j := range 2 {
+				text := strings.Repeat(fmt.Sprint(i, ".", j, " "), size)
+				all = append(all, message("a", text[:size], 1))
+			}
+		}
+		subs := []*client{w.subscriber("clean", "a", 1), w.subscriber("stored", "a", 1, persistent)}
+		w.connect("pub").publish(all...)
+		for _, sub := range subs {
+			sub.take(all...)
+		}
+		equal(w, "the room taken by half-read packets", w.status().PartialBytes, 0)
 	})
 }

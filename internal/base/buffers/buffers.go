@@ -11,43 +11,50 @@ import (
 	"unsafe"
 )
 
-// Capacities from Least to Most that are powers of two are lent.
+// Capacities above Least and up to Most are lent, in eight steps to each doubling.
 const (
-	Least = 8 << 10
+	Least = 1 << leastBits
 	Most  = 1 << mostBits
 
-	mostBits = 24
+	leastBits, mostBits = 12, 20
+	stepBits            = 3
 )
 
-// pools hold the first bytes of slices, by the logarithm of their capacity.
-var pools [mostBits + 1]sync.Pool
+// pools hold the first bytes of slices, by class.
+var pools [(mostBits - leastBits) << stepBits]sync.Pool
 
-// Get returns an empty slice with room for size bytes, and for less than twice that.
+// classOf returns the class that a size falls in and its capacity, unless such sizes are not lent.
+func classOf(size int) (class, capacity int, lent bool) {
+	if size <= Least || size > Most {
+		return 0, 0, false
+	}
+	power := bits.Len(uint(size-1)) - 1 // 1<<power < size <= 2<<power
+	step := (size - 1 - 1<<power) >> (power - stepBits)
+	return (power-leastBits)<<stepBits + step, 1<<power + (step+1)<<(power-stepBits), true
+}
+
+// Get returns an empty slice with room for size bytes, and for at most an eighth more.
 func Get(size int) []byte {
-	if size <= Least/2 || size > Most {
+	class, capacity, lent := classOf(size)
+	if !lent {
 		return make([]byte, 0, size)
 	}
-	class := bits.Len(uint(size - 1))
 	if first, ok := pools[class].Get().(*byte); ok {
-		return unsafe.Slice(first, 1<<class)[:0]
+		return unsafe.Slice(first, capacity)[:0]
 	}
-	return make([]byte, 0, 1<<class)
+	return make([]byte, 0, capacity)
 }
 
 // Put gives up a slice, from Get or not. Nothing may use its memory afterwards.
 func Put(b []byte) {
-	if size := cap(b); Least <= size && size <= Most && size&(size-1) == 0 {
-		pools[bits.Len(uint(size-1))].Put(unsafe.SliceData(b))
+	if class, capacity, lent := classOf(cap(b)); lent && capacity == cap(b) {
+		pools[class].Put(unsafe.SliceData(b))
 	}
 }
 
-// Append is the built-in append, except that it gives up b if data does not fit.
-func Append(b, data []byte) []byte {
-	need := len(b) + len(data)
-	if need <= cap(b) || need <= Least/2 || need > Most {
-		return append(b, data...)
-	}
-	larger := append(append(Get(need), b...), data...)
+// Move copies b into a slice from Get, and gives b up.
+func Move(b []byte, size int) []byte {
+	moved := append(Get(size), b...)
 	Put(b)
-	return larger
+	return moved
 }

@@ -6,11 +6,11 @@ import (
 	"testing"
 )
 
-func TestGetHasRoomAndWastesUnderHalf(t *testing.T) {
-	for _, size := range []int{1, Least / 2, Least/2 + 1, Least, Least + 1, Most, Most + 1} {
+func TestGetHasRoomAndWastesLittle(t *testing.T) {
+	for _, size := range []int{1, Least, Least + 1, 2 * Least, 2*Least + 1, 100_000, Most - 1, Most, Most + 1} {
 		for range 2 { // new, and then lent again
 			b := Get(size)
-			if len(b) != 0 || cap(b) < size || cap(b) >= 2*size {
+			if len(b) != 0 || cap(b) < size || cap(b) > size+size/8 {
 				t.Errorf("for %d bytes, got length %d and capacity %d", size, len(b), cap(b))
 			}
 			Put(append(b, 1))
@@ -38,7 +38,8 @@ func TestBorrowersShareNoMemory(t *testing.T) {
 			got[i], want[i] = nil, nil
 		}
 		data := bytes.Repeat([]byte{byte(step)}, rng.IntN(2*Least))
-		got[i], want[i] = Append(got[i], data), append(want[i], data...)
+		got[i] = append(Move(got[i], len(got[i])+len(data)), data...)
+		want[i] = append(want[i], data...)
 		if !bytes.Equal(got[i], want[i]) {
 			t.Fatalf("step %d: slice %d has changed", step, i)
 		}

@@ -95,7 +95,7 @@ func detach(conn *net.TCPConn) (fd int, err error) {
 // maxEvents is the most sockets that one turn reads.
 const maxEvents = 256
 
-// loop reads its sockets, level-triggered and once for each event, into one
+// loop reads its sockets, level-triggered and mostly once for each event, into one
 // buffer. All that it reads in a pass shares one turn.
 type loop struct {
 	server *Server

@@ -192,6 +192,7 @@ type arrival struct {
 // receiver is what a driver tells of its socket: a [session.Conn], or a tunnel to one.
 type receiver interface {
 	Receive(t *turn.Turn, data []byte)
+	AmidLargePacket() bool
 	Hangup(t *turn.Turn)
 	Leaving(t *turn.Turn)
 	Writable(t *turn.Turn)

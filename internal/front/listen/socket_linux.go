@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 )
 
 // socket is a connection that an event loop reads, and any goroutine writes.
@@ -30,6 +31,8 @@ type socket struct {
 	released bool
 	timeout  *time.Timer
 }
+
+var _ writer.Joining = (*socket)(nil)
 
 // transfer is recv or send on a socket that never blocks, so the runtime need
 // not be told of it. These skip the file layer that read and write go through.
@@ -101,10 +104,27 @@ func (s *socket) handle(t *turn.Turn, events uint32, buf []byte) {
 			s.session.Leaving(t)
 		}
 	case events&unix.EPOLLIN != 0 || broken:
-		if n, errno := s.transfer(unix.SYS_RECVFROM, buf, 0); n > 0 {
-			s.session.Receive(t, buf[:n])
-		} else if errno != unix.EAGAIN {
-			s.end(t)
+		s.read(t, buf)
+	}
+}
+
+// maxReads is how often one event has a socket read.
+const maxReads = 8
+
+// read goes on past one buffer only for large packets. One holds so few of those that their
+// subscribers would be written to for each, while so many small ones would hold up other sockets.
+func (s *socket) read(t *turn.Turn, buf []byte) {
+	for range maxReads {
+		n, errno := s.transfer(unix.SYS_RECVFROM, buf, 0)
+		if n == 0 {
+			if errno != unix.EAGAIN {
+				s.end(t)
+			}
+			return
+		}
+		s.session.Receive(t, buf[:n])
+		if n < len(buf) || s.paused.Load() || !s.session.AmidLargePacket() {
+			return
 		}
 	}
 }
@@ -135,8 +155,13 @@ func (s *socket) releaseIfDone() {
 }
 
 // Send implements [writer.Transport].
-func (s *socket) Send(p []byte) int {
-	n, errno := s.transfer(unix.SYS_SENDTO, p, unix.MSG_NOSIGNAL)
+func (s *socket) Send(p []byte) int { return s.send(p, 0) }
+
+// SendStart implements [writer.Joining].
+func (s *socket) SendStart(p []byte) int { return s.send(p, unix.MSG_MORE) }
+
+func (s *socket) send(p []byte, flags uintptr) int {
+	n, errno := s.transfer(unix.SYS_SENDTO, p, flags|unix.MSG_NOSIGNAL)
 	if errno != 0 && errno != unix.EAGAIN {
 		return len(p) // the loop will find it broken
 	}

@@ -107,6 +107,9 @@ func (u *tunnel) Receive(t *turn.Turn, data []byte) {
 	}
 }
 
+// AmidLargePacket passes the question on.
+func (u *tunnel) AmidLargePacket() bool { return u.session.AmidLargePacket() }
+
 // unwrap returns the MQTT in data. If buf was too small, the rest comes of calling
 // again with no data.
 func (u *tunnel) unwrap(data, buf []byte) (stream []byte, more bool, err error) {

@@ -137,12 +137,8 @@ func (in *input) takeWanted() (since clock.Time) {
 // keep adds bytes to buf, which grows only as they arrive.
 func (in *input) keep(data []byte) {
 	need := len(in.buf) + len(data)
-	if need <= 2*ReadSize {
-		in.buf = buffers.Append(in.buf, data)
-		return
-	}
-	if need > cap(in.buf) && in.reserved() > 0 {
-		in.buf = append(make([]byte, 0, max(need, min(2*need, in.reserved()+ReadSize))), in.buf...)
+	if need > cap(in.buf) && need > buffers.Least {
+		in.buf = buffers.Move(in.buf, max(need, min(2*need, in.reserved())))
 	}
 	in.buf = append(in.buf, data...)
 }

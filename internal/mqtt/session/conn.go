@@ -142,6 +142,13 @@ func (c *Conn) Receive(t *turn.Turn, data []byte) {
 	c.advance(t)
 }
 
+// AmidLargePacket reports whether the connection has room for a large packet, and awaits the rest of it.
+func (c *Conn) AmidLargePacket() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.in.reserved() > 0
+}
+
 // Hangup says that the peer will send no more.
 func (c *Conn) Hangup(t *turn.Turn) {
 	c.mu.Lock()

@@ -42,7 +42,8 @@ func (c *Conn) consumeKept(t *turn.Turn) {
 		c.in.buf = nil
 		buffers.Put(buf)
 	case cap(buf) > 2*ReadSize:
-		c.in.buf = buffers.Append(nil, buf[n:])
+		c.in.buf = append(buffers.Get(len(buf)-n), buf[n:]...)
+		buffers.Put(buf)
 	default:
 		c.in.buf = buf[:copy(buf, buf[n:])]
 	}

@@ -24,6 +24,27 @@ type buffer struct{ bytes []byte }
 
 var bufferPool = sync.Pool{New: func() any { return new(buffer) }}
 
+// drop removes the first n bytes.
+func (b *buffer) drop(n int) {
+	if n > 0 {
+		b.bytes = b.bytes[:copy(b.bytes, b.bytes[n:])]
+	}
+}
+
+// recycle gives up a buffer that is empty.
+func (b *buffer) recycle() {
+	if cap(b.bytes) <= 2*highWater {
+		bufferPool.Put(b)
+	}
+}
+
+// Joining is a [Transport] that can make one packet on the network out of two calls.
+type Joining interface {
+	// SendStart is Send for bytes that may wait for the next call. That follows at once,
+	// unless this one falls short.
+	SendStart(p []byte) (n int)
+}
+
 // wire is the bytes on their way to a transport. When there are none it holds no buffer.
 type wire struct {
 	transport Transport
@@ -35,8 +56,9 @@ type wire struct {
 }
 
 type largeWrite struct {
-	parts [2][]byte // all before the payload, and the payload
-	msg   *store.Message
+	head    *buffer // all before the payload; nil once that is sent
+	payload []byte
+	msg     *store.Message
 }
 
 // Clogged reports whether the client has left so much unread that it should not be read either.
@@ -56,7 +78,7 @@ func (l *Locked) buffer() *buffer {
 func (l *Locked) follow(msg *store.Message) {
 	var body store.Body
 	msg.View(&body)
-	l.large = &largeWrite{parts: [2][]byte{l.buf.bytes, body.Payload}, msg: msg}
+	l.large = &largeWrite{head: l.buf, payload: body.Payload, msg: msg}
 	l.buf = nil
 	l.pinned.Store(msg.Size())
 	if msg.Pin() { // a retained message, which nothing else would count once it was replaced
@@ -91,27 +113,16 @@ func (l *Locked) MakeRoom(t *turn.Turn) bool {
 }
 
 func (l *Locked) flush(t *turn.Turn) {
-	if large := l.large; large != nil {
-		for i, part := range large.parts {
-			n := l.transmit(t, part)
-			large.parts[i] = part[n:]
-			l.stall.progress.Add(int64(n))
-		}
-		if !l.blocked {
-			l.dropLarge()
-		}
+	if l.large != nil {
+		l.flushLarge(t)
 	}
 	left := 0
 	if b := l.buf; b != nil {
-		if n := l.transmit(t, b.bytes); n > 0 {
-			b.bytes = b.bytes[:copy(b.bytes, b.bytes[n:])]
-		}
+		b.drop(l.transmit(t, b.bytes, false))
 		left = len(b.bytes)
 		if left == 0 {
 			l.buf = nil
-			if cap(b.bytes) <= 2*highWater {
-				bufferPool.Put(b)
-			}
+			b.recycle()
 		}
 	}
 	if clogged := left > clogWater; clogged != l.clogged.Load() {
@@ -119,11 +130,37 @@ func (l *Locked) flush(t *turn.Turn) {
 	}
 }
 
-func (l *Locked) transmit(t *turn.Turn, p []byte) int {
+func (l *Locked) flushLarge(t *turn.Turn) {
+	large := l.large
+	if head := large.head; head != nil {
+		n := l.transmit(t, head.bytes, true)
+		l.stall.progress.Add(int64(n))
+		head.drop(n)
+		if len(head.bytes) > 0 {
+			return
+		}
+		large.head = nil
+		head.recycle()
+	}
+	n := l.transmit(t, large.payload, false)
+	l.stall.progress.Add(int64(n))
+	large.payload = large.payload[n:]
+	if !l.blocked {
+		l.dropLarge()
+	}
+}
+
+// transmit sends what it can of p, which may be the start of a packet whose rest follows.
+func (l *Locked) transmit(t *turn.Turn, p []byte, start bool) int {
 	if l.blocked || len(p) == 0 {
 		return 0
 	}
-	n := l.transport.Send(p)
+	var n int
+	if joining, ok := l.transport.(Joining); ok && start {
+		n = joining.SendStart(p)
+	} else {
+		n = l.transport.Send(p)
+	}
 	l.blocked = n < len(p)
 	t.Counts.Add(tally.BytesSent, n)
 	return n

@@ -232,8 +232,8 @@ func (l *Locked) recount() {
 	if l.buf != nil {
 		size += int64(cap(l.buf.bytes))
 	}
-	if l.large != nil {
-		size += int64(cap(l.large.parts[0]))
+	if l.large != nil && l.large.head != nil {
+		size += int64(cap(l.large.head.bytes))
 	}
 	l.charge.Set(m, size)
 }
