@@ -132,7 +132,7 @@ bench-cores: ## Route with no network on one core and on two, and show which loc
 bench-api: ## Time the dashboard's requests on 100,000 sessions, a million retained and ten million queued messages
 	go test ./test/api -count 1 -v -timeout 0 -run TestLarge -scale 1 -rounds 9 -strict $(ARGS)
 
-bench-deep: build ## Measure deep queues: memory, disk, restart and neighbours (Linux, 5 GB of disk)
+bench-deep: build ## Measure deep queues and a million retained messages: memory, disk, restart and neighbours (Linux, 10 GB of disk)
 	go run ./tools/deep $(ARGS) bin/holdfast
 
 bench-fleet: ## Connect a million persistent clients to three nodes, and reconnect them all at once (Linux, 14 GB of memory)

@@ -50,6 +50,9 @@ func (h *hubLink) follow(state *layout.State, live []uint64) {
 	h.edge.Replicated(everywhere)
 }
 
+// read gives one of its readers a job that waits for the disk.
+func (h *hubLink) read(job, then func()) { h.sessions.Router.Read(job, then) }
+
 func (h *hubLink) learn(f *shard.Fact)             { h.edge.Learn(f) }
 func (h *hubLink) lagging(group int, lagging bool) { h.edge.Lagging(group, lagging) }
 

@@ -175,6 +175,7 @@ func (n *Node) buildShards() {
 	})
 	n.facts = gossip.NewStore(gossip.StoreOptions{
 		Links: gossip.LinksOf(n.view), Logger: n.log, Tombstones: opts.Limits.Tombstones,
+		Bodies: opts.Disk.RetainedBodies(), Read: func(job func()) { n.hub.read(job, opts.Wake) },
 		Changed: func(w gossip.Writer, f *shard.Fact) {
 			if w < shard.Count || w != n.view.Self.Epoch { // the hub has its own already
 				n.hub.learn(f)

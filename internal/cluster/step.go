@@ -310,6 +310,7 @@ func (n *Node) spreadFacts() {
 		n.facts.Add(self.Epoch, routes)
 		n.gossip.Broadcast(self.Epoch, routes, nil)
 	}
+	n.facts.Resume()
 	if !self.Serving {
 		n.gossip.PullToJoin()
 	}

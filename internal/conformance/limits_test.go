@@ -60,9 +60,9 @@ func TestLimitPartialBytes(t *testing.T) {
 }
 
 func TestLimitRetainedBytes(t *testing.T) {
-	both.with("limits.max_retained_bytes=3000").run(t, func(w *world) {
+	both.with("limits.max_retained_bytes=400").run(t, func(w *world) {
 		live, c := w.subscriber("live", "b", 1), w.connect("c")
-		a, b := message("a", strings.Repeat("x", 2000), 1).retained(), message("b", strings.Repeat("x", 2000), 1).retained()
+		a, b := message("a", "x", 1).retained(), message("b", "x", 1).retained()
 		c.publish(a)
 		c.publish(a) // replacing takes no more room
 		if id := c.post(b); w.v5() {

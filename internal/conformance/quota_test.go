@@ -119,12 +119,15 @@ func TestRoomIsNotPromisedTwice(t *testing.T) {
 func TestOneClientLeavesRoomForOthersToRetain(t *testing.T) {
 	counted.with("limits.max_retained_bytes=256Ki").run(t, func(w *world) {
 		greedy, taken := w.connect("greedy"), 0
-		for ; !greedy.answer(packet.PUBACK, greedy.post(message(fmt.Sprint(taken), strings.Repeat("x", 4000), 1).retained())).Code.Failed(); taken++ {
+		long := func(name any, payload string) msg {
+			return message(fmt.Sprint(name, strings.Repeat("x", 2000)), payload, 1).retained()
+		}
+		for ; !greedy.answer(packet.PUBACK, greedy.post(long(taken, "x"))).Code.Failed(); taken++ {
 			continue
 		}
 		equal(w, "the number taken", taken, 53)
-		greedy.publish(message("0", strings.Repeat("y", 4000), 1).retained())
-		w.connect("other").publish(message("other", strings.Repeat("x", 4000), 1).retained())
+		greedy.publish(long(0, "y"))
+		w.connect("other").publish(long("other", "x"))
 	})
 }
 

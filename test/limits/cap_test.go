@@ -25,7 +25,6 @@ type abuse struct {
 	slowest time.Duration // from a request to its refusal
 
 	subscribers []*rig.Client
-	large       int // retained messages
 }
 
 // Nothing is given back between the steps, so all limits are reached at once.
@@ -177,8 +176,11 @@ func (a *abuse) subscribeFromMany() (taken int) {
 	return taken
 }
 
-// small is the number of retained messages of one byte.
-const small = 150_000
+// The numbers of retained messages of one byte, and of 1 MiB.
+const (
+	small = 150_000
+	large = 120
+)
 
 func retainedUnder(prefix string, qos byte, size int) func(int) *packet.Publish {
 	payload := make([]byte, size)
@@ -197,7 +199,7 @@ func (a *abuse) churn() {
 		waits = append(waits, rig.Background(a.t, func() error { return c.Publish(n, message) }))
 	}
 	publish(small, retainedUnder("small/", 0, 1))
-	publish(a.large, retainedUnder("large/", 1, MiB))
+	publish(large, retainedUnder("large/", 1, MiB))
 	for range 3 {
 		publish(2, rig.Numbered("huge", 1, 15*MiB))
 	}
@@ -208,22 +210,21 @@ func (a *abuse) churn() {
 	}
 }
 
-// retain fills half of the room with small messages, whose index costs most, and then
-// offers ten times the room in large ones.
+// retain fills half of the room with small messages, whose index costs most. It then offers
+// more than the room in large ones, whose payloads take none of it, and again in long topics.
 func (a *abuse) retain() (taken int) {
-	const large = 1000
+	const long = 2000
 	c := a.Connect(rig.Clean("retainer"))
 	rig.Must(a.t, c.Publish(small, retainedUnder("small/", 0, 1)))
-	payload := make([]byte, MiB)
-	for i := range large {
+	rig.Must(a.t, c.Publish(large, retainedUnder("large/", 1, MiB)))
+	for i := range long {
 		asked := time.Now()
-		c.Send(&packet.Publish{ID: 1, QoS: 1, Retain: true, Topic: fmt.Append(nil, "large/", i), Payload: payload})
+		c.Send(&packet.Publish{ID: 1, QoS: 1, Retain: true, Topic: fmt.Append(nil, i, strings.Repeat("x", 60_000)), Payload: make([]byte, 100)})
 		if !a.refused(rig.Expect[*packet.Ack](c).Code, asked) {
 			taken++
 		}
 	}
-	a.large = taken
-	return small + a.someOf(taken, large)
+	return small + large + a.someOf(taken, long)
 }
 
 // connect opens n connections, and keeps those that are accepted.

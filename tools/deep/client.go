@@ -15,6 +15,8 @@ const window = 512
 type client struct {
 	*wire.Conn
 	window int
+	// expected is the code of its PUBACKs.
+	expected packet.Code
 	// sent and acked count its publishes.
 	sent, acked int
 }
@@ -62,8 +64,8 @@ func (c *client) id(number int) uint16 { return uint16(number%c.window + 1) }
 func (c *client) awaitAcks(most int) error {
 	for ; c.sent-c.acked > most; c.acked++ {
 		ack, err := wire.Expect[*packet.Ack](c.Conn)
-		if err == nil && (ack.Code != packet.Success || ack.ID != c.id(c.acked)) { // [MQTT-4.6.0-2]
-			err = fmt.Errorf("got %v for packet %d, want success for %d", ack.Code, ack.ID, c.id(c.acked))
+		if err == nil && (ack.Code != c.expected || ack.ID != c.id(c.acked)) { // [MQTT-4.6.0-2]
+			err = fmt.Errorf("got %v for packet %d, want %v for %d", ack.Code, ack.ID, c.expected, c.id(c.acked))
 		}
 		if err != nil {
 			return fmt.Errorf("publishing message %d: %w", c.acked, err)

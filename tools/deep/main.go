@@ -1,10 +1,10 @@
-// Deep measures what deep queues cost a broker in memory, disk and time, and
+// Deep measures what deep queues and many retained messages cost a broker in memory, disk and time, and
 // prints each figure beside its target as a Markdown table.
 //
 //	go run ./tools/deep [flags] HOLDFAST
 //
 // Each part runs real brokers in temporary directories under $TMPDIR, which needs
-// about 5 GB. Messages are QoS 1 over MQTT 5, and do not compress. Every message
+// about 10 GB. Messages are QoS 1 over MQTT 5, and do not compress. Every message
 // that is received is checked for its content and its place in the order. The
 // page cache is left as it is, so restarts and drains are warm.
 //
@@ -29,7 +29,10 @@ type part struct {
 
 func (p part) String() string { return p.name }
 
-var parts = []part{{"depth", depth}, {"spread", spread}, {"shared", shared}, {"buffer", buffer}, {"neighbours", neighbours}}
+var parts = []part{
+	{"depth", depth}, {"spread", spread}, {"shared", shared}, {"buffer", buffer}, {"neighbours", neighbours},
+	{"retained", retained}, {"retained-cluster", retainedInCluster},
+}
 
 type options struct {
 	binary    string

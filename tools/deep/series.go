@@ -25,6 +25,7 @@ const (
 type series struct {
 	name         string
 	topics, size int
+	retain       bool
 	random       []byte
 }
 
@@ -42,7 +43,7 @@ func (s *series) topic(number int) string { return string(s.appendTopic(nil, num
 
 // build makes p the message with that number, reusing its buffers.
 func (s *series) build(p *packet.Publish, number int) {
-	p.QoS, p.Topic = 1, s.appendTopic(p.Topic[:0], number)
+	p.QoS, p.Retain, p.Topic = 1, s.retain, s.appendTopic(p.Topic[:0], number)
 	p.Payload = binary.LittleEndian.AppendUint64(p.Payload[:0], uint64(number))
 	p.Payload = append(p.Payload, s.random[uint64(number)*fillerStride%fillerOffsets:][:s.size-numberSize]...)
 }

@@ -66,7 +66,7 @@ func (m *merge) apply(effect func() error) (err error) {
 	if m.end, err = m.log.Append(m.batch); err == nil {
 		err = effect()
 	}
-	if err != nil || m.end-m.disk.Saved() < mergeBytes && m.disk.Resident() < mergeEntries {
+	if err != nil || m.end-m.disk.Saved() < mergeBytes && m.disk.Resident() < mergeEntries && m.disk.RetainedBodies().Unwritten() < mergeBytes/2 {
 		return err
 	}
 	return m.checkpoint()

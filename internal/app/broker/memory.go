@@ -2,8 +2,6 @@ package broker
 
 import (
 	"math"
-	"os"
-	"runtime/debug"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
@@ -23,14 +21,4 @@ func memoryCap() config.Size {
 		return config.AmpleMemory
 	}
 	return config.Size(min(least, math.MaxInt)) // no more than it can address
-}
-
-// LimitHeap has the garbage collector work harder as the process nears the memory that it
-// may use, where it would let the heap double past that. It is for a process that is only
-// a broker, and leaves a GOMEMLIMIT alone.
-func LimitHeap() {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		// The rest is for the program itself, sockets, and what is allocated during a collection.
-		debug.SetMemoryLimit(int64(memoryCap()) / 3 * 2)
-	}
 }

@@ -10,13 +10,13 @@ const AmpleMemory Size = 32 << 30
 // on their way through, and the garbage collector.
 
 // Within returns the limits of a process that has so much memory. A node of a cluster
-// may hold a retained message twice, in its replica and in its index.
+// takes more for each retained message than is counted, since it keeps a fact about it too.
 func (l Limits) Within(memory Size, clustered bool) Limits {
 	retained := memory / 10
 	if clustered {
-		retained /= 2
+		retained = memory / 16
 	}
-	l.MaxRetainedBytes = cmp.Or(l.MaxRetainedBytes, min(retained, 512<<20))
+	l.MaxRetainedBytes = cmp.Or(l.MaxRetainedBytes, retained)
 	l.MaxPartialBytes = cmp.Or(l.MaxPartialBytes, min(memory/32, 64<<20)) // publishes that wait have as much again
 	l.MaxWillBytes = cmp.Or(l.MaxWillBytes, min(memory/32, 128<<20))
 	l.MaxRouteBytes = cmp.Or(l.MaxRouteBytes, memory/16)

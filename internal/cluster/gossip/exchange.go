@@ -1,13 +1,10 @@
 package gossip
 
 import (
+	"errors"
 	"time"
 
-	"github.com/google/btree"
-
-	"github.com/holdfast-mqtt/holdfast/internal/cluster/clusterpb"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
-	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
@@ -63,7 +60,7 @@ func (s *Store) ReceivePull(peer uint64, message []byte) error {
 	case s.partitions[w] == nil:
 		return nil
 	case kind == kindRequest:
-		return s.offers.Answer(peer, w, d.Rest())
+		return s.excuse(s.offers.Answer(peer, w, d.Rest()))
 	}
 	chunk, err := s.pulls.Match(peer, w, d.Rest())
 	if chunk == nil {
@@ -72,44 +69,22 @@ func (s *Store) ReceivePull(peer uint64, message []byte) error {
 	return s.takeChunk(peer, w, chunk)
 }
 
-// changes is a [pull.Source]: the facts of a partition, as it was, that come after one.
-type changes struct {
-	facts *btree.BTreeG[*shard.Fact]
-	after *shard.Fact
-}
+// Resume sends the chunks whose bodies have been read since they were asked for.
+func (s *Store) Resume() { _ = s.excuse(s.offers.Resume()) }
 
-// offer is a [pull.Open]. A peer that may have missed the end of a key is given the whole partition.
-func (s *Store) offer(_ uint64, w Writer, have uint64) (pull.Source, *clusterpb.Snapshot) {
-	p := s.partitions[w]
-	source := &changes{facts: p.bySeq.Clone(), after: &shard.Fact{Seq: have + 1}}
-	snapshot := &clusterpb.Snapshot{Index: p.seq}
-	if have < p.floor {
-		source.after = &shard.Fact{}
-		snapshot.Whole = true
-		snapshot.Floor = p.floor
+// excuse drops the error of an offer that could not be read. The peer soon pulls from another node.
+func (s *Store) excuse(err error) error {
+	if _, failed := errors.AsType[*pull.SourceError](err); !failed {
+		return err
 	}
-	return source, snapshot
+	s.opts.Logger.Warn("cannot read retained messages for a peer; check the disk", "error", err)
+	return nil
 }
-
-func (c *changes) Next() (chunk []byte, last bool, err error) {
-	last = true
-	c.facts.AscendGreaterOrEqual(c.after, func(f *shard.Fact) bool {
-		last = len(chunk) < chunkBytes
-		if last && before(c.after, f) {
-			chunk = appendFact(chunk, f)
-			c.after = f
-		}
-		return last
-	})
-	return chunk, last, nil
-}
-
-func (*changes) Close() {}
 
 func (s *Store) takeChunk(peer uint64, w Writer, chunk *pull.Chunk) error {
 	d := store.NewDecoder(chunk.Data)
-	facts := decodeFacts(&d)
-	if d.Err() != nil {
+	facts := decodeFacts(&d, s.opts.Bodies)
+	if d.Err() != nil || !s.hasRoom(facts, maxPullBacklog) {
 		return d.Err()
 	}
 	p, snapshot := s.partitions[w], chunk.Snapshot

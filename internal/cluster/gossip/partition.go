@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // partition is a node's copy of one writer's facts.
@@ -20,7 +21,7 @@ type partition struct {
 	// All the facts in (aheadFrom, aheadTo] have come too.
 	aheadFrom, aheadTo uint64
 
-	byKey      map[shard.Key]*shard.Fact
+	byKey      *btree.BTreeG[*shard.Fact] // a map would take three times the memory
 	bySeq      *btree.BTreeG[*shard.Fact]
 	tombstones deque.Deque[*shard.Fact]
 	buried     int // the bytes of their names
@@ -30,6 +31,7 @@ type partition struct {
 	doubted map[shard.Key]struct{}
 	pulled  int // how many keys its present pull has brought
 
+	bodies  *store.RetainedBodies // in which it holds its retained messages
 	changed func(*shard.Fact)
 }
 
@@ -41,28 +43,47 @@ func before(a, b *shard.Fact) bool {
 	return a.Seq < b.Seq || a.Seq == b.Seq && compareKeys(a.Key, b.Key) < 0
 }
 
-func newPartition(changed func(*shard.Fact)) *partition {
-	return &partition{byKey: map[shard.Key]*shard.Fact{}, bySeq: btree.NewG(32, before), changed: changed}
+func newPartition(bodies *store.RetainedBodies, changed func(*shard.Fact)) *partition {
+	byKey := btree.NewG(32, func(a, b *shard.Fact) bool { return compareKeys(a.Key, b.Key) < 0 })
+	return &partition{byKey: byKey, bySeq: btree.NewG(32, before), bodies: bodies, changed: changed}
+}
+
+// get returns nil if it has no fact about a key.
+func (p *partition) get(key shard.Key) *shard.Fact {
+	f, _ := p.byKey.Get(&shard.Fact{Key: key})
+	return f
 }
 
 // put takes a fact unless it has a newer one, and reports whether it did.
 func (p *partition) put(f *shard.Fact) bool {
-	old := p.byKey[f.Key]
-	if f.Seq <= p.seq || old != nil && old.Seq >= f.Seq {
+	if f.Seq <= p.seq {
 		return false
+	}
+	old, _ := p.byKey.Get(f)
+	if old != nil && old.Seq >= f.Seq {
+		return false
+	}
+	// A writer that restarts numbers anew what it already had.
+	renumbered := old != nil && old.Retained != nil && f.Retained != nil && old.Retained.Version == f.Retained.Version
+	if renumbered {
+		f = &shard.Fact{Key: old.Key, Seq: f.Seq, Retained: old.Retained}
 	}
 	if old != nil {
 		p.bySeq.Delete(old)
 	}
-	p.byKey[f.Key] = f
+	p.byKey.ReplaceOrInsert(f)
 	p.bySeq.ReplaceOrInsert(f)
 	if f.Gone() {
 		p.tombstones.PushBack(f)
 		p.buried += len(f.Name)
 	}
-	// A writer that restarts numbers anew what it already had.
-	if old == nil || old.Retained == nil || f.Retained == nil || old.Retained.Version != f.Retained.Version {
-		p.changed(f)
+	if renumbered {
+		return true
+	}
+	p.bodies.Hold(f.Retained)
+	p.changed(f)
+	if old != nil {
+		p.bodies.Release(old.Retained)
 	}
 	return true
 }
@@ -99,7 +120,7 @@ func (p *partition) collect(keep int) {
 	for (p.tombstones.Len() > keep || p.buried > maxBuried) && (*p.tombstones.At(0)).Seq <= p.seq && p.doubted == nil {
 		f := p.tombstones.PopFront()
 		p.buried -= len(f.Name)
-		if p.byKey[f.Key] == f {
+		if p.get(f.Key) == f {
 			p.remove(f)
 			p.floor = max(p.floor, f.Seq)
 		}
@@ -107,19 +128,21 @@ func (p *partition) collect(keep int) {
 }
 
 func (p *partition) remove(f *shard.Fact) {
-	delete(p.byKey, f.Key)
+	p.byKey.Delete(f)
 	p.bySeq.Delete(f)
 	if !f.Gone() {
 		p.changed(&shard.Fact{Key: f.Key})
 	}
+	p.bodies.Release(f.Retained)
 }
 
 // doubtAll starts a replacement. What the partition has stays in force meanwhile.
 func (p *partition) doubtAll() {
-	p.doubted = make(map[shard.Key]struct{}, len(p.byKey))
-	for key := range p.byKey {
-		p.doubted[key] = struct{}{}
-	}
+	p.doubted = make(map[shard.Key]struct{}, p.byKey.Len())
+	p.byKey.Ascend(func(f *shard.Fact) bool {
+		p.doubted[f.Key] = struct{}{}
+		return true
+	})
 }
 
 // vouch takes a fact from another copy of the partition.
@@ -132,7 +155,7 @@ func (p *partition) vouch(f *shard.Fact) {
 func (p *partition) finish(seq, floor uint64) {
 	var ended []*shard.Fact
 	for key := range p.doubted {
-		if f := p.byKey[key]; f.Seq <= seq {
+		if f := p.get(key); f.Seq <= seq {
 			ended = append(ended, f)
 		}
 	}

@@ -14,7 +14,7 @@ func TestTombstonesAreBoundedInBytes(t *testing.T) {
 		s.Add(writer, []*shard.Fact{{Seq: seq, Key: shard.Key{Name: fmt.Sprint(seq, padding)}}})
 	}
 	p := s.partitions[writer]
-	if kept := len(p.byKey); kept*len(padding) > maxBuried || p.floor != uint64(200-kept) {
+	if kept := p.byKey.Len(); kept*len(padding) > maxBuried || p.floor != uint64(200-kept) {
 		t.Errorf("%d tombstones are kept, and those up to %d forgotten", kept, p.floor)
 	}
 }

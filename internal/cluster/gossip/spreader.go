@@ -8,7 +8,10 @@
 // has a fixed end, and costs what differs. There is no audit by hash: a fact is applied whole from
 // one writer, over a link with its own integrity check.
 //
-// Nothing here does I/O, reads a clock, or is safe for concurrent use.
+// A fact carries a retained message whole. With persistence a node writes the body to its own store,
+// whether or not it has a replica of the shard, so it needs no other node to serve a subscriber.
+//
+// Nothing here waits for I/O, reads a clock, or is safe for concurrent use.
 package gossip
 
 import (

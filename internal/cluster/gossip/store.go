@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/pull"
 	"github.com/holdfast-mqtt/holdfast/internal/cluster/view"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Writer is the one source of a key: a shard, by its number, or for the routes of
@@ -20,6 +21,10 @@ type StoreOptions struct {
 	Changed func(Writer, *shard.Fact)
 	Links   Links
 	Logger  *slog.Logger
+	// Bodies keeps those of the retained messages. It is nil without persistence.
+	Bodies *store.RetainedBodies
+	// Read runs a job that waits for the disk, elsewhere. [Store.Resume] is due after it.
+	Read func(job func())
 	// Tombstones is how many ended keys a writer's peers remember. A node that has missed more
 	// replaces the writer's whole partition.
 	Tombstones int
@@ -51,13 +56,13 @@ func NewStore(opts StoreOptions) *Store {
 
 // AddWriter starts to take a writer's facts.
 func (s *Store) AddWriter(w Writer) {
-	s.partitions[w] = newPartition(func(f *shard.Fact) { s.opts.Changed(w, f) })
+	s.partitions[w] = newPartition(s.opts.Bodies, func(f *shard.Fact) { s.opts.Changed(w, f) })
 }
 
 // RemoveWriter takes no more facts of a writer. Those that it has are ended by Sweep.
 func (s *Store) RemoveWriter(w Writer) {
 	if p := s.partitions[w]; p != nil {
-		if len(p.byKey) > 0 {
+		if p.byKey.Len() > 0 {
 			s.departed = append(s.departed, p)
 		}
 		delete(s.partitions, w)
@@ -85,7 +90,7 @@ func (s *Store) Sweep() bool {
 // Unswept returns how many of those are left.
 func (s *Store) Unswept() (keys int) {
 	for _, p := range s.departed {
-		keys += len(p.byKey)
+		keys += p.byKey.Len()
 	}
 	return keys
 }
@@ -114,7 +119,7 @@ func (s *Store) Seq(w Writer) uint64 {
 // Fact returns the latest that the store has of a writer about a key, or nil.
 func (s *Store) Fact(w Writer, key shard.Key) *shard.Fact {
 	if p := s.partitions[w]; p != nil {
-		return p.byKey[key]
+		return p.get(key)
 	}
 	return nil
 }
@@ -143,6 +148,18 @@ func (s *Store) Add(w Writer, facts []*shard.Fact) {
 		p.collect(s.opts.Tombstones)
 		s.moved = s.moved || p.seq != seq
 	}
+}
+
+// While so many checkpoints' worth of bodies wait to be written, a node takes no more from a pull,
+// and then none from a broadcast either. What it drops is pulled later.
+const (
+	maxPullBacklog      = 3
+	maxBroadcastBacklog = 6
+)
+
+// hasRoom reports whether the store may take some facts from a peer.
+func (s *Store) hasRoom(facts []*shard.Fact, maxBacklog int64) bool {
+	return s.opts.Bodies.Backlog() < maxBacklog || !slices.ContainsFunc(facts, hasBodyOnDisk)
 }
 
 // Replace takes all that a writer had at seq, unless the store is past that.

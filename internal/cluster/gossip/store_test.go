@@ -23,6 +23,9 @@ const writer = 3
 // padding makes a few facts fill a chunk.
 var padding = make([]byte, chunkBytes/3)
 
+// inMemory is what a node without persistence has.
+var inMemory *store.RetainedBodies
+
 // node is a store, and what it has told its broker.
 type node struct {
 	*Store
@@ -116,7 +119,7 @@ func (w *world) write(key uint64, gone bool) *shard.Fact {
 	switch {
 	case gone:
 	case f.Subscriber == 0:
-		f.Retained = &shard.Retained{Origin: "c", Version: f.Seq, Msg: store.Copy(&store.Body{Topic: []byte(f.Name), Payload: pad})}
+		f.Retained = inMemory.New(f.Seq, "c", &store.Body{Topic: []byte(f.Name), Payload: pad})
 	default:
 		f.Route = &shard.Route{Name: fmt.Sprint(f.Seq), Options: 1, SubIDs: pad}
 	}
@@ -203,8 +206,8 @@ func (w *world) converge() {
 	}
 	w.pass(2 * pull.GiveUp)
 	for i, n := range w.nodes {
-		if p := n.partitions[writer]; n.pulls.Pulling(writer) || len(p.byKey) > len(n.live)+2 || p.bySeq.Len() != len(p.byKey) {
-			w.t.Fatalf("node %d keeps a pull, or %d facts for %d live keys", i, len(p.byKey), len(n.live))
+		if p := n.partitions[writer]; n.pulls.Pulling(writer) || p.byKey.Len() > len(n.live)+2 || p.bySeq.Len() != p.byKey.Len() {
+			w.t.Fatalf("node %d keeps a pull, or %d facts for %d live keys", i, p.byKey.Len(), len(n.live))
 		}
 	}
 }
@@ -324,8 +327,8 @@ func FuzzReceive(f *testing.F) {
 		n.opts.Changed = func(Writer, *shard.Fact) {}
 		_, _ = n.ReceiveBroadcast(first), n.ReceivePull(0, first)
 		_ = n.ReceivePull(0, second)
-		if p := n.partitions[writer]; p.bySeq.Len() != len(p.byKey) {
-			t.Errorf("%d facts by key, and %d by number", len(p.byKey), p.bySeq.Len())
+		if p := n.partitions[writer]; p.bySeq.Len() != p.byKey.Len() {
+			t.Errorf("%d facts by key, and %d by number", p.byKey.Len(), p.bySeq.Len())
 		}
 		n.RemoveWriter(writer)
 	})

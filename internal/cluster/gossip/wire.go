@@ -31,11 +31,10 @@ const (
 // chunkBytes is about the most that one message holds. One fact may take it past that.
 const chunkBytes = 256 << 10
 
-func appendFact(dst []byte, f *shard.Fact) []byte {
+// appendFact encodes a fact. body is that of its retained message, if it has one.
+func appendFact(dst []byte, f *shard.Fact, body *store.Body) []byte {
 	if f.Retained != nil {
-		var body store.Body
-		f.Retained.Msg.View(&body)
-		return body.Append(store.AppendBytes(store.AppendUint(dst, f.Seq, 0, 0, factRetained, f.Retained.Version), f.Retained.Origin))
+		return body.Append(store.AppendBytes(store.AppendUint(dst, f.Seq, 0, 0, factRetained, f.Retained.Version), f.Retained.Origin()))
 	}
 	dst = store.AppendBytes(store.AppendUint(dst, f.Seq, uint64(f.Subscriber)), f.Name)
 	if f.Route == nil {
@@ -45,17 +44,18 @@ func appendFact(dst []byte, f *shard.Fact) []byte {
 	return store.AppendBytes(dst, f.Route.SubIDs)
 }
 
-func decodeFacts(d *store.Decoder) (facts []*shard.Fact) {
+func decodeFacts(d *store.Decoder, bodies *store.RetainedBodies) (facts []*shard.Fact) {
 	for d.More() {
 		f := &shard.Fact{Seq: d.Uint(), Key: shard.Key{Subscriber: shard.ID(d.Uint()), Name: d.Text()}}
 		switch kind := d.Uint(); {
 		case kind == factRoute && f.Subscriber != 0:
 			f.Route = &shard.Route{Name: d.Text(), Options: packet.Options(d.Uint()), SubIDs: bytes.Clone(d.Bytes())}
 		case kind == factRetained && f.Subscriber == 0:
-			f.Retained = &shard.Retained{Version: d.Uint(), Origin: d.Text()}
 			var body store.Body
+			version, origin := d.Uint(), d.Text()
 			body.Decode(d)
-			f.Name, f.Retained.Msg = string(body.Topic), store.Copy(&body)
+			f.Retained = bodies.New(version, origin, &body)
+			f.Name = f.Retained.Topic()
 		case kind != factGone:
 			d.Fail()
 		}
@@ -64,14 +64,23 @@ func decodeFacts(d *store.Decoder) (facts []*shard.Fact) {
 	return facts
 }
 
-// Broadcast returns the messages that give a peer some consecutive facts of a writer.
+// Broadcast returns the messages that give a peer some consecutive facts of a writer. They are
+// new, so their bodies are in memory. If one is not, the peer is left to pull from there on.
 func Broadcast(w Writer, facts []*shard.Fact) (messages [][]byte) {
-	for len(facts) > 0 {
-		m := store.AppendUint(nil, w)
-		for ; len(facts) > 0 && len(m) < chunkBytes; facts = facts[1:] {
-			m = appendFact(m, facts[0])
+	var body store.Body
+	for _, f := range facts {
+		if f.Retained != nil {
+			msg := f.Retained.Resident()
+			if msg == nil {
+				break
+			}
+			msg.View(&body)
 		}
-		messages = append(messages, m)
+		if n := len(messages); n == 0 || len(messages[n-1]) >= chunkBytes {
+			messages = append(messages, store.AppendUint(nil, w))
+		}
+		last := &messages[len(messages)-1]
+		*last = appendFact(*last, f, &body)
 	}
 	return messages
 }
@@ -80,13 +89,13 @@ func Broadcast(w Writer, facts []*shard.Fact) (messages [][]byte) {
 func (s *Store) ReceiveBroadcast(message []byte) error {
 	d := store.NewDecoder(message)
 	w := d.Uint()
-	facts := decodeFacts(&d)
+	facts := decodeFacts(&d, s.opts.Bodies)
 	for i, f := range facts {
 		if f.Seq == 0 || f.Seq != facts[0].Seq+uint64(i) {
 			d.Fail()
 		}
 	}
-	if d.Err() == nil {
+	if d.Err() == nil && s.hasRoom(facts, maxBroadcastBacklog) {
 		s.Add(w, facts)
 	}
 	return d.Err()

@@ -11,10 +11,13 @@ import (
 
 // Source is a snapshot that is being read.
 type Source interface {
-	// Next hands the next chunk over. After [store.ErrMending] it is called again.
+	// Next hands the next chunk over. After [store.ErrMending] or [ErrReading] it is called again.
 	Next() (chunk []byte, last bool, err error)
 	Close()
 }
+
+// ErrReading says that another goroutine is reading the next chunk. [Server.Resume] is due after that.
+var ErrReading = errors.New("the next chunk is being read")
 
 // Open starts a snapshot for a peer that has come so far. It returns a nil Source to refuse.
 type Open func(peer, subject, have uint64) (Source, *clusterpb.Snapshot)
@@ -34,10 +37,11 @@ type offer struct {
 	source        Source // nil after the last chunk
 	snapshot      *clusterpb.Snapshot
 
-	next  uint64
-	chunk []byte // the one before next, in case it is lost
-	sent  int64
-	asked time.Duration
+	reading bool // the next has been asked for
+	next    uint64
+	chunk   []byte // the one before next, in case it is lost
+	sent    int64
+	asked   time.Duration
 }
 
 // NewServer returns a server with no offers.
@@ -55,9 +59,24 @@ func (s *Server) Answer(peer, subject uint64, message []byte) error {
 		return nil
 	}
 	o.asked = s.links.Now()
-	if request.Number == o.next && o.source != nil {
+	return s.answer(o, request.Number)
+}
+
+// Resume answers the requests whose chunks have been read meanwhile. Its errors are [SourceError].
+func (s *Server) Resume() (err error) {
+	for i := len(s.offers) - 1; i >= 0; i-- { // an answer may withdraw its offer
+		if o := s.offers[i]; o.reading {
+			err = errors.Join(err, s.answer(o, o.next))
+		}
+	}
+	return err
+}
+
+func (s *Server) answer(o *offer, number uint64) error {
+	if number == o.next && o.source != nil {
 		err := o.advance()
-		if errors.Is(err, store.ErrMending) {
+		o.reading = errors.Is(err, ErrReading)
+		if o.reading || errors.Is(err, store.ErrMending) {
 			return nil // it is asked for again
 		}
 		if err != nil {
@@ -65,8 +84,8 @@ func (s *Server) Answer(peer, subject uint64, message []byte) error {
 			return &SourceError{Cause: err}
 		}
 	}
-	if request.Number+1 == o.next {
-		s.send(o, request.Number)
+	if number+1 == o.next {
+		s.send(o, number)
 	}
 	return nil
 }

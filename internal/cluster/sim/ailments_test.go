@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/config"
 	"github.com/holdfast-mqtt/holdfast/internal/base/inspect"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // ailments are what can be wrong with a machine that goes on running.
@@ -111,7 +112,7 @@ type buggyFeed struct {
 	machine *machine
 }
 
-func (f buggyFeed) Retained(topic string, r *shard.Retained) {
+func (f buggyFeed) Retained(topic string, r *store.Retained) {
 	if m := f.machine; r != nil && m.bug != nil && m.bug(topic) {
 		m.w.trace(m.name, "PANICS ON %s", topic)
 		m.w.seen["panic in apply"]++

@@ -122,7 +122,7 @@ func (a *actor) act() {
 	case n < 35 && a.retains:
 		name := fmt.Sprintf("state/%s-%d", a.id, w.rand.IntN(3))
 		if !slices.ContainsFunc(s.flights, func(f *flight) bool { return f.topic == name }) {
-			a.publish(name, pick[byte](w, 1, 2), true, pick(w, cleared, a.size(), a.size()))
+			a.publish(name, pick[byte](w, 1, 2), true, pick(w, cleared, a.size(), onDiskSize+a.size()))
 		}
 	case n >= 35 && a.restless:
 		a.reconnect()
@@ -136,6 +136,9 @@ func (a *actor) act() {
 		})
 	}
 }
+
+// onDiskSize is enough for the body of a retained message to leave memory.
+const onDiskSize = 100
 
 func (a *actor) size() int {
 	if a.w.rand.IntN(10) < a.large {

@@ -18,7 +18,7 @@ const (
 	// memory is short. A larger message is read alone.
 	fetchBytes = 256 << 10
 
-	// maxFetches is how many feeders read at once.
+	// maxFetches is how many readers work at once.
 	maxFetches = 8
 
 	// mendingRetry is how soon a body that is being mended is read again.
@@ -76,12 +76,7 @@ func (r *round) startFetch(from shard.Serial) {
 		return
 	}
 	routes, job := r.router, new(fetch)
-	budget := &routes.fetches
-	free := routes.Memory.Free() - budget.size.Load()
-	room, size := min(fetchBytes, (free-2*routes.Room.slice())/2), int64(0) // no more than Reserve allows
-	if free < routes.Memory.Limit/2 {
-		room = keepingUp / 2
-	}
+	room, size := routes.FetchRoom(), int64(0)
 	r.session.Deliveries(from, func(d *shard.Delivery, _ bool) bool {
 		if d.Msg != nil || d.Released || r.isHeld(d.SentAs()) {
 			return true
@@ -94,24 +89,48 @@ func (r *round) startFetch(from shard.Serial) {
 		size += int64(d.Len)
 		return true
 	})
-	if !routes.Room.Reserve(&budget.size, size) {
+	if !routes.startFetch(r.t, r.task, job, size, func() { routes.Disk.Fetch(job.entries, job.fail) }) {
 		r.to.Excuse()
 		r.retryAt = r.t.Now.Add(turn.SlowestRetry)
 		return
 	}
 	r.fetching = job
-	r.t.HandOff()
-	task := r.task
-	routes.Scheduler.Go(func() {
-		budget.reading <- struct{}{}
-		routes.Disk.Fetch(job.entries, job.fail)
-		<-budget.reading
-		budget.size.Add(-size)
+}
+
+// FetchRoom returns how many bytes of bodies one fetch should read.
+func (r *Router) FetchRoom() int64 {
+	free := r.Memory.Free() - r.fetches.size.Load()
+	if free < r.Memory.Limit/2 {
+		return keepingUp / 2
+	}
+	return min(fetchBytes, (free-2*r.Room.slice())/2) // no more than Reserve allows
+}
+
+// startFetch has a reader fill a job with bodies of some size, and then run a task. It reports
+// false if there is no memory for them.
+func (r *Router) startFetch(t *turn.Turn, task *turn.Task, job *fetch, size int64, fill func()) bool {
+	if !r.Room.Reserve(&r.fetches.size, size) {
+		return false
+	}
+	t.HandOff()
+	r.Read(fill, func() {
+		r.fetches.size.Add(-size)
 		if job.finished.Swap(true) {
-			job.release(routes.Memory)
+			job.release(r.Memory)
 			return
 		}
-		routes.Scheduler.Do(func(t *turn.Turn) { t.Schedule(task) })
+		r.Scheduler.Do(func(t *turn.Turn) { t.Schedule(task) })
+	})
+	return true
+}
+
+// Read gives a reader some work that waits for the disk, and something to do afterwards.
+func (r *Router) Read(read, then func()) {
+	r.Scheduler.Go(func() {
+		r.fetches.reading <- struct{}{}
+		read()
+		<-r.fetches.reading
+		then()
 	})
 }
 
@@ -128,10 +147,15 @@ func (job *fetch) release(mem *store.Memory) {
 	}
 }
 
-func (f *Feeder) endFetch() {
-	if job := f.fetching; job != nil && job.finished.Swap(true) {
-		job.release(f.router.Memory)
+// end says that the bodies of a job, which may be nil, are no longer wanted.
+func (job *fetch) end(mem *store.Memory) {
+	if job != nil && job.finished.Swap(true) {
+		job.release(mem)
 	}
+}
+
+func (f *Feeder) endFetch() {
+	f.fetching.end(f.router.Memory)
 	f.fetching = nil
 }
 

@@ -169,23 +169,6 @@ func (r *Router) RemoveRoute(s *Subscriber, filter string) {
 	r.Backend.Routed(s, filter, nil)
 }
 
-// TakeRoomToRetain promises what a client's message adds to those retained, or says why not.
-func (r *Router) TakeRoomToRetain(promised *quota.Promises, clientID string, msg *store.Message) *packet.Error {
-	var body store.Body
-	msg.View(&body)
-	if len(body.Payload) == 0 {
-		return nil
-	}
-	growth, held := r.Retained.Growth(&shard.Retained{Origin: clientID, Msg: msg})
-	return promised.Take(r.Quotas, quota.Retained, held+promised[quota.Retained], growth)
-}
-
-// AddUnretain has a proposal delete a retained message, unless another has replaced it.
-func (r *Router) AddUnretain(p *Proposal, msg *shard.Retained) {
-	name := string(msg.Msg.Topic())
-	r.Backend.Add(p, shard.Of(name), shard.Unretain{Topic: name, Version: msg.Version}.Append(nil))
-}
-
 // Outcome hears how a proposal ended, for a caller that can wait.
 type Outcome chan error
 

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 const (
@@ -40,8 +41,8 @@ func (s *sweeper) tick(t *turn.Turn, r *Router) {
 	s.ticks++
 	if s.ticks%ticksPerShard == 0 {
 		s.list(r, s.ticks/ticksPerShard%shard.Count)
-		r.Retained.Expired(t.Moment(), func(retained *shard.Retained) {
-			if r.Serves(shard.Of(string(retained.Msg.Topic()))) {
+		r.Retained.Expired(t.Moment(), func(retained *store.Retained) {
+			if r.Serves(shard.Of(retained.Topic())) {
 				r.AddUnretain(&s.proposal, retained)
 			}
 		})

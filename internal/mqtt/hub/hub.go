@@ -164,7 +164,7 @@ func (Feed) Subscribed(*shard.Session, string, shard.Subscription) {}
 func (Feed) Unsubscribed(*shard.Session, string) {}
 
 // Retained implements [shard.Feed].
-func (Feed) Retained(string, *shard.Retained) {}
+func (Feed) Retained(string, *store.Retained) {}
 
 // Posted implements [shard.Feed].
 func (Feed) Posted(int) {}

@@ -91,38 +91,38 @@ func (o *Ops) describeEntry(e *store.Entry, problem error) (m inspect.Message) {
 	if problem != nil {
 		m = inspect.Message{AgeSeconds: o.keeper.Age(o.keeper.Now(), e.At), Problem: problem.Error()}
 	} else {
-		m = o.describeMessage(e.Msg, e.SubIDs)
+		var body store.Body
+		e.Msg.View(&body)
+		m = o.describeBody(&body, e.SubIDs)
 	}
 	m.QoS, m.Retain, m.Tries = e.QoS, e.Retain, int(e.Tried().Tries)
 	return m
 }
 
-func (o *Ops) describeMessage(msg *store.Message, subIDs packet.Props) inspect.Message {
-	var body store.Body
-	msg.View(&body)
+func (o *Ops) describeBody(body *store.Body, subIDs packet.Props) inspect.Message {
 	now := o.keeper.Now()
 	return inspect.Message{
 		Topic: body.Topic, QoS: body.QoS, Retain: body.Retain, Payload: body.Payload,
-		Props: writer.AppendProps(nil, &body, subIDs, o.keeper.Moment(now)), AgeSeconds: o.keeper.Age(now, body.At),
+		Props: writer.AppendProps(nil, body, subIDs, o.keeper.Moment(now)), AgeSeconds: o.keeper.Age(now, body.At),
 	}
 }
 
 // scanRetained calls visit with a few at a time of the retained messages that match
 // a filter, from a topic on, until it returns false.
-func (o *Ops) scanRetained(ctx context.Context, filter, from string, visit func([]*shard.Retained) bool) error {
+func (o *Ops) scanRetained(ctx context.Context, filter, from string, visit func([]*store.Retained) bool) error {
 	if err := topic.CheckFilter(filter, o.router.Limits.MaxTopicDepth); err != nil || topic.IsShared(filter) {
 		return fmt.Errorf("filter %q is %w: %w", filter, inspect.ErrInvalid, cmp.Or(err, errors.New("retained messages are not shared")))
 	}
-	var found []*shard.Retained
+	var found []*store.Retained
 	for cursor := o.router.Retained.Cursor(filter, from); !cursor.Done && ctx.Err() == nil; found = found[:0] {
 		o.router.Retained.Read(func(view retained.View) {
-			view.Advance(&cursor, func(r *shard.Retained) bool {
+			view.Advance(&cursor, func(r *store.Retained) bool {
 				found = append(found, r)
 				return true
 			})
 		})
 		now := o.keeper.Moment(o.keeper.Now())
-		found = slices.DeleteFunc(found, func(r *shard.Retained) bool { return r.Msg.Expired(now) })
+		found = slices.DeleteFunc(found, func(r *store.Retained) bool { return r.Expired(now) })
 		if !visit(found) {
 			break
 		}
@@ -132,8 +132,16 @@ func (o *Ops) scanRetained(ctx context.Context, filter, from string, visit func(
 
 // Retained implements part of [inspect.Broker].
 func (o *Ops) Retained(ctx context.Context, filter, after string, visit func(*inspect.Message) bool) error {
-	return o.scanRetained(ctx, filter, after+"\x00", func(found []*shard.Retained) bool {
-		return !slices.ContainsFunc(found, func(r *shard.Retained) bool { return !visit(new(o.describeMessage(r.Msg, nil))) })
+	return o.scanRetained(ctx, filter, after+"\x00", func(found []*store.Retained) bool {
+		return o.router.Disk.RetainedBodies().Visit(found, func(i int, body *store.Body, problem error) bool {
+			switch {
+			case errors.Is(problem, store.ErrGone): // it has been replaced since it was found
+				return true
+			case problem != nil:
+				return visit(&inspect.Message{Topic: []byte(found[i].Topic()), QoS: found[i].QoS(), Retain: true, Problem: problem.Error()})
+			}
+			return visit(new(o.describeBody(body, nil)))
+		})
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/registry"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // Disconnect implements part of [inspect.Broker].
@@ -135,7 +136,7 @@ func (o *Ops) PurgeDead(ctx context.Context, id string) (int64, error) {
 
 // DeleteRetained implements part of [inspect.Broker].
 func (o *Ops) DeleteRetained(ctx context.Context, filter string) (deleted int64, err error) {
-	scanErr := o.scanRetained(ctx, filter, "", func(found []*shard.Retained) bool {
+	scanErr := o.scanRetained(ctx, filter, "", func(found []*store.Retained) bool {
 		if len(found) == 0 {
 			return true
 		}

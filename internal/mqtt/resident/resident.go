@@ -11,7 +11,6 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/delivery"
-	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
@@ -151,20 +150,17 @@ func (r *Sessions) Covers(clientID string, covers func(name []byte) bool) {
 }
 
 // StillRetains reports whether what a retained PUBLISH did to its topic has not been undone.
-func (r *Sessions) StillRetains(p *packet.Publish) bool {
-	var current store.Body
-	name, now := string(p.Topic), r.router.Scheduler.Time.Moment(r.router.Scheduler.Time.Now())
-	for cursor := r.router.Retained.Cursor(name, name); !cursor.Done; {
-		r.router.Retained.Read(func(view retained.View) {
-			view.Advance(&cursor, func(found *shard.Retained) bool {
-				if !found.Msg.Expired(now) {
-					found.Msg.View(&current)
-				}
-				return true
-			})
-		})
+// It may wait for the disk.
+func (r *Sessions) StillRetains(p *packet.Publish) (still bool) {
+	current, now := r.router.Retained.Get(string(p.Topic)), r.router.Scheduler.Time.Moment(r.router.Scheduler.Time.Now())
+	if current == nil || current.Expired(now) {
+		return len(p.Payload) == 0
 	}
-	return bytes.Equal(current.Payload, p.Payload)
+	r.router.Disk.RetainedBodies().Visit([]*store.Retained{current}, func(_ int, body *store.Body, problem error) bool {
+		still = problem == nil && bytes.Equal(body.Payload, p.Payload)
+		return false
+	})
+	return still
 }
 
 // Resubscribe gives a resident exactly these subscriptions, none of them shared, and a

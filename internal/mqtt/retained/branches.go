@@ -26,23 +26,22 @@ func (r *Index) branch(prefix, from string, now clock.Moment) (b inspect.Branch,
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	var first item
-	r.tree.AscendGreaterOrEqual(item{topic: from}, func(it item) bool { first = it; return false })
-	rest, under := strings.CutPrefix(first.topic, prefix)
-	if first.Retained == nil || !under {
+	r.tree.AscendGreaterOrEqual(at(from), func(it item) bool { first = it; return false })
+	if first.Retained == nil || !strings.HasPrefix(first.Topic(), prefix) {
 		return b, "", false
 	}
-	name, _, deeper := strings.Cut(rest, "/")
+	name, _, deeper := strings.Cut(first.Topic()[len(prefix):], "/")
 	b = inspect.Branch{Name: name, Topic: prefix + name}
 	end := b.Topic + "0" // the character after the slash
 	switch {
 	case !deeper:
-		b.Retained, next = !first.Msg.Expired(now), b.Topic+"\x00"
-	case r.tree.Has(item{topic: b.Topic}):
+		b.Retained, next = !first.Expired(now), b.Topic+"\x00"
+	case r.tree.Has(at(b.Topic)):
 		return b, end, true
 	default:
 		next = end
 	}
-	r.tree.AscendRange(item{topic: b.Topic + "/"}, item{topic: end}, func(item) bool {
+	r.tree.AscendRange(at(b.Topic+"/"), at(end), func(item) bool {
 		if b.BelowCapped = b.Below == inspect.MaxBelow; !b.BelowCapped {
 			b.Below++
 		}

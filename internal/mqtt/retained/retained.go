@@ -1,5 +1,5 @@
 // Package retained is the index of retained messages by filter. The shards own them, each its share by
-// hash, and a subscription needs all that match, so every node has a whole [Index].
+// hash, and a subscription needs all that match, so every node has a whole [Index]. It reads no body.
 //
 // A message is stored and then matched, while a subscription is routed and then reads what is stored.
 // With the two orders opposed, a new subscriber cannot miss both copies.
@@ -14,62 +14,57 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/base/few"
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
-	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-// overhead is what a retained message takes beyond itself, its topic and its origin: an
-// item here, and an entry each for its topic in its shard and for its origin here.
-const overhead = 192
-
 type item struct {
-	topic string
-	*shard.Retained
+	*store.Retained
 	arrival uint64
 }
 
-func (it item) size() int64 { return it.Msg.Size() + int64(len(it.topic)+len(it.Origin)) + overhead }
+// at returns a key by which to find a topic.
+func at(name string) item { return item{Retained: store.RetainedOn(name)} }
 
 // Index indexes retained messages by topic. It is safe for concurrent use.
 type Index struct {
 	mu       sync.RWMutex
 	tree     *btree.BTreeG[item]
 	arrivals uint64
-	bytes    int64
-	byOrigin *few.Table[string, int64] // the part of bytes that each client published
+	size     store.RetainedSize
+	byOrigin *few.Table[string, int64] // the part of the memory that each client published
 
 	sweep string // where Expired goes on
 }
 
 // NewIndex returns an empty index.
 func NewIndex() *Index {
-	return &Index{tree: btree.NewG(32, func(a, b item) bool { return a.topic < b.topic })}
+	return &Index{tree: btree.NewG(32, func(a, b item) bool { return a.Topic() < b.Topic() })}
 }
 
 // Set replaces a topic's retained message, or removes it if msg is nil.
-func (r *Index) Set(name string, msg *shard.Retained) {
+func (r *Index) Set(name string, msg *store.Retained) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.arrivals++
-	it := item{topic: name, Retained: msg, arrival: r.arrivals}
 	var old item
 	if msg == nil {
-		old, _ = r.tree.Delete(it)
+		old, _ = r.tree.Delete(at(name))
 	} else {
-		old, _ = r.tree.ReplaceOrInsert(it)
-		r.count(it.Origin, it.size())
+		old, _ = r.tree.ReplaceOrInsert(item{Retained: msg, arrival: r.arrivals})
+		r.count(msg.Origin(), msg.Size())
 	}
 	if old.Retained != nil {
-		r.count(old.Origin, -old.size())
+		r.count(old.Origin(), old.Size().Negated())
 	}
 }
 
-func (r *Index) count(origin string, bytes int64) {
-	r.bytes += bytes
+func (r *Index) count(origin string, size store.RetainedSize) {
+	r.size = r.size.Plus(size)
 	before, _ := r.byOrigin.Get(origin)
-	if before+bytes == 0 {
+	if before+size.Memory == 0 {
 		r.byOrigin = r.byOrigin.Without(origin)
 	} else {
-		r.byOrigin = r.byOrigin.With(origin, before+bytes)
+		r.byOrigin = r.byOrigin.With(origin, before+size.Memory)
 	}
 }
 
@@ -77,35 +72,48 @@ func (r *Index) count(origin string, bytes int64) {
 func (r *Index) Stats() (count int, bytes int64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.tree.Len(), r.bytes
+	return r.tree.Len(), r.size.Memory
 }
 
-// Growth returns the bytes by which the total would grow if msg became its topic's retained
-// message, and how many its origin has retained already.
-func (r *Index) Growth(msg *shard.Retained) (growth, held int64) {
-	it := item{topic: string(msg.Msg.Topic()), Retained: msg}
+// OnDisk returns the bytes of the bodies that do not stay in memory.
+func (r *Index) OnDisk() int64 {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	growth = it.size()
-	if old, ok := r.tree.Get(it); ok {
-		growth -= old.size()
+	return r.size.Disk
+}
+
+// Get returns a topic's retained message, or nil.
+func (r *Index) Get(name string) *store.Retained {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	found, _ := r.tree.Get(at(name))
+	return found.Retained
+}
+
+// Growth returns how the total would grow if a topic were given a message of some size, and
+// the memory of those that its origin has retained already.
+func (r *Index) Growth(name, origin string, size store.RetainedSize) (growth store.RetainedSize, held int64) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if old, ok := r.tree.Get(at(name)); ok {
+		size = size.Plus(old.Size().Negated())
 	}
-	held, _ = r.byOrigin.Get(msg.Origin)
-	return growth, held
+	held, _ = r.byOrigin.Get(origin)
+	return size, held
 }
 
 // Expired looks at the next few retained messages, going round and round, and
 // calls found for each that has expired. It has one caller at a time.
-func (r *Index) Expired(now clock.Moment, found func(*shard.Retained)) {
+func (r *Index) Expired(now clock.Moment, found func(*store.Retained)) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	from, left := r.sweep, stride
 	r.sweep = ""
-	r.tree.AscendGreaterOrEqual(item{topic: from}, func(it item) bool {
+	r.tree.AscendGreaterOrEqual(at(from), func(it item) bool {
 		left--
 		if left < 0 {
-			r.sweep = it.topic
-		} else if it.Msg.Expired(now) {
+			r.sweep = it.Topic()
+		} else if it.Expired(now) {
 			found(it.Retained)
 		}
 		return left >= 0
@@ -147,12 +155,12 @@ const stride = 512
 
 // Advance moves the cursor on, calling visit for each message until it returns
 // false or the stride is done.
-func (v View) Advance(c *Cursor, visit func(*shard.Retained) bool) {
+func (v View) Advance(c *Cursor, visit func(*store.Retained) bool) {
 	for left := stride; left > 0 && !c.Done; {
 		c.Done = true
-		v.tree.AscendGreaterOrEqual(item{topic: c.Next}, func(it item) bool {
+		v.tree.AscendGreaterOrEqual(at(c.Next), func(it item) bool {
 			left--
-			matched, next := topic.Seek(c.Filter, it.topic)
+			matched, next := topic.Seek(c.Filter, it.Topic())
 			if !matched {
 				c.Next, c.Done = next, next == ""
 				return false
@@ -161,7 +169,7 @@ func (v View) Advance(c *Cursor, visit func(*shard.Retained) bool) {
 				left = 0
 			}
 			if left == 0 {
-				c.Next, c.Done = it.topic+"\x00", !strings.ContainsAny(c.Filter, "+#")
+				c.Next, c.Done = it.Topic()+"\x00", !strings.ContainsAny(c.Filter, "+#")
 			}
 			return left > 0
 		})

@@ -7,15 +7,21 @@ import (
 	"testing"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
-	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-var version uint64
+// inMemory is what a node without persistence has.
+var inMemory *store.RetainedBodies
 
-func message(name string, size int) *shard.Retained {
-	version++
-	return &shard.Retained{Version: version, Msg: store.Copy(&store.Body{Topic: []byte(name), Payload: make([]byte, size)})}
+func message(name string, size int) *store.Retained { return messageFrom("", name, size) }
+
+func messageFrom(origin, name string, size int) *store.Retained {
+	return inMemory.New(1, origin, &store.Body{Topic: []byte(name), Payload: make([]byte, size)})
+}
+
+func growthBy(r *Index, m *store.Retained) (growth, held int64) {
+	size, held := r.Growth(m.Topic(), m.Origin(), m.Size())
+	return size.Memory, held
 }
 
 func TestCursorVisitsEachMatchOnce(t *testing.T) {
@@ -34,8 +40,8 @@ func TestCursorVisitsEachMatchOnce(t *testing.T) {
 			var got []string
 			for !c.Done {
 				r.Read(func(v View) {
-					v.Advance(&c, func(m *shard.Retained) bool {
-						got = append(got, string(m.Msg.Topic()))
+					v.Advance(&c, func(m *store.Retained) bool {
+						got = append(got, m.Topic())
 						return len(got)%pace != 0
 					})
 				})
@@ -53,7 +59,7 @@ func TestAReplacementAddsOnlyTheDifference(t *testing.T) {
 	r.Set("a", message("a", 100))
 	_, size := r.Stats()
 	for topic, want := range map[string]int64{"a": 1, "b": size + 1} {
-		if growth, held := r.Growth(message(topic, 101)); growth != want || held != size {
+		if growth, held := growthBy(r, message(topic, 101)); growth != want || held != size {
 			t.Errorf("%s would add %d to its origin's %d, want %d to %d", topic, growth, held, want, size)
 		}
 	}
@@ -67,9 +73,8 @@ func TestPublishersIDCountsTowardsTheBytes(t *testing.T) {
 	r := NewIndex()
 	r.Set("a", message("a", 1))
 	_, anonymous := r.Stats()
-	signed := message("a", 1)
-	signed.Origin = strings.Repeat("i", 1000)
-	if growth, held := r.Growth(signed); growth != 1000 || held != 0 {
+	signed := messageFrom(strings.Repeat("i", 1000), "a", 1)
+	if growth, held := growthBy(r, signed); growth != 1000 || held != 0 {
 		t.Error("an id of 1000 bytes does not need exactly that much more room")
 	}
 	r.Set("a", signed)

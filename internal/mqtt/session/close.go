@@ -51,6 +51,9 @@ func (c *Conn) close(t *turn.Turn, why *packet.Error) {
 	c.phase, c.why, c.until = closing, why, clock.Never
 	c.journal.cancel()
 	c.leaveLine(t)
+	if c.replay != nil {
+		c.replay.bodies.End(s.router)
+	}
 	if c.login != nil {
 		c.login.done.Store(true)
 	}

@@ -90,6 +90,6 @@ func TestASubscribeIsRecordedOnlyIfItChangesSomething(t *testing.T) {
 
 func (n *node) retain(name string) {
 	if name != "" {
-		n.hub.Router.Retained.Set(name, &shard.Retained{Version: 1, Msg: store.Copy(&store.Body{Topic: []byte(name), Payload: []byte("x"), Retain: true})})
+		n.hub.Router.Retained.Set(name, n.hub.Router.Disk.RetainedBodies().New(1, "", &store.Body{Topic: []byte(name), Payload: []byte("x"), Retain: true}))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/writer"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // stretchFilters is the most filters that one stretch of a replay finishes.
@@ -30,6 +31,8 @@ type replay struct {
 	stored  bool // a stretch has been
 	retryAt clock.Time
 	first   *delivery.Progress // for the stretch that follows a SUBACK
+	primed  bool               // the bodies for that have been asked for
+	bodies  delivery.RetainedFetch
 
 	// QoS 0 is not stored, so it must not pass what could be sent again: a stretch whose
 	// cursor is not yet committed, or a delivery whose acknowledgement is not.
@@ -76,7 +79,7 @@ func (r *replay) start(t *turn.Turn, filters []string) {
 	for _, filter := range filters {
 		r.cursors = append(r.cursors, r.conn.server.router.Retained.Cursor(filter, ""))
 	}
-	r.end, r.first = 0, nil
+	r.end, r.first, r.primed = 0, nil, false
 	if !r.conn.durable {
 		return
 	}
@@ -90,8 +93,11 @@ func (r *replay) start(t *turn.Turn, filters []string) {
 // that leaves as soon as it is subscribed has been given what was retained at that time.
 func (r *replay) ready(t *turn.Turn) bool {
 	c := r.conn
-	if !c.durable || len(r.cursors) == 0 {
+	if len(r.cursors) == 0 {
 		return true
+	}
+	if has := r.hasFirstBodies(t); !has || !c.durable {
+		return has
 	}
 	if r.first == nil {
 		if progress, known := c.attachment.Progress(t, r.mark); known {
@@ -120,13 +126,14 @@ func (r *replay) stop(filters []string) {
 func (r *replay) advance(t *turn.Turn) {
 	c, j := r.conn, &r.conn.journal
 	r.retryAt = clock.Never
-	if j.committing != nil || j.then != nil || j.done < r.mark {
+	if j.committing != nil || j.then != nil || j.done < r.mark || r.bodies.Pending() {
 		return
 	}
 	progress, known := r.progress(t)
 	if !known || len(r.cursors) > 0 && (!progress.Drained || r.stretch(t, progress.RetainedRoom)) {
 		return
 	}
+	r.bodies.End(c.server.router)
 	if r.barred && r.stored && !progress.Drained { // what was not sent would return to the queue
 		return
 	}
@@ -159,6 +166,7 @@ type allowance struct {
 	closed bool // nothing may be sent yet
 	used   bool // something has been sent or stored
 	waits  bool // for the subscriber, or for a retry
+	cold   bool // or for a body to be read
 }
 
 // stretch sends some retained messages, and reports whether the replay must go on later.
@@ -186,6 +194,9 @@ func (r *replay) follow(t *turn.Turn, a *allowance) {
 			}
 			r.cursors = r.cursors[1:]
 		}
+		if a.cold {
+			r.readOn(t, view)
+		}
 		if c.durable && !r.barred { // then only the view keeps a newer value from getting ahead
 			c.journal.submit(t)
 		}
@@ -196,15 +207,15 @@ func (r *replay) follow(t *turn.Turn, a *allowance) {
 func (r *replay) followOne(t *turn.Turn, view retained.View, cursor *retained.Cursor, a *allowance) bool {
 	c, from := r.conn, cursor.Next
 	sub, _ := c.subscription(cursor.Filter)
-	var declined *shard.Retained
-	view.Advance(cursor, func(msg *shard.Retained) bool {
+	var declined *store.Retained
+	view.Advance(cursor, func(msg *store.Retained) bool {
 		if !r.offer(t, msg, &sub, a) {
 			declined = msg
 		}
 		return declined == nil && a.size > 0
 	})
 	if declined != nil {
-		cursor.Next, cursor.Done = string(declined.Msg.Topic()), false
+		cursor.Next, cursor.Done = declined.Topic(), false
 		a.waits = true
 	}
 	if c.durable && (cursor.Done || cursor.Next != from) {
@@ -218,14 +229,50 @@ func (r *replay) followOne(t *turn.Turn, view retained.View, cursor *retained.Cu
 	return cursor.Done
 }
 
-// offer reports false if the subscriber cannot take a message yet.
-func (r *replay) offer(t *turn.Turn, msg *shard.Retained, sub *shard.Subscription, a *allowance) bool {
+// isOwed reports whether a message that matches a subscription is for this subscriber.
+func (r *replay) isOwed(t *turn.Turn, msg *store.Retained, sub *shard.Subscription) bool {
+	out := &r.conn.out
+	own := sub.Options.Has(packet.NoLocal) && msg.Origin() == out.ID
+	return !own && !msg.Expired(t.Moment()) && out.MayRead([]byte(msg.Topic()))
+}
+
+// offer reports false if the subscriber cannot take a message yet, or its body has to be read.
+func (r *replay) offer(t *turn.Turn, msg *store.Retained, sub *shard.Subscription, a *allowance) bool {
 	c, routes := r.conn, r.conn.server.router
-	m := writer.Of(msg.Msg)
-	body := &m.Body
-	if body.Expired(t.Moment()) || sub.Options.Has(packet.NoLocal) && msg.Origin == c.out.ID || !c.out.MayRead(body.Topic) {
+	qos := min(msg.QoS(), sub.Options.QoS())
+	stored := qos > 0 && c.durable
+	switch {
+	case !r.isOwed(t, msg, sub):
 		return true
+	case a.closed:
+		return false
+	case stored && msg.Version > sub.Since:
+		return true // it was queued as it was published, while the client was away
+	case stored && a.stored == 0:
+		return false
 	}
+	if body := msg.Resident(); body != nil {
+		return r.send(t, body, sub, a)
+	}
+	body, err := r.bodies.Body(routes, msg)
+	switch {
+	case err != nil:
+		return r.unreadable(t, err)
+	case body == nil:
+		a.cold = stored || c.out.MaySendAhead(t, qos) // none is read for a subscriber that is not ready
+		return false
+	case !r.send(t, body, sub, a):
+		return false
+	}
+	r.bodies.Pass(routes)
+	return true
+}
+
+// send reports false if there is no room for a message yet.
+func (r *replay) send(t *turn.Turn, msg *store.Message, sub *shard.Subscription, a *allowance) bool {
+	c, routes := r.conn, r.conn.server.router
+	m := writer.Of(msg)
+	body := &m.Body
 	how := writer.TermsOf(body, sub.Options, sub.SubIDs)
 	if body.Expires != 0 {
 		body.Expires = routes.Scheduler.Time.Deadline(body.At, body.Expires)
@@ -233,16 +280,10 @@ func (r *replay) offer(t *turn.Turn, msg *shard.Retained, sub *shard.Subscriptio
 	body.At = t.Now   // its age in the queue starts here
 	how.Retain = true // 3.1.1 [MQTT-3.3.1-8]
 	switch {
-	case a.closed:
-		return false
 	case how.QoS == 0 || !c.durable:
 		if !c.out.SendAhead(t, &m, how) {
 			return false
 		}
-	case msg.Version > sub.Since:
-		return true // it was queued as it was published, while the client was away
-	case a.stored == 0:
-		return false
 	case !routes.Room.MayStore(body):
 		r.retryAt = t.Now.Add(turn.SlowestRetry / 4)
 		return false
@@ -250,7 +291,7 @@ func (r *replay) offer(t *turn.Turn, msg *shard.Retained, sub *shard.Subscriptio
 		c.attachment.Replay(t, new(*body), how)
 		a.stored--
 	}
-	a.size -= msg.Msg.Size()
+	a.size -= msg.Size()
 	a.used = true
 	return true
 }

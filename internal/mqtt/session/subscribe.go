@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/retained"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // subscription returns the session's subscription to a filter, wherever it is kept.
@@ -205,7 +206,7 @@ func (s *subscribing) answer(t *turn.Turn) {
 func (s *Server) mayHaveRetained(filter string) bool {
 	cursor, found := s.router.Retained.Cursor(filter, ""), false
 	s.router.Retained.Read(func(view retained.View) {
-		view.Advance(&cursor, func(*shard.Retained) bool {
+		view.Advance(&cursor, func(*store.Retained) bool {
 			found = true
 			return false
 		})

@@ -183,4 +183,4 @@ func (f feed) Ungrouped(g *shard.Group) {
 	f.Router.Routes.Remove(filter, uint64(g.ID()))
 }
 
-func (f feed) Retained(name string, r *shard.Retained) { f.Router.Retained.Set(name, r) }
+func (f feed) Retained(name string, r *store.Retained) { f.Router.Retained.Set(name, r) }

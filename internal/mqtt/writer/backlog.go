@@ -115,7 +115,7 @@ func (l *Locked) Barred() bool { return l.backlog.barrier.Raised }
 func (w *Writer) SendAhead(t *turn.Turn, m *Outgoing, how Terms) bool {
 	l := w.Lock()
 	defer l.Unlock()
-	if l.backlog.ahead() > 0 || !l.hasQuota(how.QoS) || !l.MakeRoom(t) {
+	if !l.maySendAhead(t, how.QoS) {
 		return false
 	}
 	l.sendUnstored(t, m, how)
@@ -124,6 +124,17 @@ func (w *Writer) SendAhead(t *turn.Turn, m *Outgoing, how Terms) bool {
 	}
 	l.Relieve(t)
 	return true
+}
+
+// MaySendAhead reports whether SendAhead would send a message now. The connection runs again likewise.
+func (w *Writer) MaySendAhead(t *turn.Turn, qos byte) bool {
+	l := w.Lock()
+	defer l.Unlock()
+	return l.maySendAhead(t, qos)
+}
+
+func (l *Locked) maySendAhead(t *turn.Turn, qos byte) bool {
+	return l.backlog.ahead() == 0 && l.hasQuota(qos) && l.MakeRoom(t)
 }
 
 // TooOld returns the time before which a message is past a max_age, which may be zero.

@@ -75,7 +75,7 @@ func (l *Local) watchRoom() error {
 // Room returns the bytes that the store may still take, which can be less than
 // none, and how many of them are only for queues that have no backlog.
 func (l *Local) Room() (free, reserve int64) {
-	free = l.room.limit.Load() - int64(l.logged.Load()) - entryBytes*l.disk.Resident()
+	free = l.room.limit.Load() - int64(l.logged.Load()) - entryBytes*l.disk.Resident() - l.disk.RetainedBodies().Unwritten()
 	return free, reserveUnits * l.room.unit.Load()
 }
 

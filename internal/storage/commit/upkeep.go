@@ -24,7 +24,7 @@ const (
 )
 
 // mostLog returns the most log that should prompt a checkpoint. Writing one takes about three
-// times as much memory as there are retained messages, wills and names in it.
+// times as much memory as there are wills and names in it.
 func (l *Local) mostLog() int64 {
 	if l.opts.Memory == 0 {
 		return 2 * maxUnit
@@ -35,7 +35,7 @@ func (l *Local) mostLog() int64 {
 // backlog returns how many checkpoints' worth of work has piled up.
 func (l *Local) backlog() int64 {
 	bytes := cmp.Or(l.opts.CheckpointBytes, min(2*l.room.unit.Load(), l.mostLog()))
-	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch(), l.disk.Requeued())
+	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch(), l.disk.Requeued(), l.disk.RetainedBodies().Backlog())
 }
 
 // Behind reports whether checkpoints are failing to keep up. Queues that drain have
@@ -44,7 +44,7 @@ func (l *Local) backlog() int64 {
 func (l *Local) Behind() bool {
 	unsaved, resident, stretch := l.unsaved.Load(), l.disk.Resident(), l.disk.Stretch()
 	return unsaved > maxBacklog*l.mostLog() || resident > maxBacklog*store.MaxStretch ||
-		resident > maxBacklog*stretch && unsaved > loggedEntry*stretch
+		resident > maxBacklog*stretch && unsaved > loggedEntry*stretch || l.disk.RetainedBodies().Backlog() >= maxBacklog
 }
 
 func (l *Local) hurry() {

@@ -105,7 +105,7 @@ func (s *State) applyRecord(d *store.Decoder, end store.Position) {
 	case typeReplayed:
 		s.replayed(Replayed{ID(d.Uint()), d.Bool(), d.Text(), d.Text()})
 	case typeRetain:
-		s.retain(&Retained{Version: s.nextVersion(), Origin: d.Text(), Msg: decodeMessage(d)})
+		s.retain(s.nextVersion(), d)
 	case typeSetWill:
 		s.setWill(d.Text(), &Will{Delay: uint32(d.Uint()), Due: clock.Never, Msg: decodeMessage(d)})
 	case typeScheduleWill:

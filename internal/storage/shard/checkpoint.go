@@ -19,7 +19,7 @@ import (
 //	               | next | resend | n | inbound id … | n | delivery … | queue |
 //	'a' id:8       | gaps | n | (reason | queue | gaps) … |, if it has gaps or has had dead letters
 //	'u' id:8       | subscription … |
-//	'r' topic      | version | origin | body |
+//	'r' topic      see [store.Retained.Save]
 //	'w' client id  | delay | due | body |
 //	'c' client id  | holder |
 //	'd' client id  | user | events, as bytes |
@@ -44,7 +44,7 @@ const (
 // dirt is what has changed since the last checkpoint.
 type dirt struct {
 	queues   []saver
-	retained map[string]*Retained // nil for one that has gone
+	retained map[string]*store.Retained // nil for one that has gone
 	wills    map[string]struct{}
 	claims   map[string]ID      // zero for one that has gone
 	profiles map[string]Profile // the same
@@ -59,7 +59,7 @@ func (d *dirt) reset() {
 	for _, q := range d.queues {
 		q.base().dirty = false
 	}
-	*d = dirt{retained: map[string]*Retained{}, wills: map[string]struct{}{}, claims: map[string]ID{}, profiles: map[string]Profile{}}
+	*d = dirt{retained: map[string]*store.Retained{}, wills: map[string]struct{}{}, claims: map[string]ID{}, profiles: map[string]Profile{}}
 }
 
 // saver is a session or a group.
@@ -72,6 +72,7 @@ type saver interface {
 // last batch applied, from which recovery will replay the log.
 func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	c := s.disk.Checkpoint(pos)
+	s.saveRetained(c) // first, as it may raise the format
 	head := store.AppendUint(nil, s.format, s.batch, s.lastID.Load(), s.version)
 	c.Set([]byte{keyHead}, s.appendTime(head), nil)
 	c.Expect(len(s.dirty.queues))
@@ -81,16 +82,6 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 			base.saved = true
 		}
 	}
-	retained := s.dirty.retained // which may be a whole shard's, after a move
-	c.Later(func() {
-		for topic, r := range retained {
-			if r != nil {
-				c.Set(namedKey(keyRetained, topic), store.AppendBytes(store.AppendUint(nil, r.Version), r.Origin), r.Msg)
-			} else {
-				c.Delete(namedKey(keyRetained, topic))
-			}
-		}
-	})
 	for clientID := range s.dirty.wills {
 		if w := s.byName(clientID).wills[clientID]; w != nil {
 			c.Set(namedKey(keyWill, clientID), store.AppendUint(nil, uint64(w.Delay), uint64(w.Due)), w.Msg)
@@ -260,9 +251,7 @@ func (s *State) Load(kv store.Reader) error {
 			return err
 		}
 	}
-	if err := store.Scan(kv, keyRetained, func(_ []byte, d *store.Decoder) {
-		s.retain(&Retained{Version: d.Uint(), Origin: d.Text(), Msg: decodeMessage(d)})
-	}); err != nil {
+	if err := store.Scan(kv, keyRetained, s.loadRetained); err != nil {
 		return err
 	}
 	if err := store.Scan(kv, keyProfile, func(clientID []byte, d *store.Decoder) {

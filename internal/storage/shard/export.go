@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -53,7 +52,8 @@ type Export struct {
 
 	items    [][]byte // all but the messages, of which the rest are made as needed
 	wills    []func([]byte) []byte
-	retained []*Retained
+	retained []*store.Retained
+	unpin    func() // their bodies
 
 	unread     interleaver
 	byFIFO     map[*fifo]*unread
@@ -103,7 +103,8 @@ func (s *State) Export(shard int) *Export {
 			return appendMessage(store.AppendUint(store.AppendBytes(append(dst, imageWill), id), uint64(w.Delay), uint64(w.Due)), w.Msg)
 		})
 	}
-	x.retained = slices.SortedFunc(maps.Values(sh.retained), func(a, b *Retained) int { return cmp.Compare(a.Version, b.Version) })
+	x.retained = sh.retained.oldestFirst()
+	x.unpin = s.disk.RetainedBodies().Pin()
 	sh.exports = append(sh.exports, x)
 	return x
 }
@@ -257,9 +258,7 @@ func (x *Export) Next() (chunk []byte, last bool, err error) {
 		case len(x.wills) > 0:
 			chunk, x.wills = x.wills[0](chunk), x.wills[1:]
 		case len(x.retained) > 0:
-			r := x.retained[0]
-			chunk = appendMessage(store.AppendBytes(store.AppendUint(chunk, imageRetained, r.Version), r.Origin), r.Msg)
-			x.retained[0], x.retained = nil, x.retained[1:]
+			chunk = x.appendRetained(chunk)
 		default:
 			return chunk, true, nil
 		}
@@ -399,6 +398,7 @@ func (x *Export) fail(err error) {
 func (x *Export) Close() {
 	x.shard.exports = slices.DeleteFunc(x.shard.exports, func(other *Export) bool { return other == x })
 	x.unread.close()
+	x.unpin()
 	if x.stalled != nil {
 		for _, e := range x.stalled.bodies {
 			x.state.mem.Release(e.Msg)

@@ -1,6 +1,9 @@
 package shard
 
-import "github.com/holdfast-mqtt/holdfast/internal/base/packet"
+import (
+	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+)
 
 // Fact is a route or a retained message, which every node of a cluster must know,
 // or with neither, the end of one. It is immutable.
@@ -8,7 +11,7 @@ type Fact struct {
 	Key
 	Seq      uint64 // counts the facts of its writer
 	Route    *Route
-	Retained *Retained
+	Retained *store.Retained
 }
 
 // Key says what a fact is about: a subscriber's filter, or with none, a topic.
@@ -68,8 +71,8 @@ func (s *State) Facts(shard int) (facts []*Fact) {
 	for _, g := range sh.groups {
 		add(g.fact())
 	}
-	for topic, r := range sh.retained {
-		add(Fact{Key: Key{Name: topic}, Retained: r})
+	for r := range sh.retained.all {
+		add(Fact{Key: Key{Name: r.Topic()}, Retained: r})
 	}
 	return facts
 }

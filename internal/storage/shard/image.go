@@ -76,7 +76,7 @@ func (s *State) applyImageItem(d *store.Decoder, end store.Position) {
 	case imageWill:
 		s.setWill(d.Text(), &Will{Delay: uint32(d.Uint()), Due: clock.Time(d.Uint()), Msg: decodeMessage(d)})
 	case imageRetained:
-		s.restoreRetained(d)
+		s.retain(d.Uint(), d)
 	case imageClaim:
 		s.claim(Claim{d.Text(), ID(d.Uint())})
 	case imageProfile:
@@ -101,19 +101,6 @@ func (s *State) mayAdd(id ID, d *store.Decoder) bool {
 		d.Fail()
 	}
 	return d.Err() == nil
-}
-
-func (s *State) restoreRetained(d *store.Decoder) {
-	r := &Retained{Version: d.Uint(), Origin: d.Text(), Msg: decodeMessage(d)}
-	if s.Known != nil {
-		// A version alone would not do: after a recovery it may be given to another message.
-		f := s.Known(s.entry.shard, string(r.Msg.Topic()))
-		if f != nil && f.Retained != nil && f.Retained.Version == r.Version && f.Retained.Origin == r.Origin && f.Retained.Msg.Equal(r.Msg) {
-			s.setRetained(f.Name, f.Retained)
-			return
-		}
-	}
-	s.retain(r)
 }
 
 func (s *State) restoreMessage(d *store.Decoder, end store.Position) {

@@ -19,6 +19,18 @@ func describeMessage(m *store.Message) string {
 	return fmt.Sprintf("%s %q %q at=%d expires=%d qos=%d retain=%v", b.Topic, b.Props, b.Payload, b.At, b.Expires, b.QoS, b.Retain)
 }
 
+func describeRetained(s *State, r *store.Retained) (text string) {
+	s.disk.RetainedBodies().Visit([]*store.Retained{r}, func(_ int, body *store.Body, problem error) bool {
+		if problem != nil {
+			text = problem.Error()
+		} else {
+			text = describeMessage(store.Copy(body))
+		}
+		return true
+	})
+	return text
+}
+
 // describeEntry takes over the entry's reference to its message, if it has one.
 func describeEntry(s *State, e store.Entry) string {
 	entries, body := []store.Entry{e}, ""
@@ -95,8 +107,8 @@ func describe(s *State) string {
 			}
 			waiting(&g.Queue)
 		}
-		for _, topic := range slices.Sorted(maps.Keys(sh.retained)) {
-			line("retained %d from %s: %s", sh.retained[topic].Version, sh.retained[topic].Origin, describeMessage(sh.retained[topic].Msg))
+		for r := range sh.retained.all {
+			line("retained %d from %s: %s", r.Version, r.Origin(), describeRetained(s, r))
 		}
 		if s.replicated() && i == tested {
 			describeReplica(sh, line)
@@ -183,6 +195,9 @@ func (w *workload) step(s *State) (b []byte) {
 		return Clock{clock.Reading{Now: clock.Time(w.count), Wall: -5}, clock.Time(w.count + 1)}.Append(b)
 	case 10:
 		r := Retain{client, w.body()}
+		if w.count%2 == 0 { // its body then leaves memory
+			r.Body.Payload = fmt.Appendf(nil, "%0100d", w.count)
+		}
 		r.Body.Payload = r.Body.Payload[:min(w.IntN(4), 1)]
 		return r.Append(b)
 	case 11:
@@ -203,7 +218,7 @@ func (w *workload) step(s *State) (b []byte) {
 		return Expire{queue, clock.Time(w.count), clock.Time(w.IntN(1 + w.count))}.Append(b)
 	case 18:
 		r := Unretain{w.name("t/%d", 3), s.version}
-		if old := s.byName(r.Topic).retained[r.Topic]; old != nil {
+		if old := s.byName(r.Topic).retained.get(r.Topic); old != nil {
 			r.Version = old.Version - w.Uint64N(2)
 		}
 		return r.Append(b)

@@ -93,7 +93,7 @@ type Feed interface {
 	Subscribed(s *Session, filter string, sub Subscription)
 	Unsubscribed(s *Session, filter string)
 	// Retained announces a topic's retained message, which is nil once cleared.
-	Retained(topic string, r *Retained)
+	Retained(topic string, r *store.Retained)
 	// Discarded counts a message for a session or group that has ended.
 	Discarded(ID)
 	// Posted and Unclaimed say, in a cluster, that a shard's outbox has grown, and
@@ -121,7 +121,7 @@ type Watcher interface {
 // State is all the shards of a node.
 type State struct {
 	// Known, unless nil, returns what the node already holds of a topic's retained message,
-	// or nil. An image then shares that, if it is the same.
+	// or nil. A replica then shares that, if it is the same.
 	Known func(shard int, topic string) *Fact
 
 	mem    *store.Memory
@@ -159,12 +159,12 @@ type shard struct {
 	groups   map[ID]*Group
 	named    map[string]*Group
 	wills    map[string]*Will
-	retained map[string]*Retained
 	profiles map[string]Profile
 	withDead map[ID]*Queue // those that have dead letters
 	replica
 
-	exports []*Export // the applying goroutine's
+	retained retainedSet
+	exports  []*Export // the applying goroutine's
 
 	stored, queued atomic.Int64 // sessions but for seats, and deliveries
 	queuedBytes    atomic.Int64
@@ -182,7 +182,7 @@ func New(mem *store.Memory, disk *store.Disk) *State {
 		sh.state, sh.withDead = s, map[ID]*Queue{}
 		sh.sessions, sh.clients = map[ID]*Session{}, map[string]*Session{}
 		sh.groups, sh.named = map[ID]*Group{}, map[string]*Group{}
-		sh.wills, sh.retained = map[string]*Will{}, map[string]*Retained{}
+		sh.wills, sh.retained = map[string]*Will{}, newRetainedSet()
 		sh.profiles, sh.replica = map[string]Profile{}, newReplica()
 	}
 	return s
@@ -205,8 +205,8 @@ func (s *State) Follow(feed Feed) {
 		for _, g := range sh.groups {
 			g.watcher = feed.Grouped(g)
 		}
-		for topic, r := range sh.retained {
-			feed.Retained(topic, r)
+		for r := range sh.retained.all {
+			feed.Retained(r.Topic(), r)
 		}
 	}
 }
@@ -315,7 +315,7 @@ func (noFeed) Grouped(*Group) Watcher                    { return noFeed{} }
 func (noFeed) Ungrouped(*Group)                          {}
 func (noFeed) Subscribed(*Session, string, Subscription) {}
 func (noFeed) Unsubscribed(*Session, string)             {}
-func (noFeed) Retained(string, *Retained)                {}
+func (noFeed) Retained(string, *store.Retained)          {}
 func (noFeed) Arrived(store.Depth)                       {}
 func (noFeed) Lost(Loss, int)                            {}
 func (noFeed) SetAside(_, _ Reason)                      {}
@@ -329,7 +329,7 @@ func (noFeed) Wake()                                     {}
 // use before the broker serves.
 func (s *State) Empty() bool {
 	for i := range s.shards {
-		if sh := &s.shards[i]; len(sh.sessions)+len(sh.wills)+len(sh.retained) > 0 {
+		if sh := &s.shards[i]; len(sh.sessions)+len(sh.wills)+sh.retained.len() > 0 {
 			return false
 		}
 	}

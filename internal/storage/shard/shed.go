@@ -11,8 +11,8 @@ const shedSlice = 2048
 
 // leftovers is what a shard that is being emptied still has, in the order that it goes.
 type leftovers struct {
-	sessions, groups        []ID
-	wills, retained, claims []string
+	sessions, groups []ID
+	wills, claims    []string
 }
 
 // Wipe empties a shard, so that it can take an image.
@@ -37,7 +37,7 @@ func (s *State) Shed(shard int) (done bool) {
 }
 
 func (sh *shard) isEmpty() bool {
-	return len(sh.sessions)+len(sh.groups)+len(sh.wills)+len(sh.retained)+len(sh.claims)+len(sh.profiles)+len(sh.origins)+len(sh.exports) == 0 &&
+	return len(sh.sessions)+len(sh.groups)+len(sh.wills)+sh.retained.len()+len(sh.claims)+len(sh.profiles)+len(sh.origins)+len(sh.exports) == 0 &&
 		sh.seq == 0 && sh.posted == 0 && sh.seen == [Count]uint64{}
 }
 
@@ -51,7 +51,7 @@ func (s *State) shed(shard int) (done bool) {
 	if sh.shedding == nil {
 		sh.shedding = &leftovers{
 			slices.Sorted(maps.Keys(sh.sessions)), slices.Sorted(maps.Keys(sh.groups)),
-			slices.Sorted(maps.Keys(sh.wills)), slices.Sorted(maps.Keys(sh.retained)), slices.Sorted(maps.Keys(sh.claims)),
+			slices.Sorted(maps.Keys(sh.wills)), slices.Sorted(maps.Keys(sh.claims)),
 		}
 	}
 	for left, budget := sh.shedding, shedSlice; budget > 0; budget-- {
@@ -67,8 +67,9 @@ func (s *State) shed(shard int) (done bool) {
 			}
 		case len(left.wills) > 0:
 			s.setWill(shift(&left.wills), nil)
-		case len(left.retained) > 0:
-			s.setRetained(shift(&left.retained), nil)
+		case sh.retained.len() > 0:
+			first, _ := sh.retained.byTopic.Min()
+			s.setRetained(first.Topic(), nil)
 		case len(left.claims) > 0:
 			clientID := shift(&left.claims)
 			s.claim(Claim{ClientID: clientID})
@@ -80,7 +81,7 @@ func (s *State) shed(shard int) (done bool) {
 			sh.replica = newReplica()
 			// A map keeps the memory of its greatest size.
 			sh.sessions, sh.clients = map[ID]*Session{}, map[string]*Session{}
-			sh.wills, sh.retained, sh.profiles = map[string]*Will{}, map[string]*Retained{}, map[string]Profile{}
+			sh.wills, sh.profiles = map[string]*Will{}, map[string]Profile{}
 			return true
 		}
 	}

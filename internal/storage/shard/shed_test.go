@@ -89,12 +89,12 @@ func TestImageSharesKnownRetainedMessages(t *testing.T) {
 	retain(known, same, "a")
 	retain(known, other, "c") // with the version of b
 	joiner.Known = func(_ int, topic string) *Fact {
-		return &Fact{Key: Key{Name: topic}, Retained: known.shards[tested].retained[topic]}
+		return &Fact{Key: Key{Name: topic}, Retained: known.shards[tested].retained.get(topic)}
 	}
 	for _, chunk := range source.image() {
 		joiner.give(logChunk, chunk)
 	}
-	if expectEqual(t, "copied", joiner.describe(), source.describe()); joiner.shards[tested].retained[same] != known.shards[tested].retained[same] {
+	if expectEqual(t, "copied", joiner.describe(), source.describe()); joiner.shards[tested].retained.get(same) != known.shards[tested].retained.get(same) {
 		t.Error("it holds a second copy")
 	}
 }

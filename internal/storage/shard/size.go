@@ -60,8 +60,6 @@ func (sh *shard) measure() (other, least, most int64) {
 	for _, w := range sh.wills {
 		other += int64(w.Msg.Len()) + itemBytes
 	}
-	for _, r := range sh.retained {
-		other += int64(r.Msg.Len()) + itemBytes
-	}
+	other += sh.retained.bytes + int64(sh.retained.len())*itemBytes
 	return other, least, most
 }

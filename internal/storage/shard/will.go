@@ -45,3 +45,16 @@ func (s *State) scheduleWill(r ScheduleWill) {
 		s.setWill(r.ClientID, &Will{Delay: old.Delay, Due: r.Due, Msg: old.Msg})
 	}
 }
+
+// put stores a value in one of a shard's maps, or deletes it if it is nil, and
+// returns the one before.
+func put[V any](sh *shard, m map[string]*V, key string, value *V) (old *V) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if old = m[key]; value != nil {
+		m[key] = value
+	} else {
+		delete(m, key)
+	}
+	return old
+}

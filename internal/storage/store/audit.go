@@ -56,6 +56,9 @@ func (d *Disk) liveBytes() (total int64) {
 // tells progress how many bytes it has read.
 func (d *Disk) Audit(progress func(done, total int64) error) (*Audit, error) {
 	a := &Audit{disk: d, queues: map[uint64]*PagedQueue{}, loaded: ^uint64(0)}
+	if err := d.retained.check(); err != nil {
+		return nil, err
+	}
 	u := d.newUpdate()
 	listed := map[[2]uint64]bool{} // by segment and page
 	err := ScanNumbered(d.kv, keyMoved, func(pos uint64, in *Decoder) {

@@ -19,6 +19,7 @@ type Checkpoint struct {
 	garbage  []garbage
 	vacated  uint64 // the calls of [Disk.Vacate] so far
 	requeued int64
+	retained []*Retained // whose bodies it writes
 }
 
 // change sets key to value followed by body, or deletes it if both are nil.
@@ -45,6 +46,7 @@ func (d *Disk) Checkpoint(pos Position) *Checkpoint {
 	c.requeued = d.requeued.Load()
 	c.located = d.located
 	d.released, d.located = nil, nil
+	d.retained.gather(c)
 	return c
 }
 
@@ -114,6 +116,7 @@ func (d *Disk) Write(c *Checkpoint) error {
 	d.saved.Store(uint64(c.pos))
 	d.requeued.Add(-c.requeued)
 	d.vacancy.wrote(c)
+	d.retained.pageOut(c.retained)
 	return nil
 }
 

@@ -25,6 +25,8 @@ type Disk struct {
 	kv    KV
 	index index
 
+	retained *RetainedBodies
+
 	// A body's id is the position at which it was logged, plus idBase. A restore
 	// raises that, as it keeps the ids and starts a new log.
 	idBase uint64
@@ -77,6 +79,9 @@ func OpenDisk(mem *Memory, log Log, kv KV, indexInMemory bool) (*Disk, error) {
 			d.garbage = append(d.garbage, garbage{keyUint(key, 0), in.Uint(), keyUint(key, 1)})
 			return true
 		}))
+	if err == nil {
+		d.retained, err = openRetainedBodies(d)
+	}
 	if err == nil && indexInMemory {
 		d.index, err = loadMemoryIndex(kv)
 	}

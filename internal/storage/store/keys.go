@@ -13,6 +13,8 @@ import (
 //	'i' page           a page of the message index
 //	'l' segment        | live bytes | those that expire | when the last does |
 //	'f' position       | page … | of the bodies that were moved to there
+//	'b' id             the body of a retained message
+//	'B' id             nothing: it lists that body, for a start that reads none of them
 const (
 	keyHead    = 'p'
 	keyChunk   = 'q'
@@ -20,6 +22,9 @@ const (
 	keyPage    = 'i'
 	keySegment = 'l'
 	keyMoved   = 'f'
+
+	keyRetainedBody = 'b'
+	keyRetainedID   = 'B'
 )
 
 // A store is in the first format until its index has a page that needs the second.

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"encoding/binary"
 	"hash/crc32"
 	"sync/atomic"
@@ -126,12 +125,6 @@ func (m *Message) QoS() byte { return m.qos }
 // Expired reports whether the message's lifetime has passed.
 func (m *Message) Expired(now clock.Moment) bool {
 	return m.expires != 0 && expired(m.expires, now.For(m.at))
-}
-
-// Equal reports whether two messages are copies of one body.
-func (m *Message) Equal(o *Message) bool {
-	return bytes.Equal(m.data, o.data) && m.topic == o.topic && m.props == o.props &&
-		m.at == o.at && m.expires == o.expires && m.qos == o.qos && m.retain == o.retain
 }
 
 // Len is [Body.Len].

@@ -26,6 +26,8 @@
 // Compaction copies what lives in a segment that is more than half dead to the end of the log,
 // syncs, updates the index, and deletes the segment. When room is short a quarter is enough, and
 // after a shard has moved away, an eighth. Readers and backups hold deletion off.
+//
+// The bodies of retained messages are in the KV instead. See [RetainedBodies].
 package store
 
 import "errors"

@@ -30,7 +30,10 @@ func (d *Disk) Vacating() bool { return d.vacancy.ended.Load() != d.vacancy.begu
 
 // Unsaved reports whether a checkpoint would have work, even if no batch has come since
 // the last.
-func (d *Disk) Unsaved() bool {
+func (d *Disk) Unsaved() bool { return d.shrinking() || d.retained.unsaved() }
+
+// shrinking reports whether a checkpoint would release bodies in the log.
+func (d *Disk) shrinking() bool {
 	return d.Collecting() || d.vacancy.saved.Load() != d.vacancy.begun.Load()
 }
 
@@ -43,7 +46,7 @@ func (v *vacancy) wrote(c *Checkpoint) {
 // vacant returns the position before which segments are now to be compacted eagerly, or zero.
 func (d *Disk) vacant(now clock.Time) Position {
 	v := &d.vacancy
-	if !d.Vacating() || d.Unsaved() {
+	if !d.Vacating() || d.shrinking() {
 		return 0
 	}
 	if v.from == 0 {
