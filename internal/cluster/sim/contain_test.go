@@ -362,6 +362,7 @@ func TestSlowNode(t *testing.T) {
 
 		"all are slow, so all serve": func(w *world) {
 			d := newWard(w, three)
+			d.subscriber.goOffline() // so that every message is written
 			for _, m := range w.machines {
 				m.slowDown(300 * time.Millisecond)
 			}
