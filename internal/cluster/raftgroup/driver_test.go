@@ -134,6 +134,36 @@ func TestPowerCutAtEveryWrite(t *testing.T) {
 	}
 }
 
+// A voter that hears of its removal stops voting, so the leader must not need that vote again.
+func TestALeaderRemembersTheRemovalThatItHasToldOf(t *testing.T) {
+	voters := func(r *replica) int {
+		ids, _ := r.Members(0)
+		return len(ids)
+	}
+	w := newWorld(t, 1, 1)
+	leader, removed := w.replicas[0], w.replicas[1]
+	w.voters, w.replicas[2].down = w.voters[:2], true
+	w.until("two voters were left", func() bool { return voters(removed) == 2 })
+	w.converge()
+
+	// The leader's syncs stall once both have the change.
+	before := leader.Status(0).Last
+	w.pass = func(m message) bool {
+		if m.from == removed.id && removed.Status(0).Last > before {
+			leader.stalled = true
+		}
+		return true
+	}
+	w.voters = w.voters[:1]
+	w.until("the change was committed", func() bool { return leader.groups[0].hard.commit > before })
+	w.step()
+
+	w.pass, leader.stalled, leader.losesUnsynced = nil, false, true
+	leader.restart()
+	removed.down = voters(removed) == 1
+	w.until("there was a leader", func() bool { return leader.Status(0).LeaderReady || removed.Status(0).LeaderReady })
+}
+
 func TestFullDisk(t *testing.T) {
 	for victim := range 3 {
 		w := newWorld(t, 1, 2)

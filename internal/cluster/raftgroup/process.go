@@ -179,9 +179,14 @@ func (d *Driver) advance(r ready) {
 		d.host.Changed(g.number)
 	}
 	for _, m := range r.messages {
-		if m.GetType() == pb.MsgVote {
+		switch {
+		case m.GetType() == pb.MsgVote:
 			g.withhold(m, g.syncs.vote)
-		} else {
+		case m.GetCommit() > g.commit && !d.hasSynced(g.syncs.members):
+			// A node that hears of its removal stops voting, and a leader that forgot the
+			// commit could need that vote.
+			g.withhold(m, g.syncs.members)
+		default:
 			d.send(g, m)
 		}
 	}

@@ -41,6 +41,8 @@ type journal struct {
 
 	stalled      bool // no sync ends
 	asked, ended Ticket
+	// losesUnsynced has a power cut take all that was not synced, and not just some.
+	losesUnsynced bool
 }
 
 type powerCut struct{}
@@ -194,6 +196,9 @@ func newDriver(r *replica) *Driver {
 
 // restart recovers from a power cut, which takes some of what was not synced.
 func (r *replica) restart() {
+	if r.losesUnsynced {
+		r.ends = r.ends[:r.synced]
+	}
 	r.ends = r.ends[:r.synced+r.w.IntN(1+len(r.ends)-r.synced)]
 	r.Driver, r.down, r.cutIn, r.synced = newDriver(r), false, 0, len(r.ends)
 	for group, entries := range r.saved {
