@@ -14,6 +14,9 @@ type nemesis struct {
 	// whole is how many members there were when the cluster last called itself healthy, less
 	// those told to leave, or zero if it has not since the last wipe.
 	whole int
+	// damaging says that a store is about to be damaged. Time passes while it is made ready for that,
+	// and the cluster must not count as whole meanwhile.
+	damaging bool
 }
 
 func newNemesis(w *world) {
@@ -40,7 +43,7 @@ func newNemesis(w *world) {
 		}
 	})
 	look := func() {
-		if w.healthy() {
+		if !n.damaging && w.healthy() {
 			n.whole = len(w.machines)
 		}
 	}

@@ -157,6 +157,8 @@ func (n *nemesis) flipSome() {
 	if !n.mayRot() {
 		return
 	}
+	n.damaging = true
+	defer func() { n.damaging = false }()
 	machines := n.shuffled()[:1+n.rand.IntN(len(n.machines))]
 	shares := make([][]*message, len(machines)+1)
 	for _, msg := range n.messages {
@@ -172,7 +174,9 @@ func (n *nemesis) flipSome() {
 
 func (n *nemesis) loseSomeSegments() {
 	if m := pick(n.world, n.machines...); m.process != nil && n.mayRot() {
+		n.damaging = true
 		m.loseSegments(pick(n.world, 1, 2, 8))
+		n.damaging = false
 	}
 }
 
