@@ -61,3 +61,19 @@ func TestWheelFiresOnceAndNeverEarly(t *testing.T) {
 		t.Errorf("only %d timers fired", fired)
 	}
 }
+
+func TestATimerSetJustAfterTheTimeWentBackFiresOnTime(t *testing.T) {
+	const now Time = 1 << 40
+	var w Wheel[int]
+	var timers [3]Timer[int]
+	w.Advance(now.Add(slots/2*Tick), nil)
+	for i := range timers {
+		w.Set(&timers[i], now.Add(Tick))
+	}
+	if fired := w.Advance(now, nil); len(fired) > 0 {
+		t.Errorf("%d fire early", len(fired))
+	}
+	if fired := w.Advance(now.Add(3*Tick), nil); len(fired) != len(timers) {
+		t.Errorf("%d of %d fire", len(fired), len(timers))
+	}
+}

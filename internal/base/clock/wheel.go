@@ -37,11 +37,16 @@ func (w *Wheel[T]) Set(t *Timer[T], due Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	t.unlink()
-	if due == Never {
-		return
+	if due != Never {
+		t.due = due
+		w.link(t)
 	}
-	slot := &w.slots[max(tickOf(due), w.tick)%slots]
-	t.due, t.next, t.pprev = due, *slot, slot
+}
+
+// link puts a timer in the slot of its tick, or if that has been swept, in the next to be.
+func (w *Wheel[T]) link(t *Timer[T]) {
+	slot := &w.slots[max(tickOf(t.due), w.tick)%slots]
+	t.next, t.pprev = *slot, slot
 	if t.next != nil {
 		t.next.pprev = &t.next
 	}
@@ -65,7 +70,9 @@ func (w *Wheel[T]) Advance(now Time, fired []T) []T {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	end := tickOf(now)
-	w.tick = min(w.tick, end) // a node's time may be set back to its cluster's
+	if end < w.tick { // a node's time may be set back to its cluster's
+		w.rewind(end)
+	}
 	for w.tick = max(w.tick, end-slots); w.tick < end; w.tick++ {
 		for t := w.slots[w.tick%slots]; t != nil; {
 			next := t.next
@@ -77,4 +84,17 @@ func (w *Wheel[T]) Advance(now Time, fired []T) []T {
 		}
 	}
 	return fired
+}
+
+// rewind goes back to a tick. A timer that was set since the time went back seemed overdue, and is
+// in a slot that may now be most of a lap away.
+func (w *Wheel[T]) rewind(tick int64) {
+	t := w.slots[w.tick%slots]
+	w.tick = tick
+	for t != nil {
+		next := t.next
+		t.unlink()
+		w.link(t)
+		t = next
+	}
 }
