@@ -40,7 +40,7 @@ func (s *sweeper) tick(t *turn.Turn, r *Router) {
 	}
 	s.ticks++
 	if s.ticks%ticksPerShard == 0 {
-		s.list(r, s.ticks/ticksPerShard%shard.Count)
+		s.list(t, r, s.ticks/ticksPerShard%shard.Count)
 		r.Retained.Expired(t.Moment(), func(retained *store.Retained) {
 			if r.Serves(shard.Of(retained.Topic())) {
 				r.AddUnretain(&s.proposal, retained)
@@ -70,15 +70,15 @@ func (s *sweeper) tick(t *turn.Turn, r *Router) {
 	}
 }
 
-// list takes the queues of a shard afresh.
-func (s *sweeper) list(r *Router, part int) {
+// list takes the stale queues of a shard afresh.
+func (s *sweeper) list(t *turn.Turn, r *Router, part int) {
 	s.stale = slices.DeleteFunc(s.stale, func(q *shard.Queue) bool { return q.ID().Shard() == part })
-	if !r.Serves(part) {
-		return
-	}
 	others := len(s.stale)
-	s.stale = r.State.Queues(part, s.stale)
-	listed := sortedByID(s.stale[others:], func(q *shard.Queue) bool { return Held(q) > 0 })
+	s.stale = r.State.Occupied(part, s.stale)
+	served := r.Serves(part)
+	listed := sortedByID(s.stale[others:], func(q *shard.Queue) bool {
+		return served && q.Stale(t.Moment(), writer.TooOld(t.Now, Of(q).Policy.MaxAge))
+	})
 	s.stale = s.stale[:others+len(listed)]
 }
 

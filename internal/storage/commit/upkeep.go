@@ -12,8 +12,8 @@ import (
 
 const (
 	// A checkpoint follows two segments' worth of log, a stretch of queue entries in
-	// memory, or this much time. Together they bound what a restart replays, and
-	// the memory that a backlog takes.
+	// memory, very many changed queues, or this much time. Together they bound what a
+	// restart replays, the memory that a backlog takes, and how long commits wait.
 	checkpointEvery = 5 * time.Second
 
 	// maxBacklog is how many checkpoints' worth may pile up before publishers wait.
@@ -35,7 +35,7 @@ func (l *Local) mostLog() int64 {
 // backlog returns how many checkpoints' worth of work has piled up.
 func (l *Local) backlog() int64 {
 	bytes := cmp.Or(l.opts.CheckpointBytes, min(2*l.room.unit.Load(), l.mostLog()))
-	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch(), l.disk.Requeued(), l.disk.RetainedBodies().Backlog())
+	return max(l.unsaved.Load()/bytes, l.disk.Resident()/l.disk.Stretch(), l.disk.Requeued(), l.disk.Changed(), l.disk.RetainedBodies().Backlog())
 }
 
 // Behind reports whether checkpoints are failing to keep up. Queues that drain have

@@ -25,6 +25,8 @@ type Queue struct {
 	dead    *deadLetters // nil until it has had one
 	flight  store.Depth  // of a session's window
 
+	listed atomic.Bool // among its shard's occupied queues
+
 	// For checkpoints, and so the applying goroutine's alone.
 	dirty, saved, ended bool
 	savedAside          bool // it has a key of that kind
@@ -124,9 +126,11 @@ func (s *State) touch(changed saver) {
 	if q.dead != nil {
 		q.countDead()
 	}
+	q.listIfOccupied()
 	if !q.dirty && s.disk != nil {
 		q.dirty = true
 		s.dirty.queues = append(s.dirty.queues, changed)
+		s.disk.QueueChanged()
 	}
 }
 

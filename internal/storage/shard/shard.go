@@ -161,6 +161,7 @@ type shard struct {
 	wills    map[string]*Will
 	profiles map[string]Profile
 	withDead map[ID]*Queue // those that have dead letters
+	occupied []*Queue      // each that holds anything, and some that did
 	replica
 
 	retained retainedSet

@@ -34,6 +34,7 @@ type Disk struct {
 	saved     atomic.Uint64 // the position of the last checkpoint written
 	resident  atomic.Int64  // entries of queues that are in memory
 	requeued  atomic.Int64  // entries that have changed queues, and are in no checkpoint
+	changed   atomic.Int64  // queues that the next checkpoint has to gather
 	failure   atomic.Pointer[error]
 	reclaimed atomic.Int64 // the time by which expired bodies were last dropped
 
@@ -169,6 +170,16 @@ func (d *Disk) Requeue(e Entry) Entry {
 // Requeued returns how many checkpoints' worth of entries have been requeued, and not yet
 // written. They add next to nothing to the log, so nothing else shows how fast they come.
 func (d *Disk) Requeued() int64 { return d.requeued.Load() / (d.Stretch() / 16) }
+
+// checkpointQueues is how many changed queues are worth a checkpoint. Commits wait while those are
+// gathered, for some microseconds each, and a fleet changes very many with little log.
+const checkpointQueues = 64 << 10
+
+// QueueChanged counts a queue's first change since the last checkpoint.
+func (d *Disk) QueueChanged() { d.changed.Add(1) }
+
+// Changed returns how many checkpoints' worth of queues have had one.
+func (d *Disk) Changed() int64 { return d.changed.Load() / checkpointQueues }
 
 // Pin keeps every segment until unpin is called.
 func (d *Disk) Pin() (unpin func()) {
