@@ -12,13 +12,15 @@ type Grant struct {
 	// User is the name that the rules know the client by, if HasUser.
 	User    string
 	HasUser bool
+
+	internal bool
+
 	// Owner is User if the client proved that name, and otherwise empty. A broker
 	// that checks no logins takes names on trust, and they own nothing.
 	Owner string
 	// Until is when the connection must end, or zero.
 	Until time.Time
 
-	internal bool
 	clientID string
 	revoked  func() error // of the certificate, or nil
 	proof    proof        // nil if a certificate or another node vouches for the client

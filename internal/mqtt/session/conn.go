@@ -48,7 +48,7 @@ type Conn struct {
 	identity
 	terms
 	hello  *hello  // from CONNECT until CONNACK
-	ticket *ticket // while it arrives, and while it departs
+	ticket *ticket // nil unless it is in a line
 
 	attachment Attachment           // nil before CONNECT
 	self       *delivery.Subscriber // where its own routes lead; nil before CONNACK

@@ -1,3 +1,3 @@
 package session
 
-const LinePlaces = linePlaces
+const LinePlaces = singlePlaces

@@ -9,17 +9,24 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 )
 
-// linePlaces is how many client ids of one shard may be arriving at once, and how many leaving.
-// Over all shards that is enough to fill a commit, and few enough that one is quick.
-const linePlaces = 256
+// These are how many client ids of one shard may be arriving at once, or subscribing, or leaving.
+// Over all shards either is enough to share a sync. A node has fewer, since it applies those of
+// every other too: with 256, three nodes on two cores took so long over a step that they lost their leases.
+const (
+	singlePlaces = 256
+	nodePlaces   = 32
+)
 
-// line lets a few connections at a time go on to store their arrival, or their departure, in the
-// order that they came. Otherwise a fleet that reconnects at once would make commits of seconds,
-// which cost a node its lease, and every CONNECT would time out behind all the others.
+// line lets a few connections at a time go on to store an arrival, a SUBSCRIBE or a departure,
+// in the order that they came.
+//
+// Otherwise a fleet that reconnects at once would make commits of seconds, which cost a node its
+// lease, and every CONNECT would time out behind all the others.
 //
 // Each shard has its own, so one that is down holds up no other. Connections with the same client
 // id share a place, since they go one at a time anyway. It is safe for concurrent use.
 type line struct {
+	places   int          // never changes
 	servedAt atomic.Int64 // when a connection last got what it stood in line for
 
 	mu      sync.Mutex     // a leaf
@@ -41,7 +48,7 @@ func (l *line) join(clientID string, task *turn.Task) *ticket {
 	k := &ticket{line: l, clientID: clientID, task: task}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.placed) < linePlaces {
+	if len(l.placed) < l.places {
 		l.place(k)
 	} else {
 		k.element = l.waiting.PushBack(k)
@@ -81,7 +88,7 @@ func (k *ticket) leave(t *turn.Turn) {
 	default:
 		delete(l.placed, k.clientID)
 	}
-	for len(l.placed) < linePlaces && l.waiting.Len() > 0 {
+	for len(l.placed) < l.places && l.waiting.Len() > 0 {
 		next := l.waiting.Remove(l.waiting.Front()).(*ticket)
 		next.element = nil
 		l.place(next)

@@ -120,3 +120,24 @@ func TestDeparturesAreStoredAFewAtATime(t *testing.T) {
 		t.Errorf("%d connections are left", open)
 	}
 }
+
+func TestSubscribesAreStoredAFewAtATime(t *testing.T) {
+	n := newNode(t)
+	placed, rest := crowd(2, n.welcome)
+	for _, c := range append(placed, rest...) {
+		c.send(subscription(1))
+	}
+	rest[1].hangUp() // which loses nothing that it has sent
+	if first, second := rest[0].attachment, rest[1].attachment; first.recorded+second.recorded != 0 {
+		t.Fatal("a SUBSCRIBE did not wait")
+	}
+	placed[0].conclude(nil)
+	if first, second := rest[0].attachment, rest[1].attachment; first.recorded != 1 || second.recorded != 0 {
+		t.Fatalf("they have recorded %d and %d subscriptions, want 1 and 0", first.recorded, second.recorded)
+	}
+	rest[0].commitAll()
+	rest[0].expect(packet.SUBACK)
+	if rest[1].attachment.recorded != 1 {
+		t.Error("the SUBSCRIBE of a client that had closed was dropped")
+	}
+}

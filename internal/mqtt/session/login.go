@@ -47,7 +47,7 @@ const (
 )
 
 var (
-	errPending      = errors.New("the CONNECT has to wait")
+	errPending      = errors.New("the packet has to wait")
 	errLoginTimeout = packet.Errorf(packet.ServerUnavailable, "the login was not checked within limits.connect_timeout")
 	errTokenExpired = packet.Errorf(packet.NotAuthorized, "its credentials have expired")
 	errResidentID   = packet.Errorf(packet.ClientIDNotValid, "client ids that start with %s are the broker's own", delivery.BridgePrefix)

@@ -76,7 +76,7 @@ func (c *Conn) consume(t *turn.Turn, data []byte) int {
 		default:
 			body := rest[h.Len:h.Size]
 			err = c.handle(t, h, body)
-			if c.phase == greeting && errors.Is(err, errPending) {
+			if err != nil && errors.Is(err, errPending) {
 				c.in.stalled = true
 				return len(data) - len(rest)
 			}
@@ -159,7 +159,7 @@ func (c *Conn) drained() bool {
 	if c.phase == greeting && c.in.stalled && c.login != nil && c.login.asked || p.meter != nil && p.holding() && !p.blocked() {
 		return false
 	}
-	return c.phase != attaching && c.phase != opening && (!c.in.stalled || c.journal.idle())
+	return c.phase != attaching && c.phase != opening && !c.ticket.waits() && (!c.in.stalled || c.journal.idle())
 }
 
 // pace reads from the transport only while the connection can use more.
@@ -192,6 +192,9 @@ func (c *Conn) handle(t *turn.Turn, h packet.Header, body []byte) error {
 			return nil
 		}
 		return c.onAnswer(t, &ack)
+	}
+	if h.Type == packet.SUBSCRIBE && !c.maySubscribeNow() {
+		return errPending
 	}
 	decoded, err := packet.Decode(h, body, c.peer.Version)
 	if err != nil && h.Type != packet.CONNECT {

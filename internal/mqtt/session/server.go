@@ -54,7 +54,7 @@ type Server struct {
 	log      *slog.Logger
 	node     string // its name in a cluster
 
-	arrivals, departures [shard.Count]line
+	arrivals, subscriptions, departures [shard.Count]line
 
 	input        inputBudget
 	connected    atomic.Int64
@@ -76,6 +76,15 @@ func NewServer(routes *delivery.Router, ids *registry.Registry, node string) *Se
 	s := &Server{router: routes, registry: ids, limits: routes.Limits, log: routes.Logger, node: node, conns: map[*Conn]struct{}{}}
 	s.input.limit = int64(s.limits.MaxPartialBytes)
 	s.input.scheduler = routes.Scheduler
+	places := singlePlaces
+	if node != "" {
+		places = nodePlaces
+	}
+	for part := range shard.Count {
+		s.arrivals[part].places = places
+		s.subscriptions[part].places = places
+		s.departures[part].places = places
+	}
 	return s
 }
 

@@ -97,6 +97,12 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 	return grants, codes, reason, nil
 }
 
+// maySubscribeNow reports false while a SUBSCRIBE has to wait for those that came before it. That
+// of a connection which is committing anyway does not: it could keep its place for long.
+func (c *Conn) maySubscribeNow() bool {
+	return c.peer.Internal || !c.journal.idle() || c.hasPlace(&c.server.subscriptions[shard.Of(c.out.ID)], c.out.ID)
+}
+
 func (c *Conn) onSubscribe(t *turn.Turn, p *packet.Subscribe) error {
 	grants, codes, reason, err := c.judge(p)
 	if err != nil {
@@ -159,6 +165,7 @@ func (s *subscribing) reaffirm() {
 	c.confirmRoutes()
 	c.journal.after(func(t *turn.Turn) {
 		if s.changesNothing() {
+			c.leaveLine(t)
 			s.answer(t)
 		} else {
 			s.record(t)
@@ -182,6 +189,7 @@ func (s *subscribing) record(t *turn.Turn) {
 	}
 	c.confirmRoutes()
 	c.journal.after(func(t *turn.Turn) {
+		c.leaveLine(t)
 		if len(s.replays) > 0 {
 			c.replay.start(t, s.replays)
 		}

@@ -16,18 +16,31 @@ import (
 // backlog is a writer's queue of the deliveries that are not stored and cannot be
 // sent yet. Once sent they are forgotten, since they are never sent again.
 type backlog struct {
-	queue      store.Queue   // nil until the first has to wait
-	lastSubIDs packet.Props  // shared by consecutive entries that are alike
-	barrier    shard.Barrier // which retained messages go ahead of
-	deepest    int64         // that the queue has been, whose memory it may keep
+	queue   *waitingQueue // nil until the first has to wait
+	barrier shard.Barrier // which retained messages go ahead of
 
 	// The queue's depth, for those who do not hold the writer's lock.
 	messages, size atomic.Int64
 }
 
+// waitingQueue is the part of a backlog that an idle connection does without.
+type waitingQueue struct {
+	store.Queue
+	lastSubIDs packet.Props // shared by consecutive entries that are alike
+	deepest    int64        // that it has been, whose memory it may keep
+}
+
+// deepest returns the queue's, or zero if there is none.
+func (b *backlog) deepest() int64 {
+	if b.queue == nil {
+		return 0
+	}
+	return b.queue.deepest
+}
+
 func (b *backlog) changed() {
 	depth := b.queue.Depth()
-	b.deepest = max(b.deepest, depth.Messages)
+	b.queue.deepest = max(b.queue.deepest, depth.Messages)
 	b.messages.Store(depth.Messages)
 	b.size.Store(depth.Bytes)
 }
@@ -37,13 +50,13 @@ func (b *backlog) ahead() int64 { return b.barrier.Ahead(b.messages.Load()) }
 
 func (b *backlog) push(mem *store.Memory, m *Outgoing, how Terms) {
 	if b.queue == nil {
-		b.queue = mem.NewQueue()
+		b.queue = &waitingQueue{Queue: mem.NewQueue()}
 	}
-	if !bytes.Equal(how.SubIDs, b.lastSubIDs) {
-		b.lastSubIDs = bytes.Clone(how.SubIDs)
+	if !bytes.Equal(how.SubIDs, b.queue.lastSubIDs) {
+		b.queue.lastSubIDs = bytes.Clone(how.SubIDs)
 	}
 	e := store.EntryOf(&m.Body)
-	e.Msg, e.SubIDs, e.QoS, e.Retain = m.Hold(mem), b.lastSubIDs, how.QoS, how.Retain
+	e.Msg, e.SubIDs, e.QoS, e.Retain = m.Hold(mem), b.queue.lastSubIDs, how.QoS, how.Retain
 	b.barrier.Pushing(b.messages.Load())
 	b.queue.Push(e)
 	b.changed()

@@ -220,14 +220,14 @@ func (l *Locked) recount() {
 	}
 	quota.Trim(&l.flights.others, m)
 	quota.Trim(&l.flights.own, m)
-	if b.deepest > quota.SmallRing && b.messages.Load() == 0 && m.WorthTrimming() {
+	if b.deepest() > quota.SmallRing && b.messages.Load() == 0 && m.WorthTrimming() {
 		b.queue.Clear()
-		b.queue, b.deepest = nil, 0
+		b.queue = nil
 	}
 	_, size := Footprint(l.transport)
 	size += l.aliases.bytes + int64(l.flights.others.Cap()+l.flights.own.Cap())*flightBytes
 	if b.messages.Load() == 0 {
-		size += min(b.deepest, deque.Keep) * backlogBytes
+		size += min(b.deepest(), deque.Keep) * backlogBytes
 	}
 	if l.buf != nil {
 		size += int64(cap(l.buf.bytes))
