@@ -41,6 +41,7 @@ type options struct {
 	clients, nodes int
 	steady         time.Duration
 	patience       time.Duration
+	failureTimeout time.Duration
 	resubscribe    bool
 	weigh          bool
 	profiles       string
@@ -56,6 +57,7 @@ func parseOptions(f *tool.Flags) (o options, err error) {
 	f.IntVar(&o.nodes, "nodes", 3, "number of nodes; 1 is a single broker")
 	f.DurationVar(&o.steady, "steady", period, "length of the steady stage, up to a minute")
 	f.DurationVar(&o.patience, "patience", time.Minute, "how long a stage may make no progress before the run fails")
+	f.DurationVar(&o.failureTimeout, "failure-timeout", 0, "cluster.failure_timeout, if not the default")
 	f.BoolVar(&o.resubscribe, "resubscribe", false, "subscribe again after each CONNACK, as many libraries do")
 	f.BoolVar(&o.weigh, "weigh", true, "collect garbage after each stage, to report the live heap")
 	f.StringVar(&o.profiles, "profiles", "", "`directory` for a CPU profile and a heap profile of each stage")
@@ -80,7 +82,7 @@ func parseOptions(f *tool.Flags) (o options, err error) {
 }
 
 func measure(ctx context.Context, o options, out io.Writer) (err error) {
-	site, err := startSite(ctx, o.nodes, o.clients)
+	site, err := startSite(ctx, o.nodes, settingsFor(o))
 	if err != nil {
 		return err
 	}
@@ -93,9 +95,6 @@ func measure(ctx context.Context, o options, out io.Writer) (err error) {
 		if err := r.measure(ctx, f, s); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
-	}
-	if err := f.audit(); err != nil {
-		return err
 	}
 	return r.finish(f)
 }

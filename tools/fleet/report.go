@@ -96,7 +96,7 @@ func (r *report) profileHeap(stage string) error {
 	return errors.Join(pprof.WriteHeapProfile(file), file.Close())
 }
 
-// finish follows an audit that has passed.
+// finish follows the last stage.
 func (r *report) finish(f *fleet) error {
 	peak, err := process.PeakResident(os.Getpid())
 	if err != nil {

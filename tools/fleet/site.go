@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -23,6 +24,7 @@ import (
 type site struct {
 	dir   string
 	nodes []*broker.Broker
+	level slog.LevelVar // of their log
 }
 
 const anyPort = "127.0.0.1:0"
@@ -30,9 +32,10 @@ const anyPort = "127.0.0.1:0"
 // roomForOne is more than any limit in bytes counts for a client.
 const roomForOne = 16 << 10
 
-// settingsFor returns the default settings, but with limits that admit some clients.
-func settingsFor(clients int) config.Config {
-	cfg := config.Default()
+// settingsFor returns the default settings, but with limits that admit the clients.
+func settingsFor(o options) config.Config {
+	cfg, clients := config.Default(), o.clients
+	cfg.Cluster.FailureTimeout = cmp.Or(o.failureTimeout, cfg.Cluster.FailureTimeout)
 	cfg.Listeners[0].Address = anyPort
 	cfg.Admin.Address = anyPort
 	room := config.Size(max(clients, 10_000)) * roomForOne
@@ -44,13 +47,13 @@ func settingsFor(clients int) config.Config {
 	return cfg
 }
 
-func startSite(ctx context.Context, nodes, clients int) (*site, error) {
+func startSite(ctx context.Context, nodes int, cfg config.Config) (*site, error) {
 	dir, err := os.MkdirTemp("", "holdfast-fleet-")
 	if err != nil {
 		return nil, err
 	}
 	s := &site{dir: dir}
-	err = s.start(nodes, settingsFor(clients))
+	err = s.start(nodes, cfg)
 	if err == nil {
 		err = launch.Until(ctx, s.settled)
 	}
@@ -71,7 +74,8 @@ func (s *site) start(nodes int, cfg config.Config) error {
 		cfg.Cluster.Peers = append(cfg.Cluster.Peers, l.Addr().String())
 	}
 	secret := rand.Text()
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	s.level.Set(slog.LevelWarn)
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &s.level}))
 	for i := range nodes {
 		name := fmt.Sprintf("node%d", i+1)
 		cfg.DataDir = filepath.Join(s.dir, name)
@@ -116,6 +120,7 @@ func (s *site) hubs() (hubs []*hub.Hub) {
 }
 
 func (s *site) stop() error {
+	s.level.Set(slog.LevelError) // each node would warn of the others
 	var stopping errgroup.Group
 	for _, node := range s.nodes {
 		stopping.Go(node.Close)

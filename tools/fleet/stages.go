@@ -53,7 +53,7 @@ func (f *fleet) shuffle() {
 // pollEvery is how often clients that have been sent nothing look at the time.
 const pollEvery = 5 * time.Millisecond
 
-// play runs a stage to its end.
+// play runs a stage to its end, and checks that nothing is lost.
 func (f *fleet) play(ctx context.Context, s stage, patience time.Duration) error {
 	began := time.Now()
 	f.shuffle()
@@ -83,8 +83,10 @@ func (f *fleet) play(ctx context.Context, s stage, patience time.Duration) error
 			lastOwed, movedAt = owed, time.Now()
 		}
 		switch {
-		case f.fault != nil || owed == 0:
+		case f.fault != nil:
 			return f.fault
+		case owed == 0:
+			return f.audit()
 		case time.Since(movedAt) > patience:
 			return fmt.Errorf("no progress for %v, with %d CONNACKs, %d SUBACKs, %d PUBACKs and %d messages missing",
 				patience, f.unwelcomed, f.unsubscribed, f.unacked, f.undelivered)
@@ -93,7 +95,8 @@ func (f *fleet) play(ctx context.Context, s stage, patience time.Duration) error
 		case <-f.driver.arrived:
 		case <-ticker.C:
 		case <-ctx.Done():
-			return fmt.Errorf("interrupted, with %d answers and messages missing", owed)
+			return fmt.Errorf("interrupted after %v, with %d clients not connected and %d messages to come",
+				time.Since(began).Round(time.Second), f.unwelcomed, f.undelivered)
 		}
 	}
 }
