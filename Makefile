@@ -126,7 +126,7 @@ bench-scale: build ## Measure the cost of a unit at one and at ten times the job
 bench-cores: ## Route with no network on one core and on two, and show which locks are waited for
 	go test -c -o bin/broker.test ./internal/app/broker
 	bin/broker.test -test.run '^$$' -test.bench Routing//mixed -test.cpu 1,2 -test.count 3
-	bin/broker.test -test.run '^$$' -test.bench Routing//mixed -test.cpu 2 -test.mutexprofile bin/mutex.prof
+	bin/broker.test -test.run '^$$' -test.bench Routing/busy/mixed -test.cpu 2 -test.mutexprofile bin/mutex.prof
 	go tool pprof -peek 'Mutex..R?Unlock$$' bin/broker.test bin/mutex.prof
 
 bench-api: ## Time the dashboard's requests on 100,000 sessions, a million retained and ten million queued messages

@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 var errNoQuorum = errors.New("the outcome is unknown")
 
 // unreliable behaves like consensus on a bad network. Every commit takes a
-// while, and half of them fail: unapplied, applied, or to be applied later,
+// while, and half of them fail: unstored, stored, or to be stored later,
 // perhaps after the retry and the batches that follow it.
 type unreliable struct {
 	rng      *rand.Rand
@@ -33,7 +34,7 @@ func (u *unreliable) delay(most time.Duration) time.Duration {
 	return time.Duration(u.rng.Int64N(int64(most)))
 }
 
-func (u *unreliable) Commit(batch []byte) error {
+func (u *unreliable) Commit(batch []byte) (store.Position, error) {
 	time.Sleep(u.delay(4 * time.Millisecond))
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -45,17 +46,18 @@ func (u *unreliable) Commit(batch []byte) error {
 	u.failures++
 	switch {
 	case fate == 1:
-		return errors.Join(errNoQuorum, u.next.Commit(batch))
+		_, err := u.next.Commit(batch)
+		return 0, errors.Join(errNoQuorum, err)
 	case fate == 2 && !u.settled:
 		batch, delay := bytes.Clone(batch), u.delay(10*time.Millisecond)
 		u.late.Go(func() {
 			time.Sleep(delay)
 			u.mu.Lock()
 			defer u.mu.Unlock()
-			_ = u.next.Commit(batch) // nobody is waiting to hear
+			_, _ = u.next.Commit(batch) // nobody is waiting to hear
 		})
 	}
-	return errNoQuorum
+	return 0, errNoQuorum
 }
 
 // settle sees the late commits through and starts no more, so that the log can
@@ -83,12 +85,12 @@ func (g *gate) wrap(next shard.Committer) shard.Committer {
 	return g
 }
 
-func (g *gate) Commit(batch []byte) error {
+func (g *gate) Commit(batch []byte) (store.Position, error) {
 	g.mu.Lock()
 	opened, stopped := g.opened, g.stopped
 	g.mu.Unlock()
 	if stopped {
-		return shard.ErrStopped
+		return 0, shard.ErrStopped
 	}
 	if opened != nil {
 		<-opened

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -119,9 +120,7 @@ func TestLimitProperties(t *testing.T) {
 	})
 }
 
-// In durable mode the goroutine that reads a socket also writes the log, so what
-// clients send during a stall lies unread. This takes real time, as fake time
-// stands still while a goroutine waits for a mutex.
+// This takes real time, as fake time stands still while a goroutine waits for a mutex.
 func TestStalledDiskDoesNotCountAgainstKeepAlive(t *testing.T) {
 	const beat, beats = 250 * time.Millisecond, 8 // longer than the 1.5 s of silence allowed
 	for _, driver := range []string{"epoll", "goroutine"} {
@@ -174,4 +173,54 @@ func TestStalledQoS0LeavesRoomForThoseWhoKeepUp(t *testing.T) {
 		pub.publish(m)
 		keen.take(m)
 	})
+}
+
+// stallReads has a disk hold up the reads of some files, from when stall is called.
+func stallReads(pathPart string) (prepare func(*world), stall, release func()) {
+	var stalled atomic.Bool
+	released := make(chan struct{})
+	prepare = func(w *world) {
+		w.diskFaults = errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpFileReadAt && strings.Contains(op.Path, pathPart) && stalled.Load() {
+				<-released
+			}
+			return nil
+		})
+	}
+	return prepare, func() { stalled.Store(true) }, sync.OnceFunc(func() { close(released) })
+}
+
+// The few clients of a script share one event loop.
+func TestStalledReadOfABacklogHoldsUpNobodyElse(t *testing.T) {
+	backlog := series("backlog", 1, 4000, 1)
+	for what, files := range map[string]string{"entries": ".sst", "bodies": "/data/log/"} {
+		for _, setup := range []string{"epoll", "goroutine"} {
+			t.Run(what, func(t *testing.T) {
+				prepare, stall, release := stallReads(files)
+				mqtt311.with("limits.max_inflight=4000").only(setup).runPrepared(t, prepare, func(w *world) {
+					defer release()
+					w.subscriber("cold", "backlog", 1, persistent).leave()
+					w.connect("pub").publish(backlog...)
+					w.restart()
+
+					stall()
+					cold := w.hail("cold", persistent)
+					if what == "bodies" {
+						cold.accepted(true)
+					}
+					cold.quiet()
+					warm, m := w.subscriber("warm", "a", 2, persistent), message("a", "x", 2)
+					w.connect("pub").publish(m)
+					warm.take(m)
+					cleanTrafficFlows(w)
+					cold.quiet()
+
+					if release(); what == "entries" {
+						cold.accepted(true)
+					}
+					cold.receive(backlog[0])
+				})
+			})
+		}
+	}
 }

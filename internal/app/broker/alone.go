@@ -56,7 +56,7 @@ func (s *single) start(limits config.Limits) error {
 	core := s.storage.core
 	local := core.Local
 	hubOpts := core.HubOptions(limits)
-	var committer shard.Committer = commit.Memory{State: hubOpts.State}
+	var committer shard.Committer = commit.Memory{}
 	if local != nil {
 		committer, hubOpts.Storage = local, local
 	}
@@ -64,13 +64,13 @@ func (s *single) start(limits config.Limits) error {
 	if syncsLater {
 		hubOpts.Syncer = commit.NewSyncer(local.Sync)
 	}
-	inline := local == nil || syncsLater
+	inline := local == nil // applying may read from the disk, which no turn may wait for
 	if s.opts.WrapCommitter != nil {
 		committer, inline = s.opts.WrapCommitter(committer), false
 	}
 	last, _ := hubOpts.State.LastClock()
 	now, start := clock.Restart(last, hubOpts.State.LastDowntime(), s.opts.Wall)
-	s.pipeline = commit.NewPipeline(committer, hubOpts.State.LastBatch(), inline, s.log)
+	s.pipeline = commit.NewPipeline(committer, commit.NewAppliers(hubOpts.State, local), inline, s.log)
 	hubOpts.Clock = now
 	core.Hub = hub.New(hubOpts)
 	s.hub = core.Hub

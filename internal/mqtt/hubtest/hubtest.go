@@ -49,7 +49,7 @@ func Start(t *testing.T, cfg config.Config) *Hub {
 		Queues: cfg.Queues, Sessions: cfg.Sessions, Limits: cfg.Limits,
 		State: state, Memory: memory, Clock: &h.clock, Logger: log,
 	})
-	standalone.Start(h.Hub, commit.NewPipeline(commit.Memory{State: state}, 0, true, log), start)
+	standalone.Start(h.Hub, commit.NewPipeline(commit.Memory{}, commit.NewAppliers(state, nil), true, log), start)
 	h.Do(h.Tick)
 	return h
 }

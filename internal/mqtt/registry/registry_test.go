@@ -31,7 +31,7 @@ func newLine(t *testing.T) *line {
 	l, cfg, memory := &line{T: t, now: 1 << 40}, config.Default(), &store.Memory{Limit: 1 << 20}
 	log, state := slog.New(slog.DiscardHandler), shard.New(memory, nil)
 	l.hub = hub.New(hub.Options{Queues: cfg.Queues, Limits: cfg.Limits, State: state, Memory: memory, Clock: l, Logger: log})
-	standalone.Start(l.hub, commit.NewPipeline(commit.Memory{State: state}, 0, true, log), clock.Start{Reading: l.Read()})
+	standalone.Start(l.hub, commit.NewPipeline(commit.Memory{}, commit.NewAppliers(state, nil), true, log), clock.Start{Reading: l.Read()})
 	return l
 }
 

@@ -70,7 +70,7 @@ type countingCommitter struct {
 	commits int
 }
 
-func (c *countingCommitter) Commit(batch []byte) error {
+func (c *countingCommitter) Commit(batch []byte) (store.Position, error) {
 	c.commits++
 	return c.Committer.Commit(batch)
 }
@@ -174,14 +174,16 @@ func newRig(t testing.TB, s shape) *rig {
 		Logger: slog.New(slog.DiscardHandler), Clock: stoppedClock{reading: now.Read()},
 	}
 	r := new(rig)
+	var local *commit.Local
 	if s.disk {
-		r.committer.Committer = openDisk(t, &opts)
+		local = openDisk(t, &opts)
+		r.committer.Committer = local
 	} else {
 		opts.State = shard.New(opts.Memory, nil)
-		r.committer.Committer = commit.Memory{State: opts.State}
+		r.committer.Committer = commit.Memory{}
 	}
 	h := hub.New(opts)
-	Start(h, commit.NewPipeline(&r.committer, 0, true, opts.Logger), start)
+	Start(h, commit.NewPipeline(&r.committer, commit.NewAppliers(opts.State, local), true, opts.Logger), start)
 	r.turn = h.NewTurn()
 	for i := range 1 + s.subscribers {
 		connect := packet.Connect{Version: s.version, ClientID: fmt.Sprint(i), CleanStart: !s.durable}

@@ -5,6 +5,8 @@
 package standalone
 
 import (
+	"sync/atomic"
+
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/base/topic"
@@ -24,6 +26,10 @@ type Backend struct {
 	hub      *hub.Hub
 	router   *delivery.Router
 	clock    clockRecorder
+
+	// writesBehind is set for good by the first message that is acknowledged before its commit. Its
+	// connection does not wait for that, so from then on no outcome may overtake another.
+	writesBehind atomic.Bool
 }
 
 // Start puts a hub to work on a recovered state. start is how time stood as the broker started.
@@ -73,7 +79,18 @@ func (b *Backend) Propose(t *turn.Turn, p *delivery.Proposal, who commit.Propose
 }
 
 func (b *Backend) propose(t *turn.Turn, records []byte, who commit.Proposer) {
-	b.pipeline.Propose(records, who)
+	if !b.writesBehind.Load() && b.router.WriteBehind.Unstored() > 0 {
+		b.writesBehind.Store(true)
+	}
+	journal, _ := who.(*session.Journal)
+	switch {
+	case b.writesBehind.Load():
+		b.pipeline.ProposeInOrder(records, who)
+	case journal != nil && len(records) == 0: // it wants only the sync that follows a commit
+		journal.Committed(nil)
+	default:
+		b.pipeline.Propose(records, who)
+	}
 	t.Proposed()
 }
 
@@ -148,7 +165,7 @@ func (*Backend) Connected(s *delivery.Subscriber) *delivery.Subscriber { return 
 
 // Tick implements [hub.Backend].
 func (b *Backend) Tick(t *turn.Turn) {
-	if b.Pending() > 0 { // flushing makes a disk that holds up the drivers hold up the ticks too
+	if b.Pending() > 0 { // what is ready may have been left behind a slow read
 		t.Proposed()
 	}
 	b.clock.tick(t)

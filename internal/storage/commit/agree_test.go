@@ -200,8 +200,7 @@ func TestBufferAgreesWithModel(t *testing.T) {
 				must(t, err)
 				defer buffer.Close()
 				mem := &store.Memory{Limit: limit, Buffer: buffer, Logger: quiet}
-				state := shard.New(mem, nil)
-				r := newRun(&engine{t: t, mem: mem, state: state, committer: Memory{state}}, seed)
+				r := newRun(memoryEngine(t, mem), seed)
 				var peak int64
 				for step := range modelSteps {
 					if r.step(); step%20 == 0 {

@@ -35,12 +35,13 @@ type setup struct {
 }
 
 // engine is the storage of a broker, with no work in the background: a test calls
-// keepUp. Without persistence it has only the first four fields.
+// keepUp. Without persistence it has only the first five fields.
 type engine struct {
 	t         testing.TB
 	mem       *store.Memory
 	state     *shard.State
 	committer shard.Committer
+	appliers  *Appliers
 
 	disk  *store.Disk
 	local *Local
@@ -48,10 +49,20 @@ type engine struct {
 	kv    *interruptedKV
 }
 
-// interruptedKV lets a test act just before and after each update.
+// interruptedKV lets a test act just before and after each update, and before each scan.
 type interruptedKV struct {
 	store.KV
 	interrupt func()
+	scanning  func() error
+}
+
+func (kv *interruptedKV) Scan(from, to []byte, visit func(key, value []byte) bool) error {
+	if kv.scanning != nil {
+		if err := kv.scanning(); err != nil {
+			return err
+		}
+	}
+	return kv.KV.Scan(from, to, visit)
 }
 
 func (kv *interruptedKV) Update(fill func(store.Writer)) error {
@@ -81,7 +92,7 @@ func openEngine(t testing.TB, fs vfs.FS, s setup) *engine {
 	must(t, e.state.Load(kv))
 	e.local, err = Recover(e.state, e.disk, e.log, Options{SyncEach: s.syncEach, Volume: noRoom{}, Logger: quiet})
 	must(t, err)
-	e.committer = e.local
+	e.committer, e.appliers = e.local, NewAppliers(e.state, e.local)
 	return e
 }
 
@@ -91,10 +102,26 @@ func (e *engine) kill() {
 	_ = e.kv.Close()
 }
 
+func memoryEngine(t testing.TB, mem *store.Memory) *engine {
+	state := shard.New(mem, nil)
+	return &engine{t: t, mem: mem, state: state, committer: Memory{}, appliers: NewAppliers(state, nil)}
+}
+
+// commit does for one proposal what a pipeline does, but tries only once.
 func (e *engine) commit(records []byte) error {
-	batch := append(make([]byte, shard.BatchHeaderLen), records...)
-	shard.SetBatchHeader(batch, e.state.LastBatch()+1)
-	return e.committer.Commit(batch)
+	b, done := e.appliers.newBatch(), make(outcome, 1)
+	b.add(records, shard.ReachOf(records), done)
+	shard.SetBatchHeader(b.bytes, e.state.LastBatch()+1)
+	end, err := e.committer.Commit(b.bytes)
+	if err != nil {
+		return err
+	}
+	e.appliers.pending.Add(int64(len(records)))
+	e.appliers.add(b, end)
+	for !e.appliers.work() && len(done) == 0 {
+		<-e.appliers.wanted // by the end of a pause
+	}
+	return <-done
 }
 
 // keepUp does one round of the background's work, leaving no slack.

@@ -71,8 +71,17 @@ type Local struct {
 
 	upkeep chan struct{} // a lock, held to write to the KV; taken before mu
 
-	mu  sync.Mutex // held to append and apply, and to gather a checkpoint
-	end store.Position
+	appliers *Appliers // nil in a cluster, whose node applies under mu
+
+	mu   sync.Mutex // held to append
+	end  store.Position
+	last loggedBatch
+}
+
+// loggedBatch is a batch of a single broker's, and the end of the log before and after it.
+type loggedBatch struct {
+	number     uint64
+	start, end store.Position
 }
 
 // Recover replays the log onto a state that has loaded the last checkpoint. The
@@ -134,26 +143,41 @@ func (l *Local) repeat(every time.Duration, sooner <-chan struct{}, job func() e
 }
 
 // Commit implements [shard.Committer].
-func (l *Local) Commit(batch []byte) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	end, err := l.append(batch)
+func (l *Local) Commit(batch []byte) (store.Position, error) {
+	// After a failed read, clients have seen queues that are not to be trusted. What they
+	// propose for that must not be replayed.
+	if err := l.disk.Err(); err != nil {
+		return 0, l.fail(err)
+	}
+	end, err := l.appendOnce(batch)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if l.opts.SyncEach {
-		err = l.log.Sync()
-	}
-	if err == nil {
-		err = l.state.Apply(batch, end)
-	}
-	if err != nil {
-		return l.fail(err)
+		if err := l.log.Sync(); err != nil {
+			return 0, l.fail(err)
+		}
 	}
 	if l.backlog() >= 1 {
 		l.hurry()
 	}
-	return nil
+	return end, nil
+}
+
+// appendOnce leaves out a batch that the log has already, since its bodies have their ids
+// from the first copy.
+func (l *Local) appendOnce(batch []byte) (store.Position, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	number, start := shard.BatchNumber(batch), l.end
+	if number <= l.last.number {
+		return l.last.end, l.Err()
+	}
+	end, err := l.append(batch)
+	if err == nil {
+		l.last = loggedBatch{number: number, start: start, end: end}
+	}
+	return end, err
 }
 
 // Sync makes all that has been committed survive a power cut. Commits go on meanwhile.

@@ -1,9 +1,13 @@
 // Package commit takes records from the connections that propose them to the
 // state that they change. A [Pipeline] gathers proposals into batches for any
-// [shard.Committer]; [Local] is the committer of a single node.
+// [shard.Committer], of which [Local] is the one that has a log. [Appliers] then apply them.
 //
-// A commit may fail without saying whether its batch took effect. Batches are numbered, and apply
-// skips one that it has seen, so the pipeline just commits it again.
+// There is one log, so one batch at a time is appended and synced. The goroutine that did so hands
+// that job on, applies the batch, and runs what it has woken. So the next batch is synced
+// meanwhile, and a lone message never changes goroutine between its sync and its delivery.
+//
+// A commit may fail without saying whether its batch was stored. Batches are numbered, and one
+// is stored only once, so the pipeline just commits it again.
 package commit
 
 import (
@@ -15,158 +19,204 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/backoff"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // A batch whose outcome is unknown is committed again, ever more slowly.
 var retries = backoff.Doubling{First: time.Millisecond, Longest: time.Second}
 
-// keepBuffer is the largest batch buffer that is kept for reuse.
-const keepBuffer = 1 << 20
-
 // Proposer hears the outcome of its proposal.
 type Proposer interface {
 	// Committed is called with nil once the records are stored and applied, or
 	// with [shard.ErrStopped] if that will not be known before a restart. It must
-	// not block or call the pipeline.
+	// not block or call the pipeline. Several goroutines may call it at once, for
+	// proposals that share no shard.
 	Committed(error)
 }
 
 // Pipeline is group commit: whatever is proposed while one batch is being
-// committed forms the next. Proposals are applied exactly once, in the order
-// they were made. It is safe for concurrent use.
+// committed forms the next. Proposals are stored in the order that they were made, and applied
+// exactly once, in that order wherever they share a shard. One that has no records is committed
+// when all before it are. It is safe for concurrent use.
 type Pipeline struct {
-	committer shard.Committer
-	log       *slog.Logger
-	pending   atomic.Int64
+	appliers *Appliers
+	log      *slog.Logger
+	inline   bool
+
 	batches   atomic.Uint64
 	stopped   atomic.Bool
-
 	abandoned atomic.Bool
 
-	inline     bool
-	wake, stop chan struct{}
-	done       sync.WaitGroup
+	stop chan struct{}
+	done sync.WaitGroup
 
-	committing sync.Mutex // held across an attempt; taken before mu
-	current    batch      // empty, unless its outcome is unknown
+	// These belong to the goroutine that is committing.
+	committer shard.Committer
+	current   *batch // nil unless its outcome is unknown
 
-	mu   sync.Mutex
-	next batch
+	mu         sync.Mutex
+	next       *batch
+	committing bool // a goroutine is
+	flushed    bool // since that began
 }
 
-type batch struct {
-	bytes     []byte
-	proposers []Proposer
-}
-
-// NewPipeline returns a pipeline whose batches follow number last.
+// NewPipeline returns one that gives the batches which it has committed to appliers.
 //
-// With inline, a batch is committed by the goroutine that calls Flush, which
-// suits a committer that never waits for a device or a peer. Without, and for
-// retries, the pipeline has a goroutine of its own.
-func NewPipeline(committer shard.Committer, last uint64, inline bool, log *slog.Logger) *Pipeline {
-	p := &Pipeline{committer: committer, log: log, inline: inline, wake: make(chan struct{}, 1), stop: make(chan struct{})}
-	p.batches.Store(last)
+// With inline, a batch is committed and applied by the goroutine that calls Flush, which
+// suits a broker that never waits for a device or a peer. Without, and for
+// retries, the pipeline has goroutines of its own.
+func NewPipeline(committer shard.Committer, appliers *Appliers, inline bool, log *slog.Logger) *Pipeline {
+	p := &Pipeline{
+		committer: committer, appliers: appliers, log: log, inline: inline,
+		stop: make(chan struct{}), next: appliers.newBatch(),
+	}
+	p.batches.Store(appliers.last)
 	return p
 }
 
-// Start starts the pipeline's goroutine, which calls after following each batch.
+// Start starts the pipeline's goroutines, each of which calls after when it has applied something.
+// There are enough for every shard to wait for a read, with every core still in use.
 func (p *Pipeline) Start(after func()) {
-	p.done.Go(func() {
-		for {
-			select {
-			case <-p.wake:
-			case <-p.stop:
-				return
-			}
-			for waits := 0; !p.attempt(); waits++ {
+	for range shard.Count + p.appliers.cores {
+		p.done.Go(func() {
+			for {
 				select {
-				case <-time.After(retries.Wait(waits)):
+				case <-p.appliers.wanted:
 				case <-p.stop:
 					return
 				}
+				if p.claim() {
+					p.appliers.leave()
+					p.insist()
+					p.release()
+				}
+				p.appliers.work()
+				after()
 			}
-			after()
-		}
-	})
+		})
+	}
 }
 
 // Propose copies records into the next batch, and never waits for a commit. The
 // caller must call Flush before it sleeps. who may be nil.
 func (p *Pipeline) Propose(records []byte, who Proposer) {
-	p.pending.Add(int64(len(records)))
+	reach := shard.ReachOf(records)
+	p.appliers.pending.Add(int64(len(records)))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.next.bytes) == 0 {
-		p.next.bytes = append(p.next.bytes, make([]byte, shard.BatchHeaderLen)...)
-	}
-	p.next.bytes = append(p.next.bytes, records...)
-	if who != nil {
-		p.next.proposers = append(p.next.proposers, who)
-	}
+	p.next.add(records, reach, who)
+}
+
+// ProposeInOrder is Propose for one who must not hear before all that was proposed earlier has
+// been applied, in any shard. Those hear in the order that they proposed.
+func (p *Pipeline) ProposeInOrder(records []byte, who Proposer) {
+	p.Propose(records, nil)
+	p.Propose(nil, who)
 }
 
 // Flush commits what has been proposed, or has the background do so. The caller
 // must hold no lock that applying a record or a Proposer could need.
 func (p *Pipeline) Flush() (done bool) {
-	if done = p.inline && p.attempt(); !done {
-		p.signal()
+	unattended := p.markFlushed()
+	if !p.inline {
+		if unattended {
+			p.appliers.summon()
+		}
+		return false
 	}
-	return done
+	if !p.claim() {
+		return false
+	}
+	known := p.attempt()
+	if !known {
+		p.markFlushed()
+	}
+	p.release()
+	return p.appliers.work() && known
 }
 
-func (p *Pipeline) signal() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
+// markFlushed asks for a commit, and reports whether no goroutine is about to see that.
+func (p *Pipeline) markFlushed() (unattended bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	unattended = !p.committing && !p.flushed
+	p.flushed = true
+	return unattended
+}
+
+// claim makes the caller the one that commits, if one is wanted.
+func (p *Pipeline) claim() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.committing || !p.flushed {
+		return false
+	}
+	p.committing, p.flushed = true, false
+	return true
+}
+
+// release leaves the next batch to another goroutine.
+func (p *Pipeline) release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.committing = false
+	if p.flushed {
+		p.appliers.summon()
 	}
 }
 
-// Pending returns the bytes proposed and not yet committed. The pipeline refuses
+// insist commits a batch until its outcome is known, or the pipeline is closed.
+func (p *Pipeline) insist() {
+	for waits := 0; !p.attempt(); waits++ {
+		select {
+		case <-time.After(retries.Wait(waits)):
+		case <-p.stop:
+			return
+		}
+	}
+}
+
+// Pending returns the bytes proposed and not yet applied. The pipeline refuses
 // nothing: proposers bound this by waiting.
-func (p *Pipeline) Pending() int64 { return p.pending.Load() }
+func (p *Pipeline) Pending() int64 { return p.appliers.pending.Load() }
 
 // Batches returns the number of the last batch committed.
 func (p *Pipeline) Batches() uint64 { return p.batches.Load() }
 
 // Stopped reports whether a batch has failed for good.
-func (p *Pipeline) Stopped() bool { return p.stopped.Load() }
+func (p *Pipeline) Stopped() bool { return p.stopped.Load() || p.appliers.failure.Load() != nil }
 
 // Abandon stops retrying: the next batch whose outcome is unknown fails with
 // [shard.ErrStopped], and so does every one after it.
 func (p *Pipeline) Abandon() { p.abandoned.Store(true) }
 
-// Close stops the goroutine, and makes one attempt at what is still pending.
+// Close stops the goroutines, and makes one attempt at what is still pending.
 func (p *Pipeline) Close() {
+	p.appliers.pausing <- struct{}{} // a pause that has begun needs those goroutines
+	defer func() { <-p.appliers.pausing }()
 	close(p.stop)
 	p.done.Wait()
 	p.Abandon()
-	p.attempt()
-	p.attempt()
+	p.markFlushed()
+	if p.claim() {
+		p.attempt()
+		p.attempt()
+		p.release()
+	}
+	p.appliers.work()
 }
 
 // attempt commits the current batch, or else the next, and reports whether its
 // outcome is known.
 func (p *Pipeline) attempt() (known bool) {
-	p.committing.Lock()
-	defer p.committing.Unlock()
-	b := &p.current
-	retry := len(b.bytes) > 0
-	if !retry {
-		p.mu.Lock()
-		p.current, p.next = p.next, p.current
-		p.mu.Unlock()
-		if len(b.bytes) == 0 {
-			return true
-		}
-		shard.SetBatchHeader(b.bytes, p.batches.Load()+1)
+	retry := p.current != nil
+	if !retry && !p.advance() {
+		return true
 	}
-
-	err := p.committer.Commit(b.bytes)
+	b := p.current
+	end, err := p.committer.Commit(b.bytes)
 	switch {
-	case err == nil:
-		p.batches.Add(1)
-	case errors.Is(err, shard.ErrStopped):
+	case err == nil, errors.Is(err, shard.ErrStopped):
 	case p.abandoned.Load():
 		// The batch may hold this number after all, so no other can have it.
 		p.committer, err = stopped{}, shard.ErrStopped
@@ -174,23 +224,32 @@ func (p *Pipeline) attempt() (known bool) {
 		p.log.Warn("commit failed and will be retried", "error", err)
 		return false
 	}
-	if err != nil {
+	p.current = nil
+	if err == nil {
+		p.batches.Add(1)
+		p.appliers.add(b, end)
+	} else {
 		p.stopped.Store(true)
-	}
-	p.pending.Add(-int64(len(b.bytes) - shard.BatchHeaderLen))
-	for _, who := range b.proposers {
-		who.Committed(err)
-	}
-	clear(b.proposers)
-	if b.bytes, b.proposers = b.bytes[:0], b.proposers[:0]; cap(b.bytes) > keepBuffer {
-		b.bytes = nil
+		p.appliers.refuse(b, err)
 	}
 	if retry {
-		p.signal() // the next was flushed while this was stuck
+		p.markFlushed() // the next may have been while this was stuck
 	}
+	return true
+}
+
+// advance makes the next batch the current one, unless nothing has been proposed.
+func (p *Pipeline) advance() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.next.empty() {
+		return false
+	}
+	p.current, p.next = p.next, p.appliers.newBatch()
+	shard.SetBatchHeader(p.current.bytes, p.batches.Load()+1)
 	return true
 }
 
 type stopped struct{}
 
-func (stopped) Commit([]byte) error { return shard.ErrStopped }
+func (stopped) Commit([]byte) (store.Position, error) { return 0, shard.ErrStopped }

@@ -18,9 +18,9 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store/disktest"
 )
 
-type committerFunc func(batch []byte) error
+type committerFunc func(batch []byte) (store.Position, error)
 
-func (f committerFunc) Commit(batch []byte) error { return f(batch) }
+func (f committerFunc) Commit(batch []byte) (store.Position, error) { return f(batch) }
 
 // outcome is a Proposer that can be waited for.
 type outcome chan error
@@ -46,14 +46,8 @@ func firstMessages(n int) (v view) {
 	return v
 }
 
-func memoryEngine(t *testing.T) *engine {
-	mem := new(store.Memory)
-	state := shard.New(mem, nil)
-	return &engine{t: t, mem: mem, state: state, committer: Memory{state}}
-}
-
 func startPipeline(e *engine, inline bool, c committerFunc) *Pipeline {
-	p := NewPipeline(c, e.state.LastBatch(), inline, quiet)
+	p := NewPipeline(c, e.appliers, inline, quiet)
 	p.Start(func() {})
 	return p
 }
@@ -69,20 +63,20 @@ func inlineAndNot(t *testing.T, test func(t *testing.T, inline bool)) {
 func TestProposalsApplyOnceAndInOrderThroughUnknownOutcomes(t *testing.T) {
 	inlineAndNot(t, func(t *testing.T, inline bool) {
 		const proposals = 200
-		e, attempts := memoryEngine(t), 0
+		e, attempts := memoryEngine(t, new(store.Memory)), 0
 		want := map[shard.ID]view{}
 		for i := range 4 {
 			want[e.offline(fmt.Sprint("c", i))] = firstMessages(proposals)
 		}
-		p := startPipeline(e, inline, func(batch []byte) error {
+		p := startPipeline(e, inline, func(batch []byte) (store.Position, error) {
 			// Of three attempts, one is lost on the way out and one on the way back.
 			if attempts++; attempts%3 != 1 {
-				_ = e.committer.Commit(batch)
+				_, _ = e.committer.Commit(batch)
 			}
 			if attempts%3 != 0 {
-				return errUnknown
+				return 0, errUnknown
 			}
-			return nil
+			return 0, nil
 		})
 		defer p.Close()
 		var proposers sync.WaitGroup
@@ -98,6 +92,7 @@ func TestProposalsApplyOnceAndInOrderThroughUnknownOutcomes(t *testing.T) {
 			})
 		}
 		proposers.Wait()
+		synctest.Wait()
 		e.check(want, nil)
 		if p.Pending() != 0 || p.Batches() != e.state.LastBatch() || p.Stopped() {
 			t.Errorf("%d bytes pending, %d batches of %d, stopped=%v", p.Pending(), p.Batches(), e.state.LastBatch(), p.Stopped())
@@ -107,9 +102,9 @@ func TestProposalsApplyOnceAndInOrderThroughUnknownOutcomes(t *testing.T) {
 
 func TestWhatIsProposedDuringACommitFormsOneBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		e, release := memoryEngine(t), make(chan struct{})
+		e, release := memoryEngine(t, new(store.Memory)), make(chan struct{})
 		id := e.offline("c")
-		p := startPipeline(e, false, func(batch []byte) error {
+		p := startPipeline(e, false, func(batch []byte) (store.Position, error) {
 			<-release
 			return e.committer.Commit(batch)
 		})
@@ -131,12 +126,12 @@ func TestWhatIsProposedDuringACommitFormsOneBatch(t *testing.T) {
 
 func TestAbandonFailsTheStuckBatchAndAllAfterIt(t *testing.T) {
 	inlineAndNot(t, func(t *testing.T, inline bool) {
-		e := memoryEngine(t)
+		e := memoryEngine(t, new(store.Memory))
 		id := e.offline("c")
 		var mended atomic.Bool
-		p := startPipeline(e, inline, func(batch []byte) error {
+		p := startPipeline(e, inline, func(batch []byte) (store.Position, error) {
 			if !mended.Load() {
-				return errUnknown
+				return 0, errUnknown
 			}
 			return e.committer.Commit(batch)
 		})
@@ -160,7 +155,7 @@ func TestAbandonFailsTheStuckBatchAndAllAfterIt(t *testing.T) {
 }
 
 func TestCloseCommitsWhatWasNeverFlushed(t *testing.T) {
-	e := memoryEngine(t)
+	e := memoryEngine(t, new(store.Memory))
 	id := e.offline("c")
 	p, o := startPipeline(e, false, e.committer.Commit), make(outcome, 1)
 	p.Propose(shard.End{Session: id}.Append(nil), o)

@@ -61,7 +61,7 @@ func (l *Local) unhurry() {
 	}
 }
 
-// Checkpoint saves all that has been committed. Commits wait only while the
+// Checkpoint saves all that has been applied. Applying waits only while the
 // changes are gathered, not while they are written.
 func (l *Local) Checkpoint() error {
 	l.upkeep <- struct{}{}
@@ -70,24 +70,50 @@ func (l *Local) Checkpoint() error {
 }
 
 func (l *Local) checkpoint() error {
-	l.mu.Lock()
-	if err := l.Err(); err != nil || l.end == l.disk.Saved() && !l.disk.Unsaved() {
-		l.mu.Unlock()
+	changes, err := l.gather()
+	if changes == nil {
 		return err
 	}
-	changes := l.state.Checkpoint(l.end)
-	l.unsaved.Store(0)
-	l.mu.Unlock()
-
 	if err := l.disk.Write(changes); err != nil {
 		return l.fail(fmt.Errorf("write a checkpoint: %w", err))
 	}
 	l.checkpoints.Add(1)
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	_, resume := l.holdStill()
+	defer resume()
 	l.state.PageOut()
 	l.unhurry() // asked for while those entries still counted
 	return nil
+}
+
+// gather returns what has changed since the last checkpoint, or nil if nothing has.
+func (l *Local) gather() (*store.Checkpoint, error) {
+	end, resume := l.holdStill()
+	defer resume()
+	saved := l.disk.Saved()
+	if err := l.Err(); err != nil || end == saved && !l.disk.Unsaved() {
+		return nil, err
+	}
+	changes := l.state.Checkpoint(end)
+	l.unsaved.Add(-int64(end - saved))
+	return changes, nil
+}
+
+// holdStill keeps the state as it is until resume is called, and returns how far into the log
+// it has come. A single broker goes on committing meanwhile.
+func (l *Local) holdStill() (end store.Position, resume func()) {
+	if l.appliers == nil {
+		l.mu.Lock()
+		return l.end, l.mu.Unlock
+	}
+	pause := l.appliers.preparePause()
+	l.mu.Lock()
+	end = l.end
+	if after := pause.begin(); after < l.last.number { // that one is still being synced
+		end = l.last.start
+	}
+	l.mu.Unlock()
+	pause.wait()
+	return end, pause.end
 }
 
 // KeepUp writes a checkpoint, and gives back the room that it frees. The index learns

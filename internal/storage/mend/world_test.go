@@ -116,7 +116,9 @@ func (n *node) close() {
 func (n *node) commit(records []byte) {
 	batch := append(make([]byte, shard.BatchHeaderLen), records...)
 	shard.SetBatchHeader(batch, n.state.LastBatch()+1)
-	must(n.t, n.local.Commit(batch))
+	end, err := n.local.Commit(batch)
+	must(n.t, err)
+	must(n.t, n.state.Apply(batch, end))
 }
 
 const marker = "message "

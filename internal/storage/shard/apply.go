@@ -22,33 +22,62 @@ func (s *State) Apply(batch []byte, end store.Position) error {
 	if len(batch) > 0 && batch[0] == ReplicatedBatch {
 		return ErrReplicated
 	}
-	if len(batch) < BatchHeaderLen {
-		return store.ErrMalformed
-	}
-	if err := s.readFormat(uint64(batch[0])); err != nil {
+	isNew, err := s.Begin(batch)
+	if !isNew {
 		return err
+	}
+	return s.applier.Apply(batch[BatchHeaderLen:], AllLanes, end)
+}
+
+// Begin applies the header of a batch, and reports whether its records are yet to be applied.
+func (s *State) Begin(batch []byte) (isNew bool, err error) {
+	if len(batch) < BatchHeaderLen {
+		return false, store.ErrMalformed
+	}
+	version := uint64(batch[0])
+	if err := s.readFormat(version); err != nil {
+		return false, err
 	}
 	switch number := binary.LittleEndian.Uint64(batch[1:]); {
 	case number <= s.batch:
-		return nil
+		return false, nil
 	case number > s.batch+1:
-		return fmt.Errorf("batch %d follows batch %d: those between are missing", number, s.batch)
+		return false, fmt.Errorf("batch %d follows batch %d: those between are missing", number, s.batch)
 	}
 	s.batch++
-	s.entry.version = uint64(batch[0])
-	d := store.NewDecoder(batch[BatchHeaderLen:])
-	for d.More() {
-		s.applyRecord(&d, end)
+	if s.entry.version != version { // other lanes may be reading it
+		s.entry = entry{version: version}
 	}
-	return s.outcome(&d)
+	return true, nil
 }
 
-func (s *State) outcome(d *store.Decoder) error {
+// Applier reads records, and has a state changed by them. It belongs to one goroutine.
+type Applier struct {
+	state   *State
+	publish Publish // reused, for its targets
+	run     arrivals
+	memory  store.Tab // of that run
+}
+
+// NewApplier returns one that can work beside others, in the lanes that a [Planner] gives it.
+func (s *State) NewApplier() *Applier { return &Applier{state: s, memory: s.mem.Tab()} }
+
+// Apply is [State.Apply] for some of a batch's records, which end at a position of the log. The
+// caller has their lanes to itself.
+func (a *Applier) Apply(records []byte, lanes Lanes, end store.Position) error {
+	d := store.NewDecoder(records)
+	for d.More() {
+		a.applyRecord(&d, end)
+	}
+	return a.state.outcome(&d, lanes)
+}
+
+func (s *State) outcome(d *store.Decoder, lanes Lanes) error {
 	if s.disk != nil && s.disk.Err() != nil {
 		return s.disk.Err()
 	}
 	if invariant.Enabled && d.Err() == nil {
-		s.checkInvariants()
+		s.checkInvariants(lanes)
 	}
 	return d.Err()
 }
@@ -64,12 +93,18 @@ func (s *State) readFormat(version uint64) error {
 
 // needFormat says that the state may now hold what only a format can. Until then it is
 // written in an older one, so that a cluster which is half upgraded can still go back.
-func (s *State) needFormat(version uint64) { s.format = max(s.format, version) }
+func (s *State) needFormat(version uint64) {
+	if version > s.format { // other lanes may be reading it
+		s.format = version
+	}
+}
 
-func (s *State) applyRecord(d *store.Decoder, end store.Position) {
+// applyRecord applies one. Its type needs a case in [Reach.add] too, or it takes every lane.
+func (a *Applier) applyRecord(d *store.Decoder, end store.Position) {
+	s := a.state
 	switch kind := d.Uint(); kind {
 	case typePublish:
-		s.applyPublishes(d, end)
+		a.applyPublishes(d, end)
 	case typeComplete:
 		s.complete(Complete{ID(d.Uint()), Serial(d.Uint()), uint16(d.Uint())})
 	case typeRelease:

@@ -41,25 +41,21 @@ const (
 	keyReplica       = 'k'
 )
 
-// dirt is what has changed since the last checkpoint.
+// dirt is what has changed since the last checkpoint, beside the [changes] of each shard.
 type dirt struct {
-	queues   []saver
 	retained map[string]*store.Retained // nil for one that has gone
-	wills    map[string]struct{}
-	claims   map[string]ID      // zero for one that has gone
-	profiles map[string]Profile // the same
-	replicas [Count]bool
 
 	// For [State.Revert].
 	releases []releaseMark
 	enlisted bool
 }
 
-func (d *dirt) reset() {
-	for _, q := range d.queues {
-		q.base().dirty = false
+// markSaved forgets what has changed.
+func (s *State) markSaved() {
+	s.dirty = dirt{retained: map[string]*store.Retained{}}
+	for i := range s.shards {
+		s.shards[i].changed.reset()
 	}
-	*d = dirt{retained: map[string]*store.Retained{}, wills: map[string]struct{}{}, claims: map[string]ID{}, profiles: map[string]Profile{}}
 }
 
 // saver is a session or a group.
@@ -75,29 +71,15 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	s.saveRetained(c) // first, as it may raise the format
 	head := store.AppendUint(nil, s.format, s.batch, s.lastID.Load(), s.version)
 	c.Set([]byte{keyHead}, s.appendTime(head), nil)
-	c.Expect(len(s.dirty.queues))
-	for _, q := range s.dirty.queues {
-		if base := q.base(); base.saved || !base.ended {
-			q.save(c)
-			base.saved = true
-		}
+	s.saving = nil
+	for i := range s.shards {
+		s.saving = append(s.saving, s.shards[i].changed.queues...)
 	}
-	for clientID := range s.dirty.wills {
-		if w := s.byName(clientID).wills[clientID]; w != nil {
-			c.Set(namedKey(keyWill, clientID), store.AppendUint(nil, uint64(w.Delay), uint64(w.Due)), w.Msg)
-		} else {
-			c.Delete(namedKey(keyWill, clientID))
-		}
+	c.Expect(len(s.saving))
+	for i := range s.shards {
+		s.shards[i].saveChanges(c, i)
 	}
-	claims, profiles := s.dirty.claims, s.dirty.profiles
-	c.Later(func() { saveClients(c, claims, profiles) })
-	for i, dirty := range s.dirty.replicas {
-		if dirty {
-			c.Set(store.Key(keyReplica, uint64(i)), s.shards[i].appendReplica(nil), nil)
-		}
-	}
-	s.saving = s.dirty.queues
-	s.dirty.reset()
+	s.markSaved()
 	return c
 }
 
@@ -226,6 +208,11 @@ func (s *Session) appendSubscriptions(b []byte) []byte {
 // Load fills a new state from the last checkpoint. It reads the ends of each
 // queue, and none of what lies between.
 func (s *State) Load(kv store.Reader) error {
+	defer s.markSaved()
+	return s.loadKeys(kv)
+}
+
+func (s *State) loadKeys(kv store.Reader) error {
 	var formatErr error
 	err := store.Scan(kv, keyHead, func(_ []byte, d *store.Decoder) {
 		formatErr = s.readFormat(d.Uint())
@@ -237,7 +224,6 @@ func (s *State) Load(kv store.Reader) error {
 	if err = cmp.Or(formatErr, err); err != nil {
 		return err
 	}
-	defer s.dirty.reset()
 	s.entry.muted = true
 	if err := s.loadReplicas(kv); err != nil {
 		return err

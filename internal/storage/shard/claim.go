@@ -87,7 +87,7 @@ func (s *State) claim(r Claim) {
 	}
 	sh.mu.Unlock()
 	if s.disk != nil {
-		s.dirty.claims[r.ClientID] = r.Holder
+		sh.changed.claims.set(r.ClientID, r.Holder)
 	}
 }
 

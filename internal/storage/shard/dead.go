@@ -194,14 +194,14 @@ func (s *State) DeadLetters() (n int64) {
 }
 
 // share returns a pointer to some attempts. A run of entries that fare alike gets one.
-func (s *State) share(a store.Attempts) *store.Attempts {
+func (sh *shard) share(a store.Attempts) *store.Attempts {
 	if a == (store.Attempts{}) {
 		return nil
 	}
-	if s.lastAttempts == nil || *s.lastAttempts != a {
-		s.lastAttempts = new(a)
+	if sh.lastAttempts == nil || *sh.lastAttempts != a {
+		sh.lastAttempts = new(a)
 	}
-	return s.lastAttempts
+	return sh.lastAttempts
 }
 
 // requeue returns an entry that can join the back of a sequence, in place of one that was
@@ -217,7 +217,7 @@ func (s *State) requeue(e store.Entry) store.Entry {
 func (s *State) bury(owner saver, e store.Entry, reason Reason, at clock.Time, detail string) {
 	q, before := owner.base(), e.Tried()
 	e = s.requeue(e)
-	e.Attempts = s.share(store.Attempts{Tries: before.Tries, SetAside: at, Detail: detail})
+	e.Attempts = q.home.share(store.Attempts{Tries: before.Tries, SetAside: at, Detail: detail})
 	q.mu.Lock()
 	if f := s.fifoFor(q, reason); Reason(before.Offered) == reason {
 		f.PushFront(e)
@@ -334,7 +334,7 @@ func (s *State) retry(r Retry) {
 			if r.Offer {
 				offered = reason
 			}
-			entries = append(entries, s.exhume(e, offered))
+			entries = append(entries, s.exhume(q, e, offered))
 		}
 	}
 	q.mu.Unlock()
@@ -364,7 +364,7 @@ func (s *State) retryAt(r RetryAt) {
 		e, ok := s.takeAt(q, f, r.Position)
 		q.mu.Unlock()
 		if ok {
-			s.revive(owner, []store.Entry{s.exhume(e, 0)})
+			s.revive(owner, []store.Entry{s.exhume(q, e, 0)})
 		}
 		return
 	}
@@ -372,9 +372,9 @@ func (s *State) retryAt(r RetryAt) {
 
 // exhume is the reverse of bury. The message keeps its count of tries, and nothing is
 // held against it.
-func (s *State) exhume(e store.Entry, offered Reason) store.Entry {
+func (s *State) exhume(q *Queue, e store.Entry, offered Reason) store.Entry {
 	e = s.requeue(e)
-	e.Attempts = s.share(store.Attempts{Tries: e.Tried().Tries, Offered: byte(offered)})
+	e.Attempts = q.home.share(store.Attempts{Tries: e.Tried().Tries, Offered: byte(offered)})
 	return e
 }
 

@@ -14,12 +14,11 @@ const (
 )
 
 // applyPublishes applies a Publish whose type has been read, and those right behind it.
-func (s *State) applyPublishes(d *store.Decoder, end store.Position) {
-	var run arrivals
+func (a *Applier) applyPublishes(d *store.Decoder, end store.Position) {
 	for more := true; more; more = d.Take(typePublish) {
-		s.applyPublish(d, end, &run)
+		a.applyPublish(d, end)
 	}
-	s.settle(&run)
+	a.settle()
 }
 
 // arrivals is a run of entries for one queue. A publisher's burst often makes one, and
@@ -32,24 +31,29 @@ type arrivals struct {
 	ready   bool // some can be delivered
 }
 
-// aim makes sure that a run is for a queue, and reports whether that exists.
-func (s *State) aim(run *arrivals, id ID) bool {
+// aim makes sure that the run is for a queue, and reports whether that exists.
+func (a *Applier) aim(id ID) bool {
+	run := &a.run
 	if run.queue != nil && run.queue.id == id {
 		return true
 	}
-	s.settle(run)
-	if run.saver = s.queue(id); run.saver != nil {
+	a.settle()
+	run.saver = a.state.queue(id)
+	if run.saver != nil {
 		run.queue = run.saver.base()
 		run.session, _ = run.saver.(*Session)
 	}
 	return run.queue != nil
 }
 
-// settle ends a run.
-func (s *State) settle(run *arrivals) {
+// settle ends the run.
+func (a *Applier) settle() {
+	run := &a.run
+	a.memory.Settle()
 	if q := run.queue; q != nil {
-		s.touch(run.saver)
-		if q.watcher.Arrived(run.added); run.ready {
+		a.state.touch(run.saver)
+		q.watcher.Arrived(run.added)
+		if run.ready {
 			q.watcher.Wake()
 		}
 	}
@@ -57,24 +61,25 @@ func (s *State) settle(run *arrivals) {
 }
 
 // applyPublish applies one Publish, in a batch that ends at a position of the log.
-func (s *State) applyPublish(d *store.Decoder, end store.Position, run *arrivals) {
-	r, pos, rest := &s.publish, end-store.Position(d.Len()), d.Peek()
+func (a *Applier) applyPublish(d *store.Decoder, end store.Position) {
+	r, pos, rest := &a.publish, end-store.Position(d.Len()), d.Peek()
 	if blobLen := r.decode(d); d.Err() == nil {
 		entry := store.EntryOf(&r.Body)
-		if s.disk != nil {
-			s.disk.Locate(&entry, pos, rest[:blobLen])
+		if disk := a.state.disk; disk != nil {
+			disk.Locate(&entry, pos, rest[:blobLen])
 		}
-		s.enqueue(r, &entry, run)
+		a.enqueue(r, &entry)
 	}
 	r.Body = store.Body{}
 }
 
 // enqueue gives each target of a Publish a copy of its entry.
-func (s *State) enqueue(r *Publish, e *store.Entry, run *arrivals) {
+func (a *Applier) enqueue(r *Publish, e *store.Entry) {
+	s, run := a.state, &a.run
 	var msg *store.Message // ours: a queue that spills releases its own
 	for i := range r.Targets {
 		t := &r.Targets[i]
-		if !s.aim(run, t.Queue) {
+		if !a.aim(t.Queue) {
 			s.feed.Discarded(t.Queue)
 			continue
 		}
@@ -91,9 +96,9 @@ func (s *State) enqueue(r *Publish, e *store.Entry, run *arrivals) {
 		if t.Adopted {
 			s.needFormat(2)
 		}
-		if s.disk == nil || (session == nil || session.attached) && !q.home.standby.Load() && s.mayCache(q, e.Len) {
+		if s.disk == nil || (session == nil || session.attached) && !q.home.standby.Load() && a.mayCache(q, e.Len) {
 			if msg == nil {
-				msg = s.mem.New(&r.Body, 1)
+				msg = a.newMessage(&r.Body)
 			}
 			if e.Msg = msg; i < len(r.Targets)-1 {
 				s.mem.Hold(msg)
@@ -112,9 +117,17 @@ func (s *State) enqueue(r *Publish, e *store.Entry, run *arrivals) {
 	s.mem.Release(msg)
 }
 
-func (s *State) mayCache(q *Queue, size uint32) bool {
+func (a *Applier) newMessage(body *store.Body) *store.Message {
+	msg := a.memory.New(body, 1)
+	if a.state.disk == nil { // the queue looks at what is free, to see whether it must spill
+		a.memory.Settle()
+	}
+	return msg
+}
+
+func (a *Applier) mayCache(q *Queue, size uint32) bool {
 	depth := q.waiting.Depth()
-	return depth.Messages < cachedMessages && depth.Bytes < cachedBytes && s.mem.Free()-int64(size) > s.mem.Limit/2
+	return depth.Messages < cachedMessages && depth.Bytes < cachedBytes && a.memory.Free()-int64(size) > a.state.mem.Limit/2
 }
 
 // push adds an entry, and reports whether it went straight into the window.

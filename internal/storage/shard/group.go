@@ -65,7 +65,13 @@ func (s *Session) Lender(d *Delivery) *Group {
 	return nil
 }
 
-func (s *State) group(id ID) *Group { return s.byID(id).groups[id] }
+// group returns the group of an id, or nil. No shard is looked at for an id of zero.
+func (s *State) group(id ID) *Group {
+	if id == 0 {
+		return nil
+	}
+	return s.byID(id).groups[id]
+}
 
 func (g *Group) member(session ID) (index int, ok bool) {
 	return slices.BinarySearchFunc(g.members, session, func(m Member, id ID) int { return cmp.Compare(m.Session.id, id) })
@@ -88,7 +94,7 @@ func (s *State) addGroup(id ID, name string) *Group {
 // mayFound reports whether id is free for the named group, should that be new.
 func (s *State) mayFound(id ID, name string) bool {
 	sh := s.byID(id)
-	return id == Seated || sh.named[name] != nil || sh.groups[id] == nil && sh.sessions[id] == nil
+	return id == 0 || id == Seated || sh.named[name] != nil || sh.groups[id] == nil && sh.sessions[id] == nil
 }
 
 // join makes the session a member of the named group, founding it as id if need be.

@@ -52,7 +52,7 @@ func (s *State) ApplyImage(shard int, chunk []byte, end store.Position) error {
 	for d.More() {
 		s.applyImageItem(&d, end)
 	}
-	return s.outcome(&d)
+	return s.outcome(&d, AllLanes)
 }
 
 func (s *State) applyImageItem(d *store.Decoder, end store.Position) {
@@ -159,7 +159,7 @@ func (s *State) restore(p place, d *store.Decoder) {
 		return
 	}
 	q := target.base()
-	p.Attempts = s.share(p.Tried())
+	p.Attempts = q.home.share(p.Tried())
 	s.mem.Hold(p.Msg)
 	q.mu.Lock()
 	if p.inFlight {

@@ -11,17 +11,35 @@ import (
 // goroutine.
 func (s *State) Format() uint64 { return s.format }
 
-// checkInvariants follows a batch or an entry that has been applied. A part of an image need
+// checkInvariants follows records that have been applied in some lanes. A part of an image need
 // not add up.
-func (s *State) checkInvariants() {
-	switch {
-	case s.entry.muted:
-	case s.replicated():
-		s.shards[s.entry.shard].checkInvariants()
-	default:
-		for i := range s.shards {
-			s.shards[i].checkInvariants()
+func (s *State) checkInvariants(lanes Lanes) {
+	if s.entry.muted {
+		return
+	}
+	whole := lanes == AllLanes
+	if s.replicated() {
+		lanes = 1 << s.entry.shard
+	}
+	for i := range (lanes & (1<<Count - 1)).Each {
+		s.shards[i].checkInvariants()
+		if whole {
+			s.shards[i].checkMemberships()
 		}
+	}
+}
+
+// checkMemberships looks into other shards.
+func (sh *shard) checkMemberships() {
+	for id, session := range sh.sessions {
+		for _, g := range session.groups {
+			if _, member := g.member(id); !member || g.ended {
+				invariant.Fail("%q lists the group %q, which does not list it", session.name, g.name)
+			}
+		}
+	}
+	for _, g := range sh.groups {
+		g.checkMembers()
 	}
 }
 
@@ -43,17 +61,11 @@ func (sh *shard) checkInvariants() {
 		invariant.Equal("the id of a session", session.id, id)
 		invariant.Equal("the session of a client id", sh.clients[session.name], session)
 		session.checkWindow()
-		for _, g := range session.groups {
-			if _, member := g.member(id); !member || g.ended {
-				invariant.Fail("%q lists the group %q, which does not list it", session.name, g.name)
-			}
-		}
 		count(&session.Queue)
 		stored += session.weight()
 	}
 	for _, g := range sh.groups {
 		invariant.Equal("the group of a filter", sh.named[g.name], g)
-		g.checkMembers()
 		count(&g.Queue)
 	}
 	invariant.Equal("the number of client ids", len(sh.clients), len(sh.sessions))

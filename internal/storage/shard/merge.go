@@ -20,8 +20,10 @@ func NewMerger(disk *store.Disk) Merger {
 
 // Checkpoint leaves out what only a cluster stores.
 func (m Merger) Checkpoint(end store.Position) *store.Checkpoint {
-	m.dirty.replicas = [Count]bool{}
-	clear(m.dirty.claims)
+	for i := range m.shards {
+		changed := &m.shards[i].changed
+		changed.replica, changed.claims = false, nil
+	}
 	return m.State.Checkpoint(end)
 }
 

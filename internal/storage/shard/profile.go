@@ -113,7 +113,7 @@ func (s *State) setProfile(clientID string, profile Profile) {
 		sh.userChanges.Add(1)
 	}
 	if s.disk != nil {
-		s.dirty.profiles[clientID] = profile
+		sh.changed.profiles.set(clientID, profile)
 	}
 }
 

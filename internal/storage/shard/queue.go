@@ -128,8 +128,7 @@ func (s *State) touch(changed saver) {
 	}
 	q.listIfOccupied()
 	if !q.dirty && s.disk != nil {
-		q.dirty = true
-		s.dirty.queues = append(s.dirty.queues, changed)
+		q.home.changed.addQueue(changed)
 		s.disk.QueueChanged()
 	}
 }

@@ -262,20 +262,38 @@ func (r *Publish) decode(d *store.Decoder) (blobLen int) {
 	}
 	r.Targets = r.Targets[:0]
 	for range d.Count() {
-		t := Target{Queue: ID(d.Uint())}
-		flags := d.Uint()
-		t.QoS, t.Retain = d.UnpackQoS(flags &^ (flagSent | flagLimit | flagAdopted))
-		t.Adopted = flags&flagAdopted != 0
-		if flags&flagSent != 0 {
-			t.Sent, t.Serial = true, Serial(d.Uint())
-		}
-		if flags&flagLimit != 0 {
-			t.Limit = store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}
-		}
-		t.SubIDs = d.Bytes()
-		r.Targets = append(r.Targets, t)
+		r.Targets = append(r.Targets, Target{})
+		r.Targets[len(r.Targets)-1].decode(d)
 	}
 	return blobLen
+}
+
+// decode fills a target that is zero.
+func (t *Target) decode(d *store.Decoder) {
+	t.Queue = ID(d.Uint())
+	flags := d.Uint()
+	t.QoS, t.Retain = d.UnpackQoS(flags &^ (flagSent | flagLimit | flagAdopted))
+	t.Adopted = flags&flagAdopted != 0
+	if flags&flagSent != 0 {
+		t.Sent, t.Serial = true, Serial(d.Uint())
+	}
+	if flags&flagLimit != 0 {
+		t.Limit = store.Depth{Messages: int64(d.Uint()), Bytes: int64(d.Uint())}
+	}
+	t.SubIDs = d.Bytes()
+}
+
+// skipTarget passes one, and returns its queue.
+func skipTarget(d *store.Decoder) ID {
+	queue, flags := ID(d.Uint()), d.Uint()
+	if flags&flagSent != 0 {
+		d.SkipUints(1)
+	}
+	if flags&flagLimit != 0 {
+		d.SkipUints(2)
+	}
+	d.SkipBytes(1)
+	return queue
 }
 
 // Skip says that a session's connection has used the serials before Next, for

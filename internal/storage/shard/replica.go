@@ -87,13 +87,13 @@ func (s *State) ApplyEntry(shard int, term uint64, entry []byte, end store.Posit
 	s.begin(shard, term, end-store.Position(len(entry)))
 	s.entry.version = o.Version
 	for d.More() {
-		s.applyRecord(&d, end)
+		s.applier.applyRecord(&d, end)
 	}
 	if s.entry.fenced {
 		o = Origin{Slot: o.Slot, Epoch: o.Epoch + 1}
 		sh.origins[o.Slot] = o
 	}
-	return o, s.outcome(&d)
+	return o, s.outcome(&d, AllLanes)
 }
 
 // LastFrom returns the last batch that a shard has applied from a member. It is for
@@ -102,7 +102,7 @@ func (s *State) LastFrom(shard int, slot uint64) Origin { return s.shards[shard]
 
 func (s *State) begin(shard int, term uint64, start store.Position) {
 	s.entry = entry{shard: shard, term: term, start: start}
-	s.dirty.replicas[shard] = true
+	s.shards[shard].changed.replica = true
 	s.markReleases(shard)
 }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"maps"
-	"slices"
 	"sort"
 	"time"
 
@@ -41,25 +40,13 @@ func (s *State) Revert(shard int, kv store.Reader) error {
 		after := sort.Search(len(marks), func(i int) bool { return marks[i].from > place })
 		return after == 0 || marks[after-1].shard != shard
 	})
-	others := s.dirty
-	others.forget(shard)
-	s.dirty = dirt{}
-	s.dirty.reset()
-	defer func() { s.dirty = others }()
-	return s.Load(shardReader{kv: kv, shard: shard})
+	defer s.markShardSaved(shard)
+	return s.loadKeys(shardReader{kv: kv, shard: shard})
 }
 
-func (d *dirt) forget(shard int) {
-	d.queues = slices.DeleteFunc(d.queues, func(q saver) bool { return q.base().id.Shard() == shard })
-	forgetNames(d.retained, shard)
-	forgetNames(d.wills, shard)
-	forgetNames(d.claims, shard)
-	forgetNames(d.profiles, shard)
-	d.replicas[shard] = false
-}
-
-func forgetNames[V any](byName map[string]V, shard int) {
-	maps.DeleteFunc(byName, func(name string, _ V) bool { return Of(name) == shard })
+func (s *State) markShardSaved(shard int) {
+	s.shards[shard].changed.reset()
+	maps.DeleteFunc(s.dirty.retained, func(topic string, _ *store.Retained) bool { return Of(topic) == shard })
 }
 
 // shardReader shows only the keys of one shard.

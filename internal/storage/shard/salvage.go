@@ -52,17 +52,16 @@ func (s *State) ApplyAfterGap(batch []byte, end store.Position) (strays int64, e
 			r.Unsent = AllSent
 			s.detach(r)
 		case typePublish:
-			var run arrivals
-			s.applyPublish(&d, end, &run)
-			s.settle(&run)
-			for _, t := range s.publish.Targets {
+			s.applier.applyPublish(&d, end)
+			s.applier.settle()
+			for _, t := range s.applier.publish.Targets {
 				if s.queue(t.Queue) == nil {
 					strays++
 				}
 			}
 		default:
 			d = record
-			s.applyRecord(&d, end)
+			s.applier.applyRecord(&d, end)
 		}
 	}
 	return strays, cmp.Or(s.disk.Err(), d.Err())

@@ -5,8 +5,9 @@
 // they come from a live broker, a replayed log or a replica. That extends to
 // packet identifiers, which are why a delivery needs no record of its own.
 //
-// One goroutine at a time applies, loads or checkpoints. Any may read, through
-// methods that take the lock of one shard.
+// The applying goroutine of a shard is whichever may change it at the time. On a single broker,
+// records that share no [Lanes] are applied by several at once. Loading and checkpoints need the
+// whole state. Any goroutine may read, through methods that take the lock of one shard.
 //
 // # Apply assigns packet ids
 //
@@ -70,20 +71,20 @@ func (id ID) suits(name string) bool { return id >= Count && int(id%Count) == Of
 
 // Committer makes a single broker's batches last.
 type Committer interface {
-	// Commit stores a batch as safely as its mode promises, applies it, and only
-	// then returns nil. It borrows the batch, and has one caller at a time.
+	// Commit stores a batch as safely as its mode promises, and only then returns where it
+	// ends in the log. It borrows the batch, and has one caller at a time, who applies it.
 	//
 	// An error means that the outcome is unknown: the batch may have been
-	// applied, or yet be. The caller commits it again, which is harmless, unless
+	// stored, or yet be. The caller commits it again, which is harmless, unless
 	// the error is [ErrStopped].
-	Commit(batch []byte) error
+	Commit(batch []byte) (end store.Position, err error)
 }
 
 // ErrStopped is wrapped by the error of a [Committer] that will commit no more.
 var ErrStopped = errors.New("storage has stopped")
 
 // Feed is told of the changes that the rest of the broker mirrors. It is called
-// by the applying goroutine, with no shard locked.
+// by the applying goroutines, with no shard locked.
 type Feed interface {
 	// Opened and Grouped announce a new queue, and return who watches it.
 	Opened(*Session) Watcher
@@ -134,18 +135,20 @@ type State struct {
 	lastID    atomic.Uint64
 	footprint footprint
 
-	// The rest belongs to the applying goroutine.
+	// The header's lane.
+	batch uint64 // the number of the last batch applied
+	time  Clock
+
+	// The lane of the retained messages' versions.
+	version uint64 // of the last
+	dirty   dirt
+
+	// The rest changes only while one goroutine has every lane.
 	format   uint64 // the oldest in which it can be written
-	batch    uint64 // the number of the last batch applied
-	version  uint64 // of the last retained message
-	time     Clock
 	downtime Downtime
 	entry    entry
-	dirty    dirt
 	saving   []saver // the queues of the checkpoint being written
-	publish  Publish // reused, for its targets
-
-	lastAttempts *store.Attempts
+	applier  *Applier
 }
 
 type shard struct {
@@ -164,8 +167,11 @@ type shard struct {
 	occupied []*Queue      // each that holds anything, and some that did
 	replica
 
-	retained retainedSet
-	exports  []*Export // the applying goroutine's
+	// The applying goroutine's.
+	retained     retainedSet
+	exports      []*Export
+	changed      changes
+	lastAttempts *store.Attempts
 
 	stored, queued atomic.Int64 // sessions but for seats, and deliveries
 	queuedBytes    atomic.Int64
@@ -177,7 +183,8 @@ type shard struct {
 // New returns an empty state whose queues live on disk, or if that is nil, in mem.
 func New(mem *store.Memory, disk *store.Disk) *State {
 	s := &State{mem: mem, disk: disk, feed: noFeed{}, format: 1}
-	s.dirty.reset()
+	s.applier = s.NewApplier()
+	s.markSaved()
 	for i := range s.shards {
 		sh := &s.shards[i]
 		sh.state, sh.withDead = s, map[ID]*Queue{}

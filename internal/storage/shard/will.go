@@ -36,7 +36,7 @@ func (s *State) setWill(clientID string, will *Will) {
 		s.prune(clientID)
 	}
 	if s.disk != nil {
-		s.dirty.wills[clientID] = struct{}{}
+		sh.changed.wills.set(clientID, will)
 	}
 }
 

@@ -244,7 +244,7 @@ func (s *State) unanswered(r Unanswered) {
 		tried := d.Tried()
 		tried.Tries++
 		tried.Failures += uint32(store.Bit(r.Failed))
-		d.Attempts = s.share(tried)
+		d.Attempts = session.home.share(tried)
 	}
 	for i := session.search(r.First); i < session.window.Len() && session.window.At(i).Serial < r.End; i++ {
 		count(i)
@@ -285,14 +285,18 @@ func (s *State) complete(r Complete) {
 	if session == nil {
 		return
 	}
+	tab := s.mem.Tab()
 	session.mu.Lock()
 	for n := range Serial(r.Count) {
 		if i, ok := session.find(r.First + n); ok {
 			d := session.remove(i)
+			tab.Release(d.Msg)
+			d.Msg = nil
 			s.drop(&d.Entry)
 		}
 	}
 	session.mu.Unlock()
+	tab.Settle()
 	s.freed(session)
 }
 
@@ -306,7 +310,7 @@ func (s *State) freed(session *Session) {
 		session.watcher.Wake()
 	}
 	for _, g := range session.groups {
-		if g.count() > 0 {
+		if g.Depth().Messages > 0 { // which takes no lock, and another lane may be changing the group
 			g.watcher.Wake()
 		}
 	}

@@ -39,6 +39,7 @@ var ErrMalformed = errors.New("stored value is malformed")
 // caller checks once, at the end.
 type Decoder struct {
 	b      []byte
+	at     int // moving this is cheaper than cutting b
 	failed bool
 }
 
@@ -46,26 +47,26 @@ type Decoder struct {
 func NewDecoder(b []byte) Decoder { return Decoder{b: b} }
 
 // More reports whether bytes remain.
-func (d *Decoder) More() bool { return len(d.b) > 0 }
+func (d *Decoder) More() bool { return d.at < len(d.b) }
 
 // Len returns the number of bytes that remain.
-func (d *Decoder) Len() int { return len(d.b) }
+func (d *Decoder) Len() int { return len(d.b) - d.at }
 
 func (d *Decoder) skip(n int) {
-	if n > len(d.b) {
+	if n > d.Len() {
 		d.Fail()
 		return
 	}
-	d.b = d.b[n:]
+	d.at += n
 }
 
 // Peek returns all that remains, without reading it.
-func (d *Decoder) Peek() []byte { return d.b }
+func (d *Decoder) Peek() []byte { return d.b[d.at:] }
 
 // Rest reads all that remains, which it borrows from the input.
 func (d *Decoder) Rest() []byte {
-	rest := d.b
-	d.b = nil
+	rest := d.Peek()
+	d.b, d.at = nil, 0
 	return rest
 }
 
@@ -78,28 +79,52 @@ func (d *Decoder) Err() error {
 }
 
 // Fail marks the input as malformed.
-func (d *Decoder) Fail() { d.b, d.failed = nil, true }
+func (d *Decoder) Fail() { *d = Decoder{failed: true} }
 
 // Uint reads a number.
 func (d *Decoder) Uint() uint64 {
-	if b := d.b; len(b) > 0 && b[0] < 0x80 { // as most are
-		d.b = b[1:]
-		return uint64(b[0])
+	b, at := d.b, d.at
+	if at < len(b) && b[at] < 0x80 { // as most are
+		d.at++
+		return uint64(b[at])
 	}
-	v, n := binary.Uvarint(d.b)
+	v, n := binary.Uvarint(b[at:])
 	if n <= 0 {
 		d.Fail()
 		return 0
 	}
-	d.b = d.b[n:]
+	d.at += n
 	return v
+}
+
+// SkipUints passes some numbers.
+func (d *Decoder) SkipUints(n int) {
+	b, at := d.b, d.at
+	for ; n > 0 && at < len(b); at++ {
+		n -= int(^b[at] >> 7)
+	}
+	d.at = at
+	if n > 0 {
+		d.Fail()
+	}
+}
+
+// SkipBytes passes some strings of bytes.
+func (d *Decoder) SkipBytes(n int) {
+	for range n {
+		if b, at := d.b, d.at; at < len(b) && b[at] < 0x80 { // as most are
+			d.skip(1 + int(b[at]))
+		} else {
+			d.skip(d.Count())
+		}
+	}
 }
 
 // Take reads a number below 128 if that is the next, and reports whether it was.
 func (d *Decoder) Take(number byte) bool {
-	next := len(d.b) > 0 && d.b[0] == number
+	next := d.More() && d.b[d.at] == number
 	if next {
-		d.b = d.b[1:]
+		d.at++
 	}
 	return next
 }
@@ -127,7 +152,7 @@ func (d *Decoder) UnpackQoS(v uint64) (qos byte, retain bool) {
 // Count reads the length of a list whose items take a byte or more each.
 func (d *Decoder) Count() int {
 	n := d.Uint()
-	if n > uint64(len(d.b)) {
+	if n > uint64(d.Len()) {
 		d.Fail()
 		return 0
 	}
@@ -137,9 +162,9 @@ func (d *Decoder) Count() int {
 // Bytes reads a string of bytes, which borrows from the input.
 func (d *Decoder) Bytes() []byte {
 	n := d.Count()
-	b := d.b[:n:n]
-	d.b = d.b[n:]
-	return b
+	from := d.at
+	d.at += n
+	return d.b[from:d.at:d.at]
 }
 
 // Text reads a string of bytes and copies it.

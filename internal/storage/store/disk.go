@@ -17,8 +17,8 @@ const remedy = "run holdfast data verify, then repair or restore a backup"
 
 // Disk is the message store and the queue index of a node that persists.
 //
-// The goroutine that applies records uses the queues, Drop and Checkpoint. One
-// other at a time calls Write, Reclaim and Tidy, scrubs and mends. The rest is safe for concurrent use.
+// Those that apply records use the queues and Drop, and stand still for Checkpoint. One
+// other goroutine at a time calls Write, Reclaim and Tidy, scrubs and mends. The rest is safe for concurrent use.
 type Disk struct {
 	mem   *Memory
 	log   Log
@@ -42,9 +42,9 @@ type Disk struct {
 	fingerprints atomic.Bool
 	suspects     suspects
 
-	// The applying goroutine's.
-	released []refChange
-	located  locatedBodies
+	releasing sync.Mutex // held by those that apply, to add to released
+	released  []refChange
+	located   locatedBodies // only in a cluster, where one goroutine applies
 
 	// The checkpointing goroutine's.
 	format  uint64
@@ -153,8 +153,11 @@ func (d *Disk) indexed() MessageID { return MessageID(d.saved.Load() + d.idBase)
 
 // Drop gives up the references of an entry that was popped.
 func (d *Disk) Drop(e *Entry) {
-	if d.mem.Release(e.Msg); e.saved() {
+	d.mem.Release(e.Msg)
+	if e.saved() {
+		d.releasing.Lock()
 		d.released = append(d.released, refChange{id: e.ID, count: -1})
+		d.releasing.Unlock()
 	}
 }
 

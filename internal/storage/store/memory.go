@@ -21,10 +21,16 @@ type Memory struct {
 	// Logger hears of a buffer that cannot be read.
 	Logger *slog.Logger
 
+	unreadable atomic.Uint64
+	pools      [classes]sync.Pool
+
+	_                CacheLinePad
 	used, expendable atomic.Int64
-	unreadable       atomic.Uint64
-	pools            [classes]sync.Pool
+	_                CacheLinePad
 }
+
+// CacheLinePad keeps a field that one core writes often from those that others read.
+type CacheLinePad [64]byte
 
 // refOverhead is what a reference takes: an [Entry], and slack in its ring.
 const refOverhead = 64
@@ -62,18 +68,9 @@ func (mem *Memory) MarkExpendable(m *Message) {
 
 // New copies a body into a message that has refs references.
 func (mem *Memory) New(b *Body, refs int) *Message {
-	var m *Message
-	size := b.Len()
-	if class := classOf(size); class < classes {
-		m, _ = mem.pools[class].Get().(*Message)
-		size = classSize(class)
-	}
-	if m == nil {
-		m = &Message{data: make([]byte, 0, size), counted: true}
-	}
-	m.fill(b)
-	m.refs.Store(int32(refs))
-	mem.used.Add(m.Size() + int64(refs)*refOverhead)
+	tab := mem.Tab()
+	m := tab.New(b, refs)
+	tab.Settle()
 	return m
 }
 
@@ -88,23 +85,68 @@ func (mem *Memory) Hold(m *Message) {
 
 // Release gives up a reference. m may be nil.
 func (mem *Memory) Release(m *Message) {
+	tab := mem.Tab()
+	tab.Release(m)
+	tab.Settle()
+}
+
+// Tab makes and releases a run of messages for one goroutine, and has the [Memory] count them all
+// at once. Cores that changed that count for each message would spend their time handing it over.
+type Tab struct {
+	mem  *Memory
+	used int64
+}
+
+// Tab returns one that is empty.
+func (mem *Memory) Tab() Tab { return Tab{mem: mem} }
+
+// Settle has the memory count what has been done so far.
+func (t *Tab) Settle() {
+	if t.used != 0 {
+		t.mem.used.Add(t.used)
+		t.used = 0
+	}
+}
+
+// Free is [Memory.Free], as if the tab were settled.
+func (t *Tab) Free() int64 { return t.mem.Free() - t.used }
+
+// New is [Memory.New].
+func (t *Tab) New(b *Body, refs int) *Message {
+	var m *Message
+	size := b.Len()
+	if class := classOf(size); class < classes {
+		m, _ = t.mem.pools[class].Get().(*Message)
+		size = classSize(class)
+	}
+	if m == nil {
+		m = &Message{data: make([]byte, 0, size), counted: true}
+	}
+	m.fill(b)
+	m.refs.Store(int32(refs))
+	t.used += m.Size() + int64(refs)*refOverhead
+	return m
+}
+
+// Release is [Memory.Release].
+func (t *Tab) Release(m *Message) {
 	if m == nil || !m.counted {
 		return
 	}
+	t.used -= refOverhead
 	refs := m.refs.Add(-1)
 	if refs > 0 {
-		mem.used.Add(-refOverhead)
 		return
 	}
 	if refs < 0 {
 		panic("store: message released more often than held")
 	}
-	mem.used.Add(-m.Size() - refOverhead)
+	t.used -= m.Size()
 	if m.expendable {
 		m.expendable = false
-		mem.expendable.Add(-m.Size())
+		t.mem.expendable.Add(-m.Size())
 	}
 	if class := classOf(cap(m.data)); class < classes {
-		mem.pools[class].Put(m)
+		t.mem.pools[class].Put(m)
 	}
 }

@@ -67,6 +67,13 @@ func (b *Body) DecodeBlob(d *Decoder) {
 	d.skip(checksumLen)
 }
 
+// SkipBlob passes one.
+func (d *Decoder) SkipBlob() {
+	d.SkipUints(3)
+	d.SkipBytes(3)
+	d.skip(checksumLen)
+}
+
 // openBlob checks and decodes a blob that was read alone.
 func (b *Body) openBlob(blob []byte) bool {
 	n := len(blob) - checksumLen
