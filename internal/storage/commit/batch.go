@@ -1,12 +1,19 @@
 package commit
 
 import (
+	"slices"
+	"weak"
+
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
-// keepBuffer is the largest batch buffer that is kept for reuse.
-const keepBuffer = 1 << 20
+const (
+	// keepBuffer is the largest batch buffer that is kept through a garbage collection.
+	keepBuffer = 1 << 20
+	// maxGrowth is the most by which a buffer grows ahead of need.
+	maxGrowth = 8 << 20
+)
 
 // batch is some proposals that are committed together, and applied one by one.
 type batch struct {
@@ -15,6 +22,9 @@ type batch struct {
 	// followers hear when this batch and all before it have been applied.
 	followers []Proposer
 	proposed  bool
+	// large is a buffer that it had before. A run of large batches shares it, and a quiet
+	// broker gives it back.
+	large weak.Pointer[[]byte]
 
 	// These are set once it is committed.
 	end       store.Position
@@ -38,6 +48,7 @@ func (b *batch) empty() bool { return !b.proposed }
 func (b *batch) add(records []byte, reach shard.Reach, who Proposer) {
 	b.proposed = true
 	from := len(b.bytes)
+	b.makeRoom(len(records))
 	b.bytes = append(b.bytes, records...)
 	switch {
 	case len(records) > 0:
@@ -47,10 +58,23 @@ func (b *batch) add(records []byte, reach shard.Reach, who Proposer) {
 	}
 }
 
+func (b *batch) makeRoom(size int) {
+	need := len(b.bytes) + size
+	if need <= cap(b.bytes) {
+		return
+	}
+	if large := b.large.Value(); large != nil && need <= cap(*large) {
+		b.bytes = append((*large)[:0], b.bytes...)
+		return
+	}
+	b.bytes = slices.Grow(b.bytes, max(size, min(len(b.bytes), maxGrowth)))
+}
+
 // reset leaves only the header, and keeps the memory unless that is much.
 func (b *batch) reset() {
 	if cap(b.bytes) > keepBuffer {
-		*b = batch{}
+		large := b.bytes
+		*b = batch{large: weak.Make(&large)}
 	}
 	clear(b.parts)
 	clear(b.followers)
@@ -59,6 +83,7 @@ func (b *batch) reset() {
 		bytes:     append(b.bytes[:0], header[:]...),
 		parts:     append(b.parts[:0], part{batch: b, to: len(header)}),
 		followers: b.followers[:0],
+		large:     b.large,
 	}
 }
 
