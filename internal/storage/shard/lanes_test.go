@@ -17,7 +17,8 @@ func (w *workload) rareStep(s *State) []byte {
 	session, _ := s.Client(client)
 	to, _ := s.Client(other)
 	if session == nil || to == nil {
-		return Own{ClientID: client, User: User{Name: other, Named: true}}.Append(nil)
+		own := Own{ClientID: client, User: User{Name: other, Named: true}}.Append(nil)
+		return Open{Session: s.NewID(client), Durable: true, Window: 4, ClientID: client}.Append(own)
 	}
 	switch n := w.IntN(20); {
 	case n == 0:
