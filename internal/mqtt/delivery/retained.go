@@ -26,11 +26,15 @@ func (r *Router) TakeRoomToRetain(promised *quota.Promises, clientID string, msg
 	return promised.Take(r.Quotas, quota.Retained, held+promised[quota.Retained], growth.Memory)
 }
 
+// fewRetainedBytes are never refused for want of room. If the disk itself is full, they wait as
+// other records do.
+const fewRetainedBytes = 4 << 20
+
 // mayRetain reports whether the bodies of retained messages may take more of the store. Together
 // they get the share that one queue would. However full that is, they may have a little of its reserve.
 func (r *Room) mayRetain(held, more int64) bool {
 	free, reserve := r.storage.Room()
-	return held+more <= reserve/store.ShareOfFree || !store.OverShare(held, more, free-reserve-r.Uncommitted())
+	return held+more <= max(reserve/store.ShareOfFree, fewRetainedBytes) || !store.OverShare(held, more, free-reserve-r.Uncommitted())
 }
 
 // AddUnretain has a proposal delete a retained message, unless another has replaced it.
