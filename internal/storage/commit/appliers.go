@@ -81,7 +81,7 @@ func (a *Appliers) summon() {
 func (a *Appliers) leave() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.schedule.ready.Len() > 0 && a.working == 0 {
+	if a.schedule.ready.Len() > 0 { // whoever works may be waiting for a read
 		a.summon()
 	}
 }

@@ -69,6 +69,17 @@ func (l *Local) Checkpoint() error {
 	return l.checkpoint()
 }
 
+// CheckpointUpTo is Checkpoint, for all that has been appended up to a position. One checkpoint
+// stops short of a batch that is still being synced.
+func (l *Local) CheckpointUpTo(end store.Position) error {
+	for {
+		if err := l.Checkpoint(); err != nil || l.disk.Saved() >= end {
+			return err
+		}
+		time.Sleep(lookForLullEvery)
+	}
+}
+
 func (l *Local) checkpoint() error {
 	changes, err := l.gather()
 	if changes == nil {

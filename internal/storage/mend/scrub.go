@@ -137,10 +137,11 @@ func (s *scrubber) recheck() error {
 		return nil
 	}
 	s.opts.Logger.Error("the newest part of the log has been deleted, so a new file is begun")
-	if _, err := s.opts.Local.AppendMoved([]byte{store.MovedBatch}); errors.Is(err, store.ErrNoSpace) {
+	end, err := s.opts.Local.AppendMoved([]byte{store.MovedBatch})
+	if errors.Is(err, store.ErrNoSpace) {
 		return passing(err)
 	} else if err != nil {
 		return err
 	}
-	return s.opts.Local.Checkpoint()
+	return s.opts.Local.CheckpointUpTo(end)
 }

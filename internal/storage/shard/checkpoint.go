@@ -56,6 +56,9 @@ func (s *State) markSaved() {
 	for i := range s.shards {
 		s.shards[i].changed.reset()
 	}
+	if s.disk != nil {
+		s.disk.QueuesSaved()
+	}
 }
 
 // saver is a session or a group.

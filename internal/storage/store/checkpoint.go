@@ -44,7 +44,6 @@ type garbage struct{ queue, from, to uint64 }
 func (d *Disk) Checkpoint(pos Position) *Checkpoint {
 	c := &Checkpoint{pos: pos, refs: slices.Grow(d.released, int(d.Resident())), vacated: d.vacancy.begun.Load()}
 	c.requeued = d.requeued.Load()
-	d.changed.Store(0)
 	c.located = d.located
 	d.released, d.located = nil, nil
 	d.retained.gather(c)

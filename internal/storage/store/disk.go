@@ -181,6 +181,9 @@ const checkpointQueues = 64 << 10
 // QueueChanged counts a queue's first change since the last checkpoint.
 func (d *Disk) QueueChanged() { d.changed.Add(1) }
 
+// QueuesSaved starts that count afresh, once they have been gathered or loaded.
+func (d *Disk) QueuesSaved() { d.changed.Store(0) }
+
 // Changed returns how many checkpoints' worth of queues have had one.
 func (d *Disk) Changed() int64 { return d.changed.Load() / checkpointQueues }
 
