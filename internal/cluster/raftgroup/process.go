@@ -114,7 +114,13 @@ func (r ready) changesVote() bool {
 	return hard.term != r.hard.term || hard.vote != r.hard.vote
 }
 
+// changesMembers looks in the log too, since the commit index can pass more than one Ready holds.
 func (r ready) changesMembers() bool {
+	for index := max(r.hard.commit, r.base) + 1; index <= min(r.hardState().commit, r.last()); index++ {
+		if r.at(index).kind == pb.EntryConfChange {
+			return true
+		}
+	}
 	return slices.ContainsFunc(r.committed.GetEntries(), func(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange })
 }
 
