@@ -61,11 +61,12 @@ func (of *offered) onOffered(t *turn.Turn, d *store.Decoder) {
 	in := incomings.Get().(*incoming)
 	in.all, in.epoch, in.from, in.number, in.Maker = of, epoch, from, number, in
 	in.bytes = append(in.bytes[:0], d.Rest()...)
-	if !in.decode() {
+	switch {
+	case !in.decode():
 		d.Fail()
-	} else if !of.admit(in) {
+	case !of.admit(in):
 		of.offers.sendTake(epoch, from, number, delivery.Take{})
-	} else if !l.onOffer(t, ticket, &in.Offer) {
+	case !l.onOffer(t, ticket, &in.Offer):
 		in.Answer(delivery.Take{})
 	}
 }

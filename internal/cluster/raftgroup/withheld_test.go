@@ -48,7 +48,8 @@ func TestACandidateAsksForNoVotesUntilItsTermIsSynced(t *testing.T) {
 	candidate.stalled = true
 	w.pass = func(m message) bool {
 		in := store.NewDecoder(m.bytes)
-		if in.Uint() == kindRaft && in.Uint() == 0 && pb.MessageType(in.Uint()) == pb.MsgVote && candidate.stalled {
+		kind, group, message := in.Uint(), in.Uint(), pb.MessageType(in.Uint())
+		if kind == kindRaft && group == 0 && message == pb.MsgVote && candidate.stalled {
 			t.Fatal("it asks")
 		}
 		return true

@@ -83,7 +83,7 @@ func (r *Retrier) Run(t *turn.Turn) {
 	if r.busy.Load() {
 		return
 	}
-	r.endStep(t)
+	r.endStep()
 	if len(r.jobs) == 0 {
 		return
 	}
@@ -103,7 +103,7 @@ func (r *Retrier) Run(t *turn.Turn) {
 }
 
 // endStep ends the jobs that the last step has finished, or has failed.
-func (r *Retrier) endStep(t *turn.Turn) {
+func (r *Retrier) endStep() {
 	var err error
 	if failure := r.failure.Swap(nil); failure != nil {
 		err = *failure

@@ -86,25 +86,6 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	return c
 }
 
-func saveClients(c *store.Checkpoint, claims map[string]ID, profiles map[string]Profile) {
-	c.Expect(len(claims) + len(profiles))
-	for clientID, holder := range claims {
-		if holder != 0 {
-			c.Set(namedKey(keyClaim, clientID), store.AppendUint(nil, uint64(holder)), nil)
-		} else {
-			c.Delete(namedKey(keyClaim, clientID))
-		}
-	}
-	for clientID, profile := range profiles {
-		if profile != (Profile{}) {
-			room := make([]byte, 0, 8+len(profile.User.Name)+len(profile.History))
-			c.Set(namedKey(keyProfile, clientID), profile.append(room), nil)
-		} else {
-			c.Delete(namedKey(keyProfile, clientID))
-		}
-	}
-}
-
 // PageOut frees the memory of the entries that the last checkpoint holds. It
 // must have been written.
 func (s *State) PageOut() {

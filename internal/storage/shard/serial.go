@@ -16,8 +16,9 @@ const (
 	// AllSent is the [Detach.Unsent] of a connection whose progress is unknown.
 	AllSent Serial = math.MaxUint64
 
-	// Lap is the number of serials after which packet ids repeat, and EarlyLap that of early ones.
-	Lap      = 1<<15 - 1
+	// Lap is the number of serials after which packet ids repeat.
+	Lap = 1<<15 - 1
+	// EarlyLap is that for early deliveries.
 	EarlyLap = 1<<14 - 1
 
 	firstEarly Serial = 1 << 61 // which no session will reach
