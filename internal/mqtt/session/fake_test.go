@@ -54,6 +54,8 @@ func (n *node) Attach(_ *turn.Turn, c *session.Conn, _ *registry.Request, _ uint
 	return cl.attachment, nil
 }
 
+func (*node) Routed(*delivery.Subscriber, string, *shard.Subscription) {}
+
 func (n *node) pass(d time.Duration) {
 	for end := n.now.Add(d); n.now < end; {
 		n.now = n.now.Add(100 * time.Millisecond)
@@ -67,6 +69,7 @@ type attachment struct {
 
 	client     *client
 	granted    bool
+	clean      bool // it is to no stored session after all
 	committing bool
 	departed   bool
 	subs       map[string]shard.Subscription
@@ -78,6 +81,9 @@ const sessionID = shard.Count
 func (a *attachment) Opened(*turn.Turn) (*delivery.Snapshot, *packet.Error) {
 	if !a.granted {
 		return nil, nil
+	}
+	if a.clean {
+		return new(delivery.Snapshot), nil
 	}
 	return &delivery.Snapshot{Session: sessionID}, nil
 }
@@ -127,6 +133,7 @@ type client struct {
 	got        []packet.Type
 	code       packet.Code // of its CONNACK
 	closed     bool
+	full       bool // it takes no more bytes
 }
 
 func (n *node) dial() *client {
@@ -151,6 +158,9 @@ func (n *node) welcome(id string) *client {
 }
 
 func (c *client) Send(b []byte) int {
+	if c.full {
+		return 0
+	}
 	for rest := b; len(rest) > 0; {
 		h, _ := packet.ParseHeader(rest)
 		if h.Type == packet.CONNACK {

@@ -57,6 +57,9 @@ func (c *Conn) recount(t *turn.Turn) {
 	if c.in.reserved() == 0 {
 		size += int64(min(cap(c.in.buf), 2*ReadSize))
 	}
+	if c.ticket != nil {
+		size += int64(len(c.ticket.body))
+	}
 	if c.attachment != nil {
 		size += c.attachment.Buffered()
 	}

@@ -41,6 +41,9 @@ type ticket struct {
 	task     *turn.Task
 	placed   atomic.Bool
 	element  *list.Element // under the line's lock; nil unless it waits
+
+	// The rest is under the connection's lock.
+	body []byte // of a SUBSCRIBE that has had to wait
 }
 
 // join returns a ticket. Unless that has a place already, the task is run once it has.

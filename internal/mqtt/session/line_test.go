@@ -141,3 +141,57 @@ func TestSubscribesAreStoredAFewAtATime(t *testing.T) {
 		t.Error("the SUBSCRIBE of a client that had closed was dropped")
 	}
 }
+
+// subscribers fills the places for the SUBSCRIBEs of shard 0, and welcomes some more clients.
+func (n *node) subscribers(more int) (placed, rest []*client) {
+	placed, rest = crowd(more, n.welcome)
+	for _, c := range placed {
+		c.send(subscription(1))
+	}
+	return placed, rest
+}
+
+func TestAPingOvertakesASubscribeInLine(t *testing.T) {
+	placed, rest := newNode(t).subscribers(1)
+	c := rest[0]
+	c.send(subscription(1))
+	c.send(&packet.Ping{Type: packet.PINGREQ})
+	c.send(&packet.Publish{QoS: 1, ID: 2, Topic: []byte("b")})
+	c.expect(packet.PINGRESP)
+	placed[0].conclude(nil)
+	c.commitAll()
+	c.expect(packet.SUBACK, packet.PUBACK)
+}
+
+func TestASubscriberThatDoesNotReadKeepsNoPlace(t *testing.T) {
+	n := newNode(t)
+	placed, rest := n.subscribers(2)
+	deaf, next := rest[0], rest[1]
+	deaf.send(subscription(1))
+	next.send(subscription(1))
+	deaf.full = true
+	for out := deaf.conn.Writer(); !out.Clogged(); {
+		n.hub.Do(func(t *turn.Turn) { out.Reply(t, make([]byte, 16<<10), 1) })
+	}
+	placed[0].conclude(nil)
+	deaf.commitAll()
+	if next.attachment.recorded != 1 {
+		t.Error("the next SUBSCRIBE still waits")
+	}
+}
+
+func TestASubscribeThatStoresNothingDoesNotWait(t *testing.T) {
+	n := newNode(t)
+	n.subscribers(0)
+	c := n.connect(idsIn(0, session.LinePlaces+1)[session.LinePlaces])
+	c.attachment.clean = true
+	c.grant()
+	c.send(&packet.Subscribe{ID: 1, Subscriptions: []packet.Subscription{{Filter: "a", Options: packet.RetainedNever}}})
+	c.commitAll()
+	c.expect(packet.CONNACK, packet.SUBACK)
+
+	c.send(&packet.Subscribe{ID: 2, Subscriptions: []packet.Subscription{{Filter: "$share/g/a"}}})
+	if c.attachment.recorded != 0 {
+		t.Error("a shared subscription did not wait")
+	}
+}

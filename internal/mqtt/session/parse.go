@@ -193,16 +193,17 @@ func (c *Conn) handle(t *turn.Turn, h packet.Header, body []byte) error {
 		}
 		return c.onAnswer(t, &ack)
 	}
-	if h.Type == packet.SUBSCRIBE && !c.maySubscribeNow() {
-		return errPending
-	}
 	decoded, err := packet.Decode(h, body, c.peer.Version)
 	if err != nil && h.Type != packet.CONNECT {
 		return err
 	}
 	switch p := decoded.(type) {
 	case *packet.Subscribe:
-		return c.onSubscribe(t, p)
+		if c.maySubscribeNow(p) {
+			return c.onSubscribe(t, p)
+		}
+		c.subscribeLater(t, h, body)
+		return nil
 	case *packet.Unsubscribe:
 		return c.onUnsubscribe(t, p)
 	case *packet.Disconnect:

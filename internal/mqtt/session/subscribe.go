@@ -99,8 +99,29 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 
 // maySubscribeNow reports false while a SUBSCRIBE has to wait for those that came before it. That
 // of a connection which is committing anyway does not: it could keep its place for long.
-func (c *Conn) maySubscribeNow() bool {
-	return c.peer.Internal || !c.journal.idle() || c.hasPlace(&c.server.subscriptions[shard.Of(c.out.ID)], c.out.ID)
+func (c *Conn) maySubscribeNow(p *packet.Subscribe) bool {
+	stored := c.durable || slices.ContainsFunc(p.Subscriptions, func(s packet.Subscription) bool { return topic.IsShared(s.Filter) })
+	if !stored || c.peer.Internal || !c.journal.idle() {
+		return true
+	}
+	return c.hasPlace(&c.server.subscriptions[shard.Of(c.out.ID)], c.out.ID)
+}
+
+// subscribeLater handles a SUBSCRIBE once it has its place in line. Pings overtake it meanwhile.
+// It is kept as it came, which is smaller than decoded.
+func (c *Conn) subscribeLater(t *turn.Turn, h packet.Header, body []byte) {
+	k := c.ticket
+	k.body = bytes.Clone(body)
+	c.journal.when(t, func(*turn.Turn) bool { return !k.waits() }, func(t *turn.Turn) {
+		var p packet.Subscribe
+		err := p.Decode(h, k.body, c.peer.Version)
+		if err == nil {
+			err = c.onSubscribe(t, &p)
+		}
+		if err != nil {
+			c.fail(t, err)
+		}
+	})
 }
 
 func (c *Conn) onSubscribe(t *turn.Turn, p *packet.Subscribe) error {
