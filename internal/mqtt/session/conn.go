@@ -251,6 +251,7 @@ func (c *Conn) advance(t *turn.Turn) {
 
 // step reports whether there may be more to do at once.
 func (c *Conn) step(t *turn.Turn) (again bool) {
+	c.tendTicket()
 	if c.attachment != nil {
 		c.attachment.Tend(t)
 	}

@@ -1,3 +1,5 @@
 package session
 
 const LinePlaces = singlePlaces
+
+func (c *Conn) Drained() bool { return c.drained() }

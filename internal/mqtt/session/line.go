@@ -43,7 +43,8 @@ type ticket struct {
 	element  *list.Element // under the line's lock; nil unless it waits
 
 	// The rest is under the connection's lock.
-	body []byte // of a SUBSCRIBE that has had to wait
+	called bool   // the connection has seen that it is placed
+	body   []byte // of a SUBSCRIBE that has had to wait
 }
 
 // join returns a ticket. Unless that has a place already, the task is run once it has.
@@ -67,8 +68,9 @@ func (l *line) place(k *ticket) {
 	k.placed.Store(true)
 }
 
-// waits reports false for a nil ticket.
-func (k *ticket) waits() bool { return k != nil && !k.placed.Load() }
+// waits reports false for a nil ticket. Another goroutine may place one at any moment, so this goes
+// by what the connection has seen, and all of one step agrees on it.
+func (k *ticket) waits() bool { return k != nil && !k.called }
 
 // waitsSince returns the later of some time and when the line last served anybody.
 func (k *ticket) waitsSince(at clock.Time) clock.Time {
@@ -103,8 +105,16 @@ func (k *ticket) leave(t *turn.Turn) {
 func (c *Conn) hasPlace(l *line, clientID string) bool {
 	if c.ticket == nil {
 		c.ticket = l.join(clientID, &c.task)
+		c.tendTicket()
 	}
 	return !c.ticket.waits()
+}
+
+// tendTicket comes first in each step, and sees whether the connection has been given a place.
+func (c *Conn) tendTicket() {
+	if k := c.ticket; k != nil {
+		k.called = k.placed.Load()
+	}
 }
 
 func (c *Conn) leaveLine(t *turn.Turn) {

@@ -195,3 +195,22 @@ func TestASubscribeThatStoresNothingDoesNotWait(t *testing.T) {
 		t.Error("a shared subscription did not wait")
 	}
 }
+
+func TestAPlaceThatComesAmidAStepLosesNoPackets(t *testing.T) {
+	n := newNode(t)
+	placed, rest := n.subscribers(1)
+	c := rest[0]
+	c.send(subscription(1))
+	c.send(&packet.Publish{QoS: 1, ID: 2, Topic: []byte("b")})
+	c.send(&packet.Disconnect{})
+	c.hangUp()
+	n.hub.Do(func(now *turn.Turn) {
+		placed[0].conn.Journal().Committed(nil)
+		placed[0].conn.Run(now) // which passes its place on
+		if c.conn.Drained() {
+			t.Error("a step that ended now would close the connection with its packets unread")
+		}
+	})
+	c.commitAll()
+	c.expect(packet.SUBACK, packet.PUBACK)
+}
