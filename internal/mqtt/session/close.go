@@ -101,7 +101,7 @@ func (c *Conn) depart(t *turn.Turn) {
 		return
 	}
 	if c.attachment != nil && !j.failed {
-		if !c.mayDepart() {
+		if !c.mayDepart(t) {
 			return
 		}
 		if c.durable {
@@ -117,11 +117,11 @@ func (c *Conn) depart(t *turn.Turn) {
 
 // mayDepart reports false while a connection has to wait for those that ended before it. One that
 // is committing anyway does not, nor one that a successor waits for.
-func (c *Conn) mayDepart() bool {
+func (c *Conn) mayDepart(t *turn.Turn) bool {
 	if c.self == nil || !c.journal.idle() || c.kicked.Load() == registry.ErrTakenOver {
 		return true
 	}
-	return c.hasPlace(&c.server.departures[shard.Of(c.out.ID)], c.out.ID)
+	return c.hasPlace(t, &c.server.departures[shard.Of(c.out.ID)], c.out.ID)
 }
 
 func (c *Conn) finish(t *turn.Turn) {

@@ -251,7 +251,7 @@ func (c *Conn) advance(t *turn.Turn) {
 
 // step reports whether there may be more to do at once.
 func (c *Conn) step(t *turn.Turn) (again bool) {
-	c.tendTicket()
+	c.tendTicket(t)
 	if c.attachment != nil {
 		c.attachment.Tend(t)
 	}
@@ -290,6 +290,9 @@ func (c *Conn) deadline(now clock.Time) clock.Time {
 	due := min(c.silenceDeadline(), c.in.deadline(c.server.limits), c.publisher.deadline(), c.until)
 	if c.attachment != nil {
 		due = min(due, c.attachment.Deadline())
+	}
+	if c.ticket != nil && c.ticket.called {
+		due = min(due, c.ticket.until)
 	}
 	if c.replay != nil && c.phase == serving {
 		due = min(due, c.replay.retryAt)

@@ -49,7 +49,7 @@ func (c *Conn) onConnect(t *turn.Turn, h packet.Header, body []byte) error {
 		return err
 	}
 	c.early = !c.peer.Internal && !s.Backend.Ready() && t.Now <= c.readyDeadline() && c.kicked.Load() == nil
-	if c.early || !c.mayArrive() {
+	if c.early || !c.mayArrive(t) {
 		return errPending
 	}
 	if err := c.footprint.admit(c, p.ClientID); err != nil {
@@ -86,12 +86,12 @@ func (c *Conn) onConnect(t *turn.Turn, h packet.Header, body []byte) error {
 }
 
 // mayArrive reports false while a CONNECT has to wait for those that came before it.
-func (c *Conn) mayArrive() bool {
+func (c *Conn) mayArrive(t *turn.Turn) bool {
 	if c.peer.Internal {
 		return true
 	}
 	id := c.login.clientID
-	return c.hasPlace(&c.server.arrivals[shard.Of(id)], id)
+	return c.hasPlace(t, &c.server.arrivals[shard.Of(id)], id)
 }
 
 func (c *Conn) readTerms(p *packet.Connect) {

@@ -28,6 +28,8 @@ type node struct {
 	hub  *hub.Hub
 	now  clock.Time
 	down bool
+
+	unreachable bool // every shard is
 }
 
 func newNode(t *testing.T) *node {
@@ -43,6 +45,7 @@ func newNode(t *testing.T) *node {
 func (n *node) Now() clock.Time                   { return n.now }
 func (n *node) Read() clock.Reading               { return clock.Reading{Now: n.now, Wall: int64(n.now)} }
 func (n *node) Ready() bool                       { return !n.down }
+func (n *node) Reachable(int) bool                { return !n.unreachable }
 func (*node) Overhead(_, _ string) (int64, int64) { return 0, 0 }
 
 func (n *node) Attach(_ *turn.Turn, c *session.Conn, _ *registry.Request, _ uint32) (session.Attachment, *packet.Error) {

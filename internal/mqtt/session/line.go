@@ -4,9 +4,11 @@ import (
 	"container/list"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
 )
 
 // These are how many client ids of one shard may be arriving at once, or subscribing, or leaving.
@@ -16,6 +18,10 @@ const (
 	singlePlaces = 256
 	nodePlaces   = 32
 )
+
+// longestStay is how long a connection keeps its place while its shard can be reached. By then it
+// is likely to wait for something else, such as a predecessor whose commit another shard holds up.
+const longestStay = time.Second
 
 // line lets a few connections at a time go on to store an arrival, a SUBSCRIBE or a departure,
 // in the order that they came.
@@ -27,7 +33,7 @@ const (
 // id share a place, since they go one at a time anyway. It is safe for concurrent use.
 type line struct {
 	places   int          // never changes
-	servedAt atomic.Int64 // when a connection last got what it stood in line for
+	servedAt atomic.Int64 // when a connection last got what it stood in line for, or made way
 
 	mu      sync.Mutex     // a leaf
 	placed  map[string]int // the connections that have a place, by client id
@@ -43,8 +49,9 @@ type ticket struct {
 	element  *list.Element // under the line's lock; nil unless it waits
 
 	// The rest is under the connection's lock.
-	called bool   // the connection has seen that it is placed
-	body   []byte // of a SUBSCRIBE that has had to wait
+	called bool       // the connection has seen that it is placed
+	until  clock.Time // when its stay is then over
+	body   []byte     // of a SUBSCRIBE that has had to wait
 }
 
 // join returns a ticket. Unless that has a place already, the task is run once it has.
@@ -102,18 +109,27 @@ func (k *ticket) leave(t *turn.Turn) {
 }
 
 // hasPlace puts the connection in a line unless it has a ticket, and reports whether it may go on.
-func (c *Conn) hasPlace(l *line, clientID string) bool {
+func (c *Conn) hasPlace(t *turn.Turn, l *line, clientID string) bool {
 	if c.ticket == nil {
 		c.ticket = l.join(clientID, &c.task)
-		c.tendTicket()
+		c.tendTicket(t)
 	}
 	return !c.ticket.waits()
 }
 
 // tendTicket comes first in each step, and sees whether the connection has been given a place.
-func (c *Conn) tendTicket() {
-	if k := c.ticket; k != nil {
-		k.called = k.placed.Load()
+// One that has stayed too long goes on without it.
+func (c *Conn) tendTicket(t *turn.Turn) {
+	switch k := c.ticket; {
+	case k == nil, !k.placed.Load():
+	case !k.called:
+		k.called, k.until = true, t.Now.Add(longestStay)
+	case t.Now <= k.until:
+	case c.server.Backend.Reachable(shard.Of(k.clientID)):
+		k.line.servedAt.Store(int64(t.Now))
+		c.leaveLine(t)
+	default: // the next would fare no better, and all would reach the shard at once when it is back
+		k.until = t.Now.Add(longestStay)
 	}
 }
 

@@ -66,6 +66,7 @@ func TestClonesOfOneClientHoldUpNobody(t *testing.T) {
 
 func TestOneThatLeavesTheLineIsPassedOver(t *testing.T) {
 	n := newNode(t)
+	n.unreachable = true
 	placed, rest := crowd(2, n.connect)
 	rest[0].hangUp()
 	n.pass(time.Second)
@@ -78,6 +79,7 @@ func TestOneThatLeavesTheLineIsPassedOver(t *testing.T) {
 
 func TestALineKeepsItsClientsOnlyWhileItMoves(t *testing.T) {
 	n := newNode(t)
+	n.unreachable = true
 	placed, rest := crowd(4, n.connect)
 	last := rest[3]
 	for _, c := range placed[:3] {
@@ -213,4 +215,40 @@ func TestAPlaceThatComesAmidAStepLosesNoPackets(t *testing.T) {
 	})
 	c.commitAll()
 	c.expect(packet.SUBACK, packet.PUBACK)
+}
+
+func TestConnectsThatAreStuckMakeWay(t *testing.T) {
+	n := newNode(t)
+	placed, rest := crowd(11*session.LinePlaces, n.connect)
+	n.pass(900 * time.Millisecond)
+	expectAttached(t, rest, 0)
+	n.pass(600 * time.Millisecond)
+	expectAttached(t, rest, session.LinePlaces)
+	n.pass(13 * time.Second) // which is past limits.connect_timeout
+	expectAttached(t, rest, len(rest))
+	placed[0].grant()
+	placed[0].expect(packet.CONNACK)
+}
+
+func TestSubscribesAndDeparturesThatAreStuckMakeWay(t *testing.T) {
+	n := newNode(t)
+	placed, rest := n.subscribers(1)
+	last := rest[0]
+	last.send(subscription(1))
+	n.pass(1500 * time.Millisecond)
+	if last.attachment.recorded != 1 {
+		t.Fatal("the last SUBSCRIBE still waits")
+	}
+	for _, c := range append(placed, last) {
+		c.commitAll()
+		c.expect(packet.SUBACK)
+		c.hangUp()
+	}
+	if last.attachment.departed {
+		t.Fatal("the last departure did not wait")
+	}
+	n.pass(1500 * time.Millisecond)
+	if !last.attachment.departed {
+		t.Error("the last departure still waits")
+	}
 }

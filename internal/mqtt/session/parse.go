@@ -199,7 +199,7 @@ func (c *Conn) handle(t *turn.Turn, h packet.Header, body []byte) error {
 	}
 	switch p := decoded.(type) {
 	case *packet.Subscribe:
-		if c.maySubscribeNow(p) {
+		if c.maySubscribeNow(t, p) {
 			return c.onSubscribe(t, p)
 		}
 		c.subscribeLater(t, h, body)

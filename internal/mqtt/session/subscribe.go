@@ -99,12 +99,12 @@ func (c *Conn) judge(p *packet.Subscribe) (grants []grant, codes []packet.Code, 
 
 // maySubscribeNow reports false while a SUBSCRIBE has to wait for those that came before it. That
 // of a connection which is committing anyway does not: it could keep its place for long.
-func (c *Conn) maySubscribeNow(p *packet.Subscribe) bool {
+func (c *Conn) maySubscribeNow(t *turn.Turn, p *packet.Subscribe) bool {
 	stored := c.durable || slices.ContainsFunc(p.Subscriptions, func(s packet.Subscription) bool { return topic.IsShared(s.Filter) })
 	if !stored || c.peer.Internal || !c.journal.idle() {
 		return true
 	}
-	return c.hasPlace(&c.server.subscriptions[shard.Of(c.out.ID)], c.out.ID)
+	return c.hasPlace(t, &c.server.subscriptions[shard.Of(c.out.ID)], c.out.ID)
 }
 
 // subscribeLater handles a SUBSCRIBE once it has its place in line. Pings overtake it meanwhile.
