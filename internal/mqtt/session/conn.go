@@ -312,7 +312,7 @@ func (c *Conn) deadline(now clock.Time) clock.Time {
 func (c *Conn) silenceDeadline() clock.Time {
 	excused := clock.Time(c.server.excusedUntil.Load())
 	switch {
-	case c.phase == greeting && c.ticket != nil: // it is kept for as long as its line moves
+	case c.watchesForHangup(): // it is kept for as long as its line moves
 		return max(c.ticket.waitsSince(c.heard).Add(c.server.limits.ConnectTimeout), excused)
 	case c.phase == greeting:
 		return max(c.heard.Add(c.server.limits.ConnectTimeout), excused)
@@ -325,6 +325,7 @@ func (c *Conn) silenceDeadline() clock.Time {
 var (
 	errNoConnect  = packet.Errorf(packet.UnspecifiedError, "no CONNECT within limits.connect_timeout")
 	errLineStands = packet.Errorf(packet.ServerUnavailable, "no client of its shard could be connected within limits.connect_timeout")
+	errLineLong   = packet.Errorf(packet.ServerUnavailable, "it had sent too much to wait in line for longer than limits.connect_timeout")
 	errKeepAlive  = packet.Errorf(packet.KeepAliveTimeout, "nothing received for one and a half keep-alive periods")
 )
 
@@ -343,8 +344,10 @@ func (c *Conn) checkDeadlines(t *turn.Turn) {
 		}
 	case c.phase == greeting && c.login.pending():
 		c.close(t, errLoginTimeout)
-	case c.phase == greeting && c.ticket != nil:
+	case c.watchesForHangup():
 		c.close(t, errLineStands)
+	case c.phase == greeting && c.ticket != nil:
+		c.close(t, errLineLong)
 	case c.phase == greeting:
 		c.close(t, errNoConnect)
 	default:

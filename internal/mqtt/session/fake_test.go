@@ -136,6 +136,7 @@ type client struct {
 	got        []packet.Type
 	code       packet.Code // of its CONNACK
 	closed     bool
+	paused     bool
 	full       bool // it takes no more bytes
 }
 
@@ -175,8 +176,8 @@ func (c *client) Send(b []byte) int {
 	return len(b)
 }
 
-func (*client) Pause(bool) {}
-func (c *client) Close()   { c.closed = true }
+func (c *client) Pause(paused bool) { c.paused = paused }
+func (c *client) Close()            { c.closed = true }
 
 func (c *client) send(p packet.Packet) {
 	c.node.hub.Do(func(t *turn.Turn) { c.conn.Receive(t, p.Append(nil, packet.V5)) })

@@ -252,3 +252,27 @@ func TestSubscribesAndDeparturesThatAreStuckMakeWay(t *testing.T) {
 		t.Error("the last departure still waits")
 	}
 }
+
+func TestAConnectWaitsLongOnlyWhileItsHangupWouldBeSeen(t *testing.T) {
+	n := newNode(t)
+	n.unreachable = true
+	placed, rest := crowd(3, n.connect)
+	quiet, eager := rest[1], rest[2]
+	quiet.send(subscription(1))
+	eager.send(&packet.Publish{Topic: []byte("a"), Payload: make([]byte, session.ReadSize)})
+	if quiet.paused || !eager.paused {
+		t.Errorf("paused after a little: %v, and after much: %v", quiet.paused, eager.paused)
+	}
+	n.pass(9 * time.Second)
+	placed[0].grant()
+	n.pass(2 * time.Second)
+	quiet.expect()
+	eager.expect(packet.CONNACK)
+	if eager.code != packet.ServerUnavailable {
+		t.Errorf("the one that was paused was told %v", eager.code)
+	}
+	placed[1].grant()
+	quiet.grant()
+	quiet.commitAll()
+	quiet.expect(packet.CONNACK, packet.SUBACK)
+}

@@ -165,13 +165,19 @@ func (c *Conn) drained() bool {
 // pace reads from the transport only while the connection can use more.
 func (c *Conn) pace(t *turn.Turn) {
 	c.in.standInLine(&c.server.input, &c.task, c.in.wantsRoom())
-	if pause := c.in.stalled && c.phase < closing; pause != c.in.paused {
+	if pause := c.in.stalled && c.phase < closing && !c.watchesForHangup(); pause != c.in.paused {
 		c.in.paused = pause
 		c.out.Transport().Pause(pause)
 		if !pause {
 			c.heard = max(c.heard, t.Now) // the silence was ours
 		}
 	}
+}
+
+// watchesForHangup reports whether a connection is read on although its CONNECT waits in line. Not
+// every driver sees a paused client close, and its CONNECT could then take over its next connection.
+func (c *Conn) watchesForHangup() bool {
+	return c.phase == greeting && c.ticket != nil && len(c.in.buf) < ReadSize
 }
 
 var pingresp = (&packet.Ping{Type: packet.PINGRESP}).Append(nil, packet.V5)
