@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -78,6 +79,36 @@ func TestRetainedPayloadsTakeTheStoreAndNotMemory(t *testing.T) {
 		w.subscriber("away", "queue", 1, persistent).drop()
 		c.publish(message("queue", "there is room for this", 1))
 		w.subscriber("late", "1", 1).take(numbered(1))
+	})
+}
+
+// A small payload stays in memory, so it takes more of that than the large one did.
+func TestRetainedIsReplacedByASmallerOneAtTheLimit(t *testing.T) {
+	mqtt5.only("super-durable").with("limits.max_retained_bytes=220").run(t, func(w *world) {
+		c, small := w.connect("c"), message("a", "offline", 1).retained()
+		c.publish(message("a", strings.Repeat("x", 1000), 1).retained())
+		c.publish(small)
+		w.subscriber("late", "a", 1).take(small)
+
+		larger := message("a", "offline again", 1).retained()
+		equal(w, "PUBACK of a larger one", c.answer(packet.PUBACK, c.post(larger)).Code, packet.QuotaExceeded)
+		long := w.connect(strings.Repeat("c", 129))
+		equal(w, "PUBACK for a long client id", long.answer(packet.PUBACK, long.post(small)).Code, packet.QuotaExceeded)
+	})
+}
+
+func TestRetainedThatOutgrowsFreeMemoryIsSent(t *testing.T) {
+	mqtt5.only("super-durable").with("queues.memory_limit=4Mi").run(t, func(w *world) {
+		pub, large := w.connect("pub"), message("large", strings.Repeat("x", 2<<20), 1).retained()
+		pub.publish(large)
+		w.pageOut()
+		behind := w.subscriber("behind", "held", 1, receiveMaximum(1))
+		held := slices.Repeat([]msg{message("held", strings.Repeat("x", 100<<10), 1)}, 5)
+		pub.publish(held...)
+		for _, id := range []string{"first", "second"} {
+			w.subscriber(id, "large", 1).take(large)
+		}
+		behind.take(held...)
 	})
 }
 

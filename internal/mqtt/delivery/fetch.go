@@ -89,11 +89,12 @@ func (r *round) startFetch(from shard.Serial) {
 		size += int64(d.Len)
 		return true
 	})
-	if !routes.startFetch(r.t, r.task, job, size, func() { routes.Disk.Fetch(job.entries, job.fail) }) {
+	if !routes.Room.Reserve(&routes.fetches.size, size) {
 		r.to.Excuse()
 		r.retryAt = r.t.Now.Add(turn.SlowestRetry)
 		return
 	}
+	routes.startFetch(r.t, r.task, job, size, func() { routes.Disk.Fetch(job.entries, job.fail) })
 	r.fetching = job
 }
 
@@ -106,12 +107,9 @@ func (r *Router) FetchRoom() int64 {
 	return min(fetchBytes, (free-2*r.Room.slice())/2) // no more than Reserve allows
 }
 
-// startFetch has a reader fill a job with bodies of some size, and then run a task. It reports
-// false if there is no memory for them.
-func (r *Router) startFetch(t *turn.Turn, task *turn.Task, job *fetch, size int64, fill func()) bool {
-	if !r.Room.Reserve(&r.fetches.size, size) {
-		return false
-	}
+// startFetch has a reader fill a job with bodies of some size, and then run a task. That size
+// has been added to the budget's.
+func (r *Router) startFetch(t *turn.Turn, task *turn.Task, job *fetch, size int64, fill func()) {
 	t.HandOff()
 	r.Read(fill, func() {
 		r.fetches.size.Add(-size)
@@ -121,7 +119,6 @@ func (r *Router) startFetch(t *turn.Turn, task *turn.Task, job *fetch, size int6
 		}
 		r.Scheduler.Do(func(t *turn.Turn) { t.Schedule(task) })
 	})
-	return true
 }
 
 // Read gives a reader some work that waits for the disk, and something to do afterwards.

@@ -19,11 +19,25 @@ func (r *Router) TakeRoomToRetain(promised *quota.Promises, clientID string, msg
 	if len(body.Payload) == 0 {
 		return nil
 	}
-	growth, held := r.Retained.Growth(string(body.Topic), clientID, r.Disk.RetainedBodies().SizeOf(clientID, &body))
+	name := string(body.Topic)
+	growth, held := r.Retained.Growth(name, clientID, r.Disk.RetainedBodies().SizeOf(clientID, &body))
 	if growth.Disk > 0 && !r.Room.mayRetain(r.Retained.OnDisk(), growth.Disk) {
 		return errNoRoomToRetain
 	}
-	return promised.Take(r.Quotas, quota.Retained, held+promised[quota.Retained], growth.Memory)
+	refusal := promised.Take(r.Quotas, quota.Retained, held+promised[quota.Retained], growth.Memory)
+	if refusal != nil && isNoLarger(clientID, &body, r.Retained.Get(name)) {
+		return nil
+	}
+	return refusal
+}
+
+// ordinaryID is the longest client id that does not make a retained message larger than another.
+const ordinaryID = 128
+
+// isNoLarger reports whether a message is no larger than one, which may be nil, that it replaces. It
+// may still take a little more memory, as a small body stays there, and so does its client id.
+func isNoLarger(clientID string, body *store.Body, old *store.Retained) bool {
+	return old != nil && body.Len() <= old.Len() && len(clientID) <= max(len(old.Origin()), ordinaryID)
 }
 
 // fewRetainedBytes are never refused for want of room. If the disk itself is full, they wait as
@@ -57,6 +71,7 @@ func (f *RetainedFetch) Idle() bool { return f.job == nil }
 func (f *RetainedFetch) Pending() bool { return f.job != nil && !f.job.finished.Load() }
 
 // Start reads some bodies in place of those that it has. It reports false if memory is short.
+// A body that is too large for what is free may overdraw it, so that no replay waits for ever.
 func (f *RetainedFetch) Start(t *turn.Turn, r *Router, task *turn.Task, messages []*store.Retained) bool {
 	f.End(r)
 	var size int64
@@ -64,7 +79,17 @@ func (f *RetainedFetch) Start(t *turn.Turn, r *Router, task *turn.Task, messages
 		size += int64(m.Len())
 	}
 	job := new(fetch)
-	if !r.startFetch(t, task, job, size, func() { job.entries = r.Disk.RetainedBodies().Fetch(messages, job.fail) }) {
+	fill := func() { job.entries = r.Disk.RetainedBodies().Fetch(messages, job.fail) }
+	switch {
+	case r.Room.Reserve(&r.fetches.size, size):
+		r.startFetch(t, task, job, size, fill)
+	case len(messages) == 1 && r.Memory.TakeOverdraft():
+		r.fetches.size.Add(size)
+		r.startFetch(t, task, job, size, func() {
+			fill()
+			r.Memory.SpendOverdraft(job.entries[0].Msg)
+		})
+	default:
 		return false
 	}
 	f.job, f.messages = job, messages

@@ -22,6 +22,7 @@ type Memory struct {
 	Logger *slog.Logger
 
 	unreadable atomic.Uint64
+	overdrawn  atomic.Bool
 	pools      [classes]sync.Pool
 
 	_                CacheLinePad
@@ -64,6 +65,19 @@ func (mem *Memory) Expendable() int64 { return mem.expendable.Load() }
 func (mem *Memory) MarkExpendable(m *Message) {
 	m.expendable = true
 	mem.expendable.Add(m.Size())
+}
+
+// TakeOverdraft reports whether the caller may bring in a message that there is no room for. Only
+// one at a time may be in memory so. If it may, it must call SpendOverdraft.
+func (mem *Memory) TakeOverdraft() bool { return mem.overdrawn.CompareAndSwap(false, true) }
+
+// SpendOverdraft keeps the overdraft until a new message is freed. With none, it is given back now.
+func (mem *Memory) SpendOverdraft(m *Message) {
+	if m == nil || !m.counted {
+		mem.overdrawn.Store(false)
+		return
+	}
+	m.overdraws = true
 }
 
 // New copies a body into a message that has refs references.
@@ -145,6 +159,10 @@ func (t *Tab) Release(m *Message) {
 	if m.expendable {
 		m.expendable = false
 		t.mem.expendable.Add(-m.Size())
+	}
+	if m.overdraws {
+		m.overdraws = false
+		t.mem.overdrawn.Store(false)
 	}
 	if class := classOf(cap(m.data)); class < classes {
 		t.mem.pools[class].Put(m)

@@ -97,6 +97,7 @@ type Message struct {
 	retain     bool
 	counted    bool // it belongs to a Memory
 	expendable bool
+	overdraws  bool // see [Memory.TakeOverdraft]
 }
 
 // messageOverhead is the size of a Message.
