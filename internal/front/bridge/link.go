@@ -174,7 +174,9 @@ func (l *link) handleLocal(events []consumer.Event) error {
 	for _, e := range events {
 		switch e.Kind {
 		case consumer.Delivered:
-			l.onDelivery(e.Message)
+			if err := l.onDelivery(e.Message); err != nil {
+				return err
+			}
 		case consumer.Answered:
 			r := receipt{id: e.ID, qos: e.QoS}
 			if e.Refusal != nil {
@@ -249,19 +251,24 @@ func (l *link) onPublish(p *packet.Publish) error {
 }
 
 // onDelivery takes a message from the bridge's queue.
-func (l *link) onDelivery(p *packet.Publish) {
+func (l *link) onDelivery(p *packet.Publish) error {
 	m := newMessage(p, l.local)
 	if remoteName, kept := unwrap(p.Topic); kept {
 		m.Topic, m.kept = remoteName, true
 		m.QoS = min(m.QoS, 1) // its packet id may be one that the remote is using too
 		l.in.take(m)
-		return
+		return nil
 	}
 	// A dead letter comes after newer messages, and must not take their place at the remote.
 	if p.Retain && delivery.WasTried(p) {
-		m.Retain = l.hub.Residents.StillRetains(p)
+		still, err := l.hub.Residents.StillRetains(p)
+		if err != nil { // it stays queued for the next link
+			return fmt.Errorf("cannot read the message that is retained on %.100q: %w", p.Topic, err)
+		}
+		m.Retain = still
 	}
 	l.out.take(m)
+	return nil
 }
 
 // onAck takes a reply from the remote.

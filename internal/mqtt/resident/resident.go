@@ -5,6 +5,7 @@ package resident
 import (
 	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -150,17 +151,21 @@ func (r *Sessions) Covers(clientID string, covers func(name []byte) bool) {
 }
 
 // StillRetains reports whether what a retained PUBLISH did to its topic has not been undone.
-// It may wait for the disk.
-func (r *Sessions) StillRetains(p *packet.Publish) (still bool) {
+// It may wait for the disk. After an error, asking again later may tell.
+func (r *Sessions) StillRetains(p *packet.Publish) (still bool, err error) {
 	current, now := r.router.Retained.Get(string(p.Topic)), r.router.Scheduler.Time.Moment(r.router.Scheduler.Time.Now())
 	if current == nil || current.Expired(now) {
-		return len(p.Payload) == 0
+		return len(p.Payload) == 0, nil
 	}
 	r.router.Disk.RetainedBodies().Visit([]*store.Retained{current}, func(_ int, body *store.Body, problem error) bool {
-		still = problem == nil && bytes.Equal(body.Payload, p.Payload)
+		still, err = problem == nil && bytes.Equal(body.Payload, p.Payload), problem
 		return false
 	})
-	return still
+	// One that is gone has just been replaced. One that is lost will never tell, and may have been newer.
+	if errors.Is(err, store.ErrGone) || errors.Is(err, store.ErrLost) {
+		return false, nil
+	}
+	return still, err
 }
 
 // Resubscribe gives a resident exactly these subscriptions, none of them shared, and a

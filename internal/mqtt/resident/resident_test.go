@@ -110,8 +110,8 @@ func TestStillRetainsFollowsTheTopic(t *testing.T) {
 		p.Retain = true
 		pub.Publish(p)
 		for _, payload := range payloads {
-			if got := h.Residents.StillRetains(new(message("lamp", payload))); got != (payload == latest) {
-				t.Errorf("after %q, that %q is still retained is %t", latest, payload, got)
+			if got, err := h.Residents.StillRetains(new(message("lamp", payload))); err != nil || got != (payload == latest) {
+				t.Errorf("after %q, that %q is still retained is %t (%v)", latest, payload, got, err)
 			}
 		}
 	}
