@@ -83,6 +83,8 @@ type check struct {
 	disk  *store.Disk
 	state *shard.State
 	audit *store.Audit
+
+	lostRetained []string // their topics
 }
 
 // source is what a check recovers from.
@@ -115,7 +117,7 @@ func examine(fs vfs.FS, dir *datadir.Dir, progress func(done, total int64) error
 			if c.Problems = append(failures, c.Problems...); attempt.loss != "" {
 				c.Losses = append(c.Losses, attempt.loss)
 			}
-			return c, nil
+			return c.orFromLog(fs, dir, progress), nil
 		}
 		if c.close(); errors.Is(err, shard.ErrReplicated) || isDamage(err) && failures == nil && hasNodesLog(fs, dir) {
 			return nil, fmt.Errorf("cannot repair the data directory: %w", shard.ErrReplicated)
@@ -127,6 +129,22 @@ func examine(fs vfs.FS, dir *datadir.Dir, progress func(done, total int64) error
 		}
 	}
 	panic("repair: an empty store failed its check")
+}
+
+// orFromLog replaces a check that has lost retained messages, if the log alone still gives everything.
+func (c *check) orFromLog(fs vfs.FS, dir *datadir.Dir, progress func(done, total int64) error) *check {
+	if len(c.lostRetained) == 0 {
+		return c
+	}
+	rebuilt := new(check)
+	err := rebuilt.run(fs, dir, source{log: true}, progress)
+	if err != nil || len(rebuilt.Losses) > 0 || rebuilt.state.LastBatch() < c.state.LastBatch() {
+		rebuilt.close()
+		return c
+	}
+	rebuilt.Problems = c.Problems
+	c.close()
+	return rebuilt
 }
 
 func (c *check) close() {
@@ -207,6 +225,10 @@ func (c *check) auditState(progress func(done, total int64) error) (err error) {
 		queues = append(queues, fmt.Sprintf("the queue of %q cannot deliver %d of its %d messages", q.Name(), n, held))
 		c.Losses = append(c.Losses, fmt.Sprintf("%d of the %d messages queued for %q", n, held, q.Name()))
 	})
+	c.lostRetained = c.state.AuditRetained(c.audit)
+	for _, topic := range c.lostRetained {
+		c.Losses = append(c.Losses, fmt.Sprintf("the retained message of %q", topic))
+	}
 	if err := c.audit.Finish(); err != nil {
 		return err
 	}

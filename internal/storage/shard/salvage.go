@@ -109,6 +109,15 @@ func (s *State) Audit(a *store.Audit, lost func(q *Queue, messages int64)) {
 	}
 }
 
+// AuditRetained has every retained message checked, and returns the topics of those that are lost.
+func (s *State) AuditRetained(a *store.Audit) (lost []string) {
+	var messages []*store.Retained
+	for i := range s.shards {
+		messages = slices.AppendSeq(messages, s.shards[i].retained.all)
+	}
+	return a.Retained(messages, func(topic string) []byte { return namedKey(keyRetained, topic) })
+}
+
 // Salvage saves every queue without the messages that are lost. The state is
 // then spent.
 func (s *State) Salvage(to *store.Salvage) {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,7 +12,7 @@ import (
 // must have just written a checkpoint, and stand still. An Audit takes 8 bytes of
 // memory for each entry of a queue.
 //
-// Call [Disk.Audit], then [Audit.Queue] for every queue, then [Audit.Finish].
+// Call [Disk.Audit], then [Audit.Queue] for every queue and [Audit.Retained], then [Audit.Finish].
 type Audit struct {
 	// Problems has a line for each thing that is wrong with the store itself.
 	Problems []string
@@ -21,6 +22,9 @@ type Audit struct {
 	damaged []MessageID // ascending
 	held    []MessageID // once for each reference
 	queues  map[uint64]*PagedQueue
+
+	retained []*Retained     // those whose bodies have keys of their own, and are sound
+	lostKeys map[string]bool // of the retained messages that are lost
 
 	page   page // the last one read
 	loaded uint64
@@ -55,10 +59,7 @@ func (d *Disk) liveBytes() (total int64) {
 // Audit reads and checks every body, and what is recorded of each segment. It
 // tells progress how many bytes it has read.
 func (d *Disk) Audit(progress func(done, total int64) error) (*Audit, error) {
-	a := &Audit{disk: d, queues: map[uint64]*PagedQueue{}, loaded: ^uint64(0)}
-	if err := d.retained.check(); err != nil {
-		return nil, err
-	}
+	a := &Audit{disk: d, queues: map[uint64]*PagedQueue{}, lostKeys: map[string]bool{}, loaded: ^uint64(0)}
 	u := d.newUpdate()
 	listed := map[[2]uint64]bool{} // by segment and page
 	err := ScanNumbered(d.kv, keyMoved, func(pos uint64, in *Decoder) {
@@ -196,6 +197,37 @@ func (q *PagedQueue) each(visit func(position int64, e *Entry)) error {
 		})
 		return true
 	})
+}
+
+// Retained reads the bodies of all retained messages, which a start does not, and returns in order
+// the topics of those that are lost. keyOf gives the key under which a topic's message was saved.
+func (a *Audit) Retained(messages []*Retained, keyOf func(topic string) []byte) (topics []string) {
+	a.disk.retained.read(messages, written(messages), func(i int, body *Body, err error) {
+		switch r := messages[i]; {
+		case body != nil:
+			a.retained = append(a.retained, r)
+		case err == nil || errors.Is(err, ErrBadBlock):
+			topics = append(topics, r.Topic())
+			a.lostKeys[string(keyOf(r.Topic()))] = true
+		default:
+			a.err = cmp.Or(a.err, err)
+		}
+	})
+	slices.Sort(topics)
+	if len(topics) > 0 {
+		a.report(finding{count: len(topics), first: fmt.Sprintf("that of %q", topics[0])}, "retained messages that are missing or fail their checksum")
+	}
+	return topics
+}
+
+// written returns the indexes of the messages whose bodies have keys of their own.
+func written(messages []*Retained) (indexes []int) {
+	for i, r := range messages {
+		if r.id != 0 {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
 }
 
 // Finish checks that every chunk has an owner, and that the index counts exactly

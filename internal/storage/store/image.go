@@ -74,7 +74,7 @@ func (m *Image) Close() {
 
 // Export sends the image to a sink. It fails at a body that is damaged.
 func (m *Image) Export(to Sink) error {
-	if err := exportPairs(m.kv, to, placement); err != nil {
+	if err := exportPairs(m.kv, nil, Key(keyEnd), to, placement); err != nil {
 		return err
 	}
 	return m.disk.eachBody(m.kv, func(s *slot, blob []byte) error {
@@ -87,8 +87,8 @@ func (m *Image) Export(to Sink) error {
 	})
 }
 
-func exportPairs(kv Reader, to Sink, skip func(key []byte) bool) (failed error) {
-	err := kv.Scan(nil, []byte{0xFF}, func(key, value []byte) bool {
+func exportPairs(kv Reader, from, end []byte, to Sink, skip func(key []byte) bool) (failed error) {
+	err := kv.Scan(from, end, func(key, value []byte) bool {
 		if !skip(key) {
 			failed = to.Pair(key, value)
 		}

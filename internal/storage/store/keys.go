@@ -25,6 +25,8 @@ const (
 
 	keyRetainedBody = 'b'
 	keyRetainedID   = 'B'
+
+	keyEnd = 0xFF // above every key
 )
 
 // A store is in the first format until its index has a page that needs the second.

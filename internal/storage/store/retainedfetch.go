@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -17,38 +18,73 @@ func (b *RetainedBodies) Fetch(messages []*Retained, failed func(i int, err erro
 			cold = append(cold, i)
 		}
 	}
-	id := func(i int) uint64 { return messages[i].id }
-	slices.SortStableFunc(cold, func(i, j int) int { return cmp.Compare(id(i), id(j)) })
-	for len(cold) > 0 {
-		n := 1
-		for n < len(cold) && id(cold[n]) <= id(cold[n-1])+1 {
-			n++
+	b.read(messages, cold, func(i int, body *Body, err error) {
+		if body == nil {
+			failed(i, b.whyMissing(messages[i], err))
+			return
 		}
-		err := b.readRun(messages, entries, cold[:n])
-		for _, i := range cold[:n] {
-			if entries[i].Msg == nil {
-				failed(i, b.whyMissing(messages[i], err))
-			}
-		}
-		cold = cold[n:]
-	}
+		entries[i].Msg = b.disk.mem.New(body, 1)
+	})
 	return entries
 }
 
-// readRun fills in the entries at some indexes, whose bodies are neighbours in the KV.
-func (b *RetainedBodies) readRun(messages []*Retained, entries []Entry, run []int) error {
-	from, to := messages[run[0]].id, messages[run[len(run)-1]].id+1
-	return b.disk.kv.Scan(Key(keyRetainedBody, from), Key(keyRetainedBody, to), func(key, value []byte) bool {
-		var body Body
+// reader returns the KV to read bodies from. A damaged block of them does not stop a single broker.
+// It does stop a node that has peers, which is then refilled.
+func (b *RetainedBodies) reader() Reader {
+	if prober, ok := b.disk.kv.(Prober); ok && !b.disk.hasPeers {
+		return probing{prober}
+	}
+	return b.disk.kv
+}
+
+type probing struct{ Prober }
+
+func (p probing) Scan(from, to []byte, visit func(key, value []byte) bool) error {
+	return p.Probe(from, to, visit)
+}
+
+// bodyVisitor is lent the body of the message at an index. That is nil if it is missing or fails
+// its checksum, or if the KV gave an error.
+type bodyVisitor func(i int, body *Body, err error)
+
+// read visits the messages at some indexes, which it sorts. Their bodies have been written.
+func (b *RetainedBodies) read(messages []*Retained, indexes []int, visit bodyVisitor) {
+	id := func(i int) uint64 { return messages[i].id }
+	slices.SortStableFunc(indexes, func(i, j int) int { return cmp.Compare(id(i), id(j)) })
+	for len(indexes) > 0 {
+		n := 1
+		for n < len(indexes) && id(indexes[n]) <= id(indexes[n-1])+1 {
+			n++
+		}
+		b.readRun(messages, indexes[:n], visit)
+		indexes = indexes[n:]
+	}
+}
+
+// readRun is read for bodies that are neighbours in the KV.
+func (b *RetainedBodies) readRun(messages []*Retained, run []int, visit bodyVisitor) {
+	from, to, rest := messages[run[0]].id, messages[run[len(run)-1]].id+1, run
+	var body Body
+	err := b.reader().Scan(Key(keyRetainedBody, from), Key(keyRetainedBody, to), func(key, value []byte) bool {
 		id, d := keyUint(key, 0), NewDecoder(value)
+		body = Body{}
 		body.Decode(&d)
-		for ; len(run) > 0 && messages[run[0]].id <= id; run = run[1:] {
-			if r := messages[run[0]]; r.id == id && d.Err() == nil && r.has(&body) {
-				entries[run[0]].Msg = b.disk.mem.New(&body, 1)
+		for ; len(rest) > 0 && messages[rest[0]].id <= id; rest = rest[1:] {
+			if r := messages[rest[0]]; r.id == id && d.Err() == nil && r.has(&body) {
+				visit(rest[0], &body, nil)
+			} else {
+				visit(rest[0], nil, nil)
 			}
 		}
-		return len(run) > 0
+		return len(rest) > 0
 	})
+	for n, i := range rest {
+		if errors.Is(err, ErrBadBlock) && len(run) > 1 { // it may lie beyond that block
+			b.readRun(messages, rest[n:n+1], visit)
+		} else {
+			visit(i, nil, err)
+		}
+	}
 }
 
 // whyMissing returns the error for a body that a read, which ended with err, did not bring.
@@ -57,10 +93,12 @@ func (b *RetainedBodies) whyMissing(r *Retained, err error) error {
 	held := r.holders > 0
 	b.mu.Unlock()
 	switch {
-	case err != nil:
+	case err != nil && (b.disk.hasPeers || !errors.Is(err, ErrBadBlock)):
 		return b.disk.Doubt(err)
 	case !held:
 		return ErrGone
+	case err != nil:
+		return fmt.Errorf("%w: the one that is retained on %.100q: %w", ErrLost, r.Topic(), err)
 	case b.disk.hasPeers:
 		return b.disk.Doubt(fmt.Errorf("%w: the retained message of %.100q is missing or fails its checksum", ErrDamaged, r.Topic()))
 	}
@@ -93,9 +131,4 @@ func (b *RetainedBodies) Visit(messages []*Retained, visit func(i int, body *Bod
 		}
 	}
 	return more
-}
-
-// check reads every body, which a start does not.
-func (b *RetainedBodies) check() error {
-	return ScanNumbered(b.disk.kv, keyRetainedBody, func(_ uint64, d *Decoder) { new(Body).Decode(d) })
 }

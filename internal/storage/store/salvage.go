@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 )
 
@@ -18,12 +19,35 @@ type Salvage struct {
 // NextID returns an id above that of every body.
 func (a *Audit) NextID() MessageID { return a.disk.indexed() }
 
-// Salvage starts by copying all that is not a queue's chunk. The audit must have
-// finished.
+// Salvage starts by copying all that is not a queue's chunk or a lost retained message. The audit
+// must have finished.
 func (a *Audit) Salvage(to Sink) *Salvage {
-	return &Salvage{a, to, exportPairs(a.disk.kv, to, func(key []byte) bool {
-		return placement(key) || key[0] == keyChunk || key[0] == keyGarbage
-	})}
+	skip := func(key []byte) bool {
+		return placement(key) || key[0] == keyChunk || key[0] == keyGarbage || key[0] == keyRetainedID || a.lostKeys[string(key)]
+	}
+	// No scan may cross the bodies of retained messages, as a damaged block would end it.
+	s := &Salvage{audit: a, to: to}
+	s.err = cmp.Or(
+		exportPairs(a.disk.kv, nil, Key(keyRetainedBody), to, skip),
+		exportPairs(a.disk.kv, Key(keyRetainedBody+1), Key(keyEnd), to, skip))
+	s.copyRetained()
+	return s
+}
+
+// copyRetained sends on the bodies of retained messages that were found sound.
+func (s *Salvage) copyRetained() {
+	messages := s.audit.retained
+	var value []byte
+	s.audit.disk.retained.read(messages, written(messages), func(i int, body *Body, err error) {
+		r := messages[i]
+		if body == nil {
+			s.err = cmp.Or(s.err, err, fmt.Errorf("%w: the retained message of %.100q has gone bad since it was checked", ErrDamaged, r.Topic()))
+			return
+		}
+		value = body.Append(value[:0])
+		s.pair(Key(keyRetainedID, r.id), []byte{})
+		s.pair(Key(keyRetainedBody, r.id), value)
+	})
 }
 
 func (s *Salvage) pair(key, value []byte) {

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bytes"
+	"errors"
 	"maps"
 	"slices"
 )
@@ -14,6 +16,9 @@ type Scrub struct {
 
 	disk *Disk
 	next []byte // the key to go on from
+
+	// badBlock is damage among the bodies of retained messages. It ends the pass once all else is read.
+	badBlock error
 }
 
 // Scrub begins a pass.
@@ -27,8 +32,8 @@ type Findings struct {
 }
 
 // Step checks about some bytes more.
-func (s *Scrub) Step(bytes int64) (found Findings, err error) {
-	pages, err := s.readKeys(s.Read + bytes)
+func (s *Scrub) Step(size int64) (found Findings, err error) {
+	pages, err := s.readKeys(s.Read + size)
 	if err != nil {
 		return found, err
 	}
@@ -59,9 +64,37 @@ func (s *Scrub) Step(bytes int64) (found Findings, err error) {
 
 // readKeys goes on until a total has been read, counting the bodies of the pages that it returns.
 func (s *Scrub) readKeys(until int64) (map[uint64]page, error) {
+	if bytes.Equal(s.next, Key(keyEnd)) {
+		return nil, s.badBlock
+	}
 	pages := map[uint64]page{}
-	s.Done = true
-	err := scan(s.disk.kv, s.next, []byte{0xFF}, func(key []byte, in *Decoder) bool {
+	for _, part := range []struct {
+		kv  Reader
+		end byte
+	}{
+		{kv: s.disk.kv, end: keyRetainedBody},
+		{kv: s.disk.retained.reader(), end: keyRetainedBody + 1},
+		{kv: s.disk.kv, end: keyEnd},
+	} {
+		end := Key(part.end)
+		if bytes.Compare(s.next, end) >= 0 {
+			continue
+		}
+		paused, err := s.readPart(part.kv, end, until, pages)
+		if errors.Is(err, ErrBadBlock) {
+			s.badBlock = err
+		} else if paused || err != nil {
+			return pages, err
+		}
+		s.next = end
+	}
+	s.Done = s.badBlock == nil
+	return pages, nil
+}
+
+// readPart is readKeys for those before end. It reports whether it reached the total first.
+func (s *Scrub) readPart(kv Reader, end []byte, until int64, pages map[uint64]page) (paused bool, err error) {
+	err = scan(kv, s.next, end, func(key []byte, in *Decoder) bool {
 		s.Read += int64(len(key) + in.Len())
 		switch key[0] {
 		case keyPage:
@@ -76,12 +109,12 @@ func (s *Scrub) readKeys(until int64) (map[uint64]page, error) {
 			in.Rest()
 		}
 		if s.Read >= until {
-			s.next, s.Done = append(slices.Clone(key), 0), false
+			s.next, paused = append(slices.Clone(key), 0), true
 		}
-		return s.Done
+		return !paused
 	})
 	s.Total = max(s.Total, s.Read)
-	return pages, err
+	return paused, err
 }
 
 // Rechecker is a [Log] whose files can be deleted under it.

@@ -52,6 +52,10 @@ var (
 	// ErrMissing is wrapped by the error of a [Log.ReadAt] whose bytes are not in
 	// any segment.
 	ErrMissing = errors.New("not in the log")
+
+	// ErrBadBlock is wrapped by the error of a read that met damage in one part of a [KV],
+	// if the KV works on.
+	ErrBadBlock = errors.New("a block is damaged")
 )
 
 // Log is an append-only sequence of batches. After a crash it holds a prefix
@@ -121,6 +125,12 @@ type KV interface {
 	Tidy() error
 
 	Close() error
+}
+
+// Prober is a [KV] that stops for good when a scan meets damage. Probe is a Scan for values
+// that the caller can do without: it fails with [ErrBadBlock] instead.
+type Prober interface {
+	Probe(from, to []byte, visit func(key, value []byte) bool) error
 }
 
 // Reserver is a [Writer] that gathers an update in one piece of memory. Told the size before

@@ -139,9 +139,8 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 		L0StopWritesThreshold: math.MaxInt32,
 		EventListener: &pebble.EventListener{
 			BackgroundError: kv.failInBackground,
-			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				kv.fail(kv.damaged(kv.fs.PathBase(info.Path), info.Details))
-			},
+			// Whatever met the damage is given an error that describes it. The default is fatal.
+			DataCorruption: func(pebble.DataCorruptionInfo) {},
 		},
 	}
 	// Reads do not start compactions. There are no Bloom filters either: Pebble
@@ -155,11 +154,23 @@ func (kv *KV) options(readOnly bool) *pebble.Options {
 }
 
 func (kv *KV) failInBackground(err error) {
-	if pebble.IsCorruptionError(err) || errors.Is(err, os.ErrNotExist) {
+	switch damage := kv.damagedTable(err); {
+	case damage != nil:
+		kv.fail(damage)
+	case pebble.IsCorruptionError(err) || errors.Is(err, os.ErrNotExist):
 		kv.fail(kv.damaged("a table", err))
-	} else {
+	default:
 		kv.fail(kv.ioError(err))
 	}
+}
+
+// damagedTable returns an error that names the table in which Pebble met damage, or nil if it met none.
+func (kv *KV) damagedTable(err error) error {
+	info := pebble.ExtractDataCorruptionInfo(err)
+	if info == nil {
+		return nil
+	}
+	return kv.damaged(kv.fs.PathBase(info.Path), info.Details)
 }
 
 // cleaner deletes obsolete files, Pebble's logs included. Pebble would keep three
@@ -175,8 +186,11 @@ type noReuse struct{ pebble.ArchiveCleaner }
 
 // explain turns an error from opening or reading Pebble into one with a remedy.
 // Pebble marks only some damage as such, so what the operating system did not
-// cause is taken for damage.
+// cause is taken for damage. A damaged table stops the store.
 func (kv *KV) explain(err error) error {
+	if damage := kv.damagedTable(err); damage != nil {
+		kv.fail(damage)
+	}
 	if failure := kv.failure(); failure != nil {
 		return failure
 	}

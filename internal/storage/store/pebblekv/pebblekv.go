@@ -35,6 +35,7 @@ type KV struct {
 	dir      string
 	log      *slog.Logger
 	memTable uint64
+	readOnly bool
 	db       *pebble.DB
 	marker   *atomicfs.Marker
 	usage    usage
@@ -54,7 +55,10 @@ type KV struct {
 	err       error // the first failure
 }
 
-var _ store.KV = (*KV)(nil)
+var (
+	_ store.KV     = (*KV)(nil)
+	_ store.Prober = (*KV)(nil)
+)
 
 // Update implements [store.KV]. After an error the changes may or may not be
 // there when the store is next opened. They must total less than 4 GiB.

@@ -42,7 +42,7 @@ func (fs withoutOptions) List(dir string) ([]string, error) {
 
 func openReadOnly(fs vfs.FS, dir string, latest bool) (*KV, error) {
 	kv := &KV{
-		dir: dir, log: slog.New(slog.DiscardHandler), memTable: memTableSize,
+		dir: dir, log: slog.New(slog.DiscardHandler), memTable: memTableSize, readOnly: true,
 		done: make(chan struct{}), snapshots: map[*pebble.Iterator]struct{}{},
 	}
 	kv.running, kv.stop = context.WithCancel(context.Background())

@@ -16,10 +16,32 @@ var boundsPool = sync.Pool{New: func() any { return new(bounds) }}
 
 // Scan implements [store.KV]. An empty to means no upper limit.
 func (kv *KV) Scan(from, to []byte, visit func(key, value []byte) bool) error {
-	return kv.scan(kv.db.NewIter, from, to, visit)
+	if kv.readOnly { // it has nothing to protect by stopping
+		return kv.Probe(from, to, visit)
+	}
+	return kv.scan(kv.db.NewIter, kv.explain, from, to, visit)
 }
 
-func (kv *KV) scan(newIter func(*pebble.IterOptions) (*pebble.Iterator, error), from, to []byte, visit func(key, value []byte) bool) error {
+// Probe implements [store.Prober]. A compaction that meets the damage still stops the store.
+func (kv *KV) Probe(from, to []byte, visit func(key, value []byte) bool) error {
+	return kv.scan(kv.db.NewIter, kv.explainProbe, from, to, visit)
+}
+
+func (kv *KV) explainProbe(err error) error {
+	if damage := kv.damagedTable(err); damage != nil {
+		return badBlockError{damage}
+	}
+	return kv.explain(err)
+}
+
+// badBlockError is an error that is [store.ErrBadBlock], in its own words.
+type badBlockError struct{ error }
+
+func (e badBlockError) Unwrap() []error { return []error{e.error, store.ErrBadBlock} }
+
+func (kv *KV) scan(newIter func(*pebble.IterOptions) (*pebble.Iterator, error), explain func(error) error,
+	from, to []byte, visit func(key, value []byte) bool,
+) error {
 	if err := kv.enter(); err != nil {
 		return err
 	}
@@ -36,20 +58,20 @@ func (kv *KV) scan(newIter func(*pebble.IterOptions) (*pebble.Iterator, error), 
 	}
 	it, err := newIter(&pebble.IterOptions{LowerBound: b.lower, UpperBound: b.upper})
 	if err != nil {
-		return kv.explain(err)
+		return explain(err)
 	}
 	defer it.Close()
 	for ok := it.First(); ok; ok = it.Next() {
 		value, err := it.ValueAndErr()
 		if err != nil {
-			return kv.explain(err)
+			return explain(err)
 		}
 		if !visit(it.Key()[1:], value) {
 			break
 		}
 	}
 	if err := it.Error(); err != nil {
-		return kv.explain(err)
+		return explain(err)
 	}
 	return kv.failure()
 }
@@ -82,7 +104,7 @@ type snapshot struct {
 func (s *snapshot) Scan(from, to []byte, visit func(key, value []byte) bool) error {
 	return s.kv.scan(func(opts *pebble.IterOptions) (*pebble.Iterator, error) {
 		return s.view.Clone(pebble.CloneOptions{IterOptions: opts})
-	}, from, to, visit)
+	}, s.kv.explain, from, to, visit)
 }
 
 func (s *snapshot) release() {
