@@ -91,8 +91,9 @@ func TestStoresThatCannotBeTrustedAreRefilled(t *testing.T) {
 	const kept = "the store is set aside"
 
 	w.snapshot(0)
+	w.kill(2) // so that the first has to answer for what its copy lacks
 	w.publish(0)
-	w.kill(0, 1, 2) // what the others know must outlast them
+	w.kill(0, 1) // what the others know must outlast them
 	w.copyDir(w.nodes[0].oldCopy, w.nodes[0].DataDir)
 	w.start(1, 2)
 	w.expectRefill(0, "old copy", kept)
