@@ -19,8 +19,9 @@ type Judge struct {
 
 // complaint is what a node has last said is wrong with it.
 type complaint struct {
-	fault inspect.Fault
-	at    time.Duration
+	fault     inspect.Fault
+	process   uint64
+	first, at time.Duration // when that process has asked
 }
 
 // NewJudge returns one that nobody has asked.
@@ -35,11 +36,31 @@ func (j *Judge) OnRequest(from *view.Peer, request *clusterpb.RefillRequest) {
 	if v.Member() == nil || request.Cluster != 0 && request.Cluster != v.Genesis.Cluster {
 		return
 	}
-	if faults := view.ReadFaults(request.Faults); len(faults) > 0 {
-		j.asked[from.Address] = complaint{fault: faults[0], at: v.Now}
+	c := complaint{process: request.Process, first: v.Now, at: v.Now}
+	if before := j.asked[from.Address]; before.process == c.process {
+		c.first = before.first
 	}
-	reply := &clusterpb.RefillReply{Process: request.Process, Cluster: v.Genesis.Cluster, Refusal: j.whyNotSpare(from.Address, request)}
+	if faults := view.ReadFaults(request.Faults); len(faults) > 0 {
+		c.fault = faults[0]
+	}
+	j.asked[from.Address] = c
+	refusal := j.whyNotSpare(from.Address, request)
+	if refusal == "" && !j.hasHeardAllSince(c.first, request.Name) {
+		return // it will ask again
+	}
+	reply := &clusterpb.RefillReply{Process: request.Process, Cluster: v.Genesis.Cluster, Refusal: refusal}
 	from.SendAlone(&clusterpb.Control{RefillReply: reply})
+}
+
+// hasHeardAllSince reports whether each member that passes for running, but for one, has been heard
+// since some time. Whatever damaged that one may have stopped another, which is not yet missed.
+func (j *Judge) hasHeardAllSince(since time.Duration, except string) bool {
+	for m := range j.view.Running {
+		if m.Name != except && j.view.Peers.ByID(m.ID).HeardAt <= since {
+			return false
+		}
+	}
+	return true
 }
 
 // FaultsAt returns what the node at an address has lately said is wrong with it.

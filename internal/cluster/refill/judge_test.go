@@ -41,12 +41,32 @@ func TestAStoreIsSparedOnlyOnceEveryGroupDoesWithoutIt(t *testing.T) {
 		"holds no lease": func(n *viewtest.Node, _ *clusterpb.RefillRequest) { n.Self.LeasedUntil = 0 },
 	} {
 		n, request := withoutTheThird(), &clusterpb.RefillRequest{Process: 5, Name: "n2", Version: shard.Version}
+		judge := NewJudge(n.View)
+		judge.OnRequest(n.PeerAt(2), request)
+		n.Pass(n.Tick())
 		change(n, request)
-		NewJudge(n.View).OnRequest(n.PeerAt(2), request)
+		judge.OnRequest(n.PeerAt(2), request)
 		reply := n.Told("n2").RefillReply
 		if reply.GetProcess() != 5 || !strings.Contains(reply.Refusal, want) || want == "" && reply.Refusal != "" {
 			t.Errorf("got %v, want %q", reply, want)
 		}
+	}
+}
+
+func TestAMemberThatStoppedWithTheDamagedOneDoesNotCountAsAHolder(t *testing.T) {
+	n, request := withoutTheThird(), &clusterpb.RefillRequest{Process: 5, Name: "n2", Version: shard.Version}
+	judge, lastHeard := NewJudge(n.View), n.Now
+	for !n.PeerAt(1).Silent() {
+		judge.OnRequest(n.PeerAt(2), request)
+		if reply := n.Told("n2").GetRefillReply(); reply != nil {
+			t.Fatalf("%v after n1 was last heard, the reply is %v", n.Now-lastHeard, reply)
+		}
+		n.Pass(n.Tick())
+		n.PeerAt(1).HeardAt = lastHeard
+	}
+	judge.OnRequest(n.PeerAt(2), request)
+	if reply := n.Told("n2").GetRefillReply(); !strings.Contains(reply.GetRefusal(), "no majority") {
+		t.Errorf("once n1 is missed, the reply is %v", reply)
 	}
 }
 
