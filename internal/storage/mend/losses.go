@@ -54,7 +54,7 @@ func (l *losses) step(now time.Duration) {
 	reading := l.opts.Clock.Read()
 	byQueue := map[string]inspect.QueueLoss{}
 	var total, logged int64
-	read, err := l.opts.State.VisitLost(func(queue string, e *store.Entry) {
+	read, err := l.opts.State.VisitLost(reading.Now, func(queue string, e *store.Entry) {
 		published := time.UnixMilli(reading.Wall - int64(reading.Now-e.At)).UTC()
 		byQueue[queue] = counted(byQueue[queue], queue, published)
 		total++

@@ -70,6 +70,19 @@ func TestASingleBrokerNamesWhatItHasLost(t *testing.T) {
 	n.awaitWhole()
 }
 
+func TestAMessageThatHasExpiredIsNoLoss(t *testing.T) {
+	w := newWorld(t, 1, false)
+	w.expires = w.Read().Now.Add(time.Minute)
+	w.publish(3, 100)
+	n := w.nodes[0]
+	n.flip(only(1))
+	w.await("it is named", func() bool { return n.mender.Report().Lost == 1 })
+	w.run(time.Minute + 2*namingRest)
+	if r := n.mender.Report(); r.Lost != 0 || len(r.Faults) > 0 {
+		t.Errorf("it reports %+v", r)
+	}
+}
+
 func TestABodyThatReadsAgainIsNoLongerLost(t *testing.T) {
 	w := newWorld(t, 1, false)
 	w.publish(10, 100)

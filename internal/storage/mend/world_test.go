@@ -37,10 +37,11 @@ var queueID = shard.ID(shard.Count + shard.Of(queueName))
 
 // world is some real stores that hold the same queue, with no cluster around them.
 type world struct {
-	t     *testing.T
-	now   time.Duration
-	rate  int64
-	nodes []*node
+	t       *testing.T
+	now     time.Duration
+	rate    int64
+	expires clock.Time // of the messages that are published
+	nodes   []*node
 }
 
 func (w *world) Uptime() time.Duration { return w.now }
@@ -130,7 +131,7 @@ func payload(i, size int) []byte { return fmt.Appendf(nil, "%s%d.%*s", marker, i
 // publish gives every node some messages, many to a millisecond and all of about one length.
 func (w *world) publish(count, size int) {
 	for i := range count {
-		body := store.Body{Topic: []byte("t"), Payload: payload(i, size), At: w.Read().Now - clock.Time(count-i)/100, QoS: 1}
+		body := store.Body{Topic: []byte("t"), Payload: payload(i, size), At: w.Read().Now - clock.Time(count-i)/100, Expires: w.expires, QoS: 1}
 		record := (&shard.Publish{Body: body, Targets: []shard.Target{{Queue: queueID, QoS: 1}}}).Append(nil)
 		for _, n := range w.nodes {
 			n.commit(record)

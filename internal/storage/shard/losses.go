@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
 )
 
 // VisitLost calls visit for each message, in flight, waiting or dead, whose body has been given
 // up. It reads every queue, and returns how many entries that was. Any goroutine may call it.
-func (s *State) VisitLost(visit func(queue string, e *store.Entry)) (read int, err error) {
+func (s *State) VisitLost(now clock.Time, visit func(queue string, e *store.Entry)) (read int, err error) {
 	check := func(q *Queue, entries []store.Entry) error {
-		lost, err := s.disk.Lost(entries)
+		lost, err := s.disk.Lost(entries, now)
 		name, _, _ := strings.Cut(q.name, "\x00") // what a seat has borrowed is its group's
 		for _, i := range lost {
 			visit(name, &entries[i])

@@ -151,8 +151,9 @@ func (d *Disk) slotsOf(ids []MessageID) (pages map[uint64]page, slots []*slot, e
 	return pages, slots, nil
 }
 
-// Lost returns the indexes of the entries whose bodies have been given up.
-func (d *Disk) Lost(entries []Entry) (lost []int, err error) {
+// Lost returns the indexes of the entries whose bodies have been given up. One that has expired is
+// no loss: compaction may drop it at any time, and on the other nodes may have done so.
+func (d *Disk) Lost(entries []Entry, now clock.Time) (lost []int, err error) {
 	ids := make([]MessageID, len(entries))
 	for i := range entries {
 		ids[i] = entries[i].ID
@@ -160,7 +161,7 @@ func (d *Disk) Lost(entries []Entry) (lost []int, err error) {
 	pages, _, err := d.slotsOf(ids)
 	for i, id := range ids {
 		p := pages[pageOf(id)]
-		if at, ok := p.find(id); ok && p[at].lost {
+		if at, ok := p.find(id); ok && p[at].lost && !expired(p[at].expires, now) {
 			lost = append(lost, i)
 		}
 	}
