@@ -38,6 +38,15 @@ func (h host) Apply(group int, term uint64, data []byte, end store.Position) err
 	return err
 }
 
+// longStep is the part of a lease after which a step applies no more to shards. A renewal waits for
+// five steps, and bytes say too little of how long a fleet's small records take.
+const longStep = 16
+
+func (h host) Overdue(group int) bool {
+	v := h.node.view
+	return group != layout.ControlGroup && h.node.clock.Uptime()-v.Now > v.Lease/longStep
+}
+
 func (h host) applyControl(record []byte) error {
 	if fields, isTime := control.TimeOf(record); isTime {
 		d := store.NewDecoder(fields)

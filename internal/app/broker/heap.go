@@ -8,7 +8,7 @@ import (
 )
 
 // LimitHeap has the garbage collector work harder where it would let the heap double: as the
-// process nears the memory that it may use, and once the heap is large. It is for a process
+// process nears the memory that it may use, and while the heap is small. It is for a process
 // that is only a broker, and leaves a GOMEMLIMIT or a GOGC alone.
 func LimitHeap() {
 	if os.Getenv("GOMEMLIMIT") == "" {
@@ -20,16 +20,18 @@ func LimitHeap() {
 	}
 }
 
-// A large heap is mostly sessions and retained topics, which stay, and passing a message makes next
-// to no garbage. So it may grow by a quarter between collections, or by ampleGarbage if that is more.
+// The first part of a heap is mostly sessions and retained topics, which stay, and passing a message
+// makes next to no garbage. So it may grow by only ampleGarbage between collections. A heap beyond
+// smallHeap is a fleet's, which makes much when it reconnects: that part may double.
 const (
 	ampleGarbage = 64 << 20
-	leastGrowth  = 25 // per cent
+	smallHeap    = 256 << 20
 )
 
 // heapGrowth returns that as a GOGC.
 func heapGrowth(live uint64) int {
-	return int(min(max(100*ampleGarbage/max(live, 1), leastGrowth), 100))
+	garbage := ampleGarbage + live - min(live, smallHeap)
+	return int(min(100*garbage/max(live, 1), 100))
 }
 
 // followHeap sets the growth now, and again after each collection.

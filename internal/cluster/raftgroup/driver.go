@@ -38,6 +38,8 @@ import (
 type Host interface {
 	// Apply applies a committed entry, which ends at a position of the journal.
 	Apply(group int, term uint64, data []byte, end store.Position) error
+	// Overdue reports whether the rest of a group's committed entries should wait for the next Process.
+	Overdue(group int) bool
 	// Changed says that a group has another term or leader, before any entry of that
 	// term is applied.
 	Changed(group int)

@@ -178,6 +178,26 @@ func TestFullDisk(t *testing.T) {
 	}
 }
 
+func TestAHostThatIsOverdueGetsOneEntryAtATime(t *testing.T) {
+	w := newWorld(t, 1, 2)
+	r := w.replicas[2]
+	r.groups[0].pauses++
+	w.write(5)
+	w.step() // in which it hears of the last commit
+	r.groups[0].pauses--
+	r.overdue = true
+	behind := len(w.history[0]) - len(r.state[0])
+	if behind < 2 {
+		t.Fatalf("it is only %d entries behind", behind)
+	}
+	for left := behind - 1; left >= 0; left-- {
+		more, err := r.Process()
+		if got := len(w.history[0]) - len(r.state[0]); err != nil || got != left || left > 0 && !more {
+			t.Fatalf("%d entries are left, want %d; more is %t, and the error %v", got, left, more, err)
+		}
+	}
+}
+
 func TestCopies(t *testing.T) {
 	w := newWorld(t, 1, 3)
 	leader, third := w.replicas[0], w.replicas[2]
@@ -289,6 +309,8 @@ func TestRandomFaults(t *testing.T) {
 					r.groups[0].evict(0)
 				case 9:
 					r.stalled = w.IntN(3) == 0
+				case 10:
+					r.overdue = !r.overdue
 				case 8:
 					if group := w.IntN(groups); r.Status(group).Leading {
 						r.Transfer(group, w.voters[w.IntN(3)])

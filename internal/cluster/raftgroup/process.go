@@ -19,6 +19,7 @@ type ready struct {
 	reads    []raft.ReadState
 	// Raft's orders to append and to apply. Either may be nil.
 	write, committed *pb.Message
+	changesMembers   bool
 }
 
 // Process appends, sends and applies what the groups have ready, and reports whether that has left
@@ -46,11 +47,12 @@ func (d *Driver) Process() (more bool, err error) {
 			continue
 		}
 		d.release(g)
-		if err := d.apply(g); err != nil {
+		unapplied, err := d.apply(g)
+		if err != nil {
 			return false, err
 		}
 		g.dirty = g.dirty && g.node.HasReady()
-		more = more || g.dirty
+		more = more || g.dirty || unapplied
 	}
 	if invariant.Enabled {
 		d.checkInvariants()
@@ -99,6 +101,7 @@ func (g *group) takeReady() ready {
 			r.messages = append(r.messages, m)
 		}
 	}
+	r.changesMembers = r.commitsMembers()
 	return r
 }
 
@@ -114,21 +117,23 @@ func (r ready) changesVote() bool {
 	return hard.term != r.hard.term || hard.vote != r.hard.vote
 }
 
-// changesMembers looks in the log too, since the commit index can pass more than one Ready holds.
-func (r ready) changesMembers() bool {
-	for index := max(r.hard.commit, r.base) + 1; index <= min(r.hardState().commit, r.last()); index++ {
+// commitsMembers looks in the log too, since the commit index can pass more than one Ready holds.
+func (r ready) commitsMembers() bool {
+	commit := r.hardState().commit
+	for index := max(r.hard.commit, r.base) + 1; index <= min(commit, r.last()); index++ {
 		if r.at(index).kind == pb.EntryConfChange {
 			return true
 		}
 	}
-	return slices.ContainsFunc(r.committed.GetEntries(), func(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange })
+	isChange := func(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange && e.GetIndex() <= commit }
+	return slices.ContainsFunc(r.write.GetEntries(), isChange) || slices.ContainsFunc(r.committed.GetEntries(), isChange)
 }
 
 // mustSync reports whether there is anything to store. A commit index alone is not worth a write,
 // unless it changes the members: a replica that forgot that could wait for the votes of nodes
 // that have gone.
 func (r ready) mustSync() bool {
-	return len(r.write.GetEntries()) > 0 || r.changesVote() || r.changesMembers()
+	return len(r.write.GetEntries()) > 0 || r.changesVote() || r.changesMembers
 }
 
 // persist appends all the groups' changes in one batch.
@@ -170,7 +175,7 @@ func (r ready) awaitSync(ticket Ticket) {
 	if r.changesVote() {
 		r.syncs.vote = ticket
 	}
-	if r.changesMembers() {
+	if r.changesMembers {
 		r.syncs.members = ticket
 	}
 }
@@ -229,24 +234,25 @@ func (g *group) takeCommitted(order *pb.Message) {
 	}
 }
 
-func (d *Driver) apply(g *group) error {
+// apply reports whether it has left entries only because the host is overdue. It applies one even so.
+func (d *Driver) apply(g *group) (more bool, err error) {
 	if g.stateless || g.halted || g.pauses > 0 || g.applied == g.commit {
-		return nil
+		return false, nil
 	}
 	for limit := d.held(g); g.applied < limit; {
 		s := g.at(g.applied + 1)
 		if s.kind == pb.EntryNormal && s.size > 0 {
 			d.beginWork(int(s.size))
 			if err := d.relog(s); errors.Is(err, store.ErrNoSpace) {
-				return nil
+				return false, nil
 			} else if err != nil {
-				return err
+				return false, err
 			}
 			if err := d.host.Apply(g.number, s.term, s.entry.Data, s.end); errors.Is(err, ErrHalted) {
 				d.halt(g)
-				return nil
+				return false, nil
 			} else if err != nil {
-				return err
+				return false, err
 			}
 		}
 		g.applied++
@@ -254,8 +260,11 @@ func (d *Driver) apply(g *group) error {
 			g.conf = s.conf
 		}
 		g.leaderReady = g.leader == d.id && s.term == g.hard.term
+		if g.applied < limit && d.host.Overdue(g.number) {
+			return true, nil
+		}
 	}
-	return nil
+	return false, nil
 }
 
 // relog copies an entry to the end of the journal if a checkpoint has passed it.

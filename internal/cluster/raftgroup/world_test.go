@@ -93,9 +93,10 @@ func (*journal) Keep(store.Position) {}
 type replica struct {
 	*Driver
 	journal
-	w    *world
-	id   uint64
-	down bool
+	w       *world
+	id      uint64
+	down    bool
+	overdue bool
 
 	state, saved [groups][]string
 	kv           storetest.MemoryKV
@@ -179,6 +180,8 @@ func (*replica) Confirmed(int, uint64, []byte) {}
 func (*replica) Installed(int)                 {}
 func (*replica) Flush()                        {}
 func (*replica) Witnessed() Ticket             { return 0 }
+
+func (r *replica) Overdue(int) bool { return r.overdue }
 
 func (r *replica) checkpoint() {
 	r.synced = len(r.ends)

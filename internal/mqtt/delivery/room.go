@@ -106,3 +106,7 @@ func overShare(held, size, free int64) bool {
 func (r *Room) tooFarBehind(held, size int64) bool {
 	return held > r.slice() || overShare(held, size, min(r.freeMemory(), r.memory.Limit/4-r.memory.Expendable()))
 }
+
+// ChangesBehind reports whether so many queues have changed that more should wait for a checkpoint.
+// Nothing is applied while that gathers them, and a node that stood still for long would lose its lease.
+func (r *Router) ChangesBehind() bool { return r.Disk != nil && r.Disk.Changed() >= 2 }

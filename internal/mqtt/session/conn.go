@@ -287,12 +287,9 @@ func (c *Conn) step(t *turn.Turn) (again bool) {
 // deadline returns when the connection must next look at the time. The timer is
 // set only when that moves closer, so traffic does not touch the wheel.
 func (c *Conn) deadline(now clock.Time) clock.Time {
-	due := min(c.silenceDeadline(), c.in.deadline(c.server.limits), c.publisher.deadline(), c.until)
+	due := min(c.silenceDeadline(), c.in.deadline(c.server.limits), c.publisher.deadline(), c.ticket.deadline(now), c.until)
 	if c.attachment != nil {
 		due = min(due, c.attachment.Deadline())
-	}
-	if c.ticket != nil && c.ticket.called {
-		due = min(due, c.ticket.until)
 	}
 	if c.replay != nil && c.phase == serving {
 		due = min(due, c.replay.retryAt)

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"container/list"
 	"sync"
 	"sync/atomic"
@@ -49,8 +50,8 @@ type ticket struct {
 	element  *list.Element // under the line's lock; nil unless it waits
 
 	// The rest is under the connection's lock.
-	called bool       // the connection has seen that it is placed
-	until  clock.Time // when its stay is then over
+	called bool       // the connection has seen that it is placed, and may go on
+	until  clock.Time // when its stay is then over, or before that its wait for a checkpoint; or zero
 	body   []byte     // of a SUBSCRIBE that has had to wait
 }
 
@@ -82,6 +83,17 @@ func (k *ticket) waits() bool { return k != nil && !k.called }
 // waitsSince returns the later of some time and when the line last served anybody.
 func (k *ticket) waitsSince(at clock.Time) clock.Time {
 	return max(at, clock.Time(k.line.servedAt.Load()))
+}
+
+// deadline returns when a ticket, which may be nil, must next be tended.
+func (k *ticket) deadline(now clock.Time) clock.Time {
+	switch {
+	case k == nil, k.until == 0:
+		return clock.Never
+	case k.called:
+		return k.until
+	}
+	return now.Add(clock.Tick)
 }
 
 // leave gives up the ticket, which may be nil, and passes its place on.
@@ -123,7 +135,10 @@ func (c *Conn) tendTicket(t *turn.Turn) {
 	switch k := c.ticket; {
 	case k == nil, !k.placed.Load():
 	case !k.called:
-		k.called, k.until = true, t.Now.Add(longestStay)
+		k.until = cmp.Or(k.until, t.Now.Add(longestStay))
+		if !c.server.router.ChangesBehind() || t.Now > k.until {
+			k.called, k.until = true, t.Now.Add(longestStay)
+		}
 	case t.Now <= k.until:
 	case c.server.Backend.Reachable(shard.Of(k.clientID)):
 		k.line.servedAt.Store(int64(t.Now))

@@ -10,6 +10,8 @@ import (
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/session"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/turn"
 	"github.com/holdfast-mqtt/holdfast/internal/storage/shard"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store"
+	"github.com/holdfast-mqtt/holdfast/internal/storage/store/storetest"
 )
 
 func idsIn(part, n int) (ids []string) {
@@ -48,6 +50,26 @@ func TestConnectsGoOnInOrderAFewAtATime(t *testing.T) {
 	expectAttached(t, rest, 1)
 	n.hub.Do(func(t *turn.Turn) { placed[3].conn.Kick(t, session.ErrCutOff) })
 	expectAttached(t, rest, 2)
+}
+
+func TestConnectsWaitAWhileForCheckpointsThatAreBehind(t *testing.T) {
+	n := newNode(t)
+	disk, err := store.OpenDisk(new(store.Memory), new(storetest.MemoryLog), new(storetest.MemoryKV), false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	n.hub.Router.Disk = disk
+	for _, relief := range []func(){disk.QueuesSaved, func() { n.pass(time.Second) }} {
+		for !n.hub.Router.ChangesBehind() {
+			disk.QueueChanged()
+		}
+		waiting := []*client{n.connect("c")}
+		n.pass(500 * time.Millisecond)
+		expectAttached(t, waiting, 0)
+		relief()
+		n.pass(100 * time.Millisecond)
+		expectAttached(t, waiting, 1)
+	}
 }
 
 func TestACrowdHoldsUpNoOtherShard(t *testing.T) {

@@ -55,7 +55,7 @@ func (c *Conn) consume(t *turn.Turn, data []byte) int {
 	c.in.stalled, c.in.clogged = false, c.out.Clogged()
 	wantedAt := c.in.takeWanted()
 	for rest := data; c.phase < closing; {
-		if c.phase == attaching || c.login.pending() || c.journal.then != nil && !c.mayOvertake(rest) {
+		if c.phase == attaching || c.phase == greeting && c.ticket.waits() || c.login.pending() || c.journal.then != nil && !c.mayOvertake(rest) {
 			c.in.stalled = len(rest) > 0
 			return len(data) - len(rest)
 		}

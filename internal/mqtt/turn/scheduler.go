@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/timekeeper"
 )
@@ -117,15 +118,16 @@ func (r *readyList) add(k *Task) {
 	r.mu.Unlock()
 }
 
-func (r *readyList) moveTo(tasks []*Task) []*Task {
+func (r *readyList) moveTo(tasks *deque.Deque[*Task]) {
 	if !r.any.Load() {
-		return tasks
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	tasks = append(tasks, r.tasks...)
+	for _, k := range r.tasks {
+		tasks.PushBack(k)
+	}
 	clear(r.tasks)
 	r.tasks = r.tasks[:0]
 	r.any.Store(false)
-	return tasks
 }

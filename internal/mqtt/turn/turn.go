@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
+	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/tally"
 )
 
@@ -31,12 +32,12 @@ type Turn struct {
 	Now    clock.Time
 	Counts tally.Batch
 
-	scheduler      *Scheduler
-	proposed       bool
-	handedOff      bool
-	tasks, running []*Task
-	outputs        []Output
-	scratch        [maxScratch]any
+	scheduler *Scheduler
+	proposed  bool
+	handedOff bool
+	tasks     deque.Deque[*Task]
+	outputs   []Output
+	scratch   [maxScratch]any
 }
 
 // Begin starts a turn.
@@ -46,26 +47,31 @@ func (t *Turn) Begin() { t.Now = t.scheduler.Time.Now() }
 // themselves, and must not keep a driver from its sockets.
 const maxRounds = 4
 
+// maxTasks is the most that one turn runs. A whole fleet may be woken at once, and a node that ran
+// them all in one step would lose its lease.
+const maxTasks = 1024
+
 // End carries out the turn's effects. If it reports more, the caller must take
 // another turn before it sleeps.
 func (t *Turn) End() (more bool) {
-	for round := 0; ; round++ {
+	for round, left := 0, maxTasks; ; round++ {
 		if t.proposed {
 			t.proposed = false
 			if !t.scheduler.Log.Flush() {
 				t.handedOff = true
 			}
 		}
-		t.tasks = t.scheduler.ready.moveTo(t.tasks)
-		if len(t.tasks) == 0 || round == maxRounds {
+		t.scheduler.ready.moveTo(&t.tasks)
+		due := min(t.tasks.Len(), left)
+		if due == 0 || round == maxRounds {
 			break
 		}
-		t.tasks, t.running = t.running[:0], t.tasks
-		for _, k := range t.running {
+		left -= due
+		for range due {
+			k := t.tasks.PopFront()
 			k.queued.Store(false)
 			k.runner.Run(t)
 		}
-		clear(t.running)
 	}
 	for _, o := range t.outputs {
 		o.EndTurn(t)
@@ -73,13 +79,13 @@ func (t *Turn) End() (more bool) {
 	clear(t.outputs)
 	t.outputs = t.outputs[:0]
 	t.Counts.Enter()
-	return len(t.tasks) > 0
+	return t.tasks.Len() > 0
 }
 
-// Schedule has a task run before the turn ends, or else in the next.
+// Schedule has a task run before the turn ends, or else in one of the next.
 func (t *Turn) Schedule(k *Task) {
 	if k.enqueue() {
-		t.tasks = append(t.tasks, k)
+		t.tasks.PushBack(k)
 	}
 }
 

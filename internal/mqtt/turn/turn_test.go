@@ -79,3 +79,31 @@ func TestATurnCommitsOnceThenRunsThenWrites(t *testing.T) {
 		t.Errorf("got %q, want %q", d.entries, want)
 	}
 }
+
+type numbered struct {
+	task   Task
+	number int
+	ran    *[]int
+}
+
+func (n *numbered) Run(*Turn) { *n.ran = append(*n.ran, n.number) }
+
+func TestACrowdOfTasksTakesSeveralTurnsAndKeepsItsOrder(t *testing.T) {
+	s := newScheduler()
+	turn := s.NewTurn()
+	var ran []int
+	for i := range 2*maxTasks + 1 {
+		n := &numbered{number: i, ran: &ran}
+		n.task.Init(n)
+		s.Wake(&n.task)
+	}
+	for _, want := range []int{maxTasks, 2 * maxTasks, 2*maxTasks + 1} {
+		turn.Begin()
+		if more := turn.End(); len(ran) != want || more != (want <= 2*maxTasks) {
+			t.Fatalf("%d have run, want %d; more is %t", len(ran), want, more)
+		}
+	}
+	if !slices.IsSorted(ran) {
+		t.Error("they ran out of order")
+	}
+}

@@ -51,7 +51,6 @@ func (sh *shard) saveChanges(c *store.Checkpoint, number int) {
 }
 
 func (c *changes) saveClients(to *store.Checkpoint) {
-	to.Expect(len(c.wills) + len(c.claims) + len(c.profiles))
 	for clientID, w := range c.wills {
 		if w != nil {
 			to.Set(namedKey(keyWill, clientID), store.AppendUint(nil, uint64(w.Delay), uint64(w.Due)), w.Msg)

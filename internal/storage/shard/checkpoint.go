@@ -78,7 +78,6 @@ func (s *State) Checkpoint(pos store.Position) *store.Checkpoint {
 	for i := range s.shards {
 		s.saving = append(s.saving, s.shards[i].changed.queues...)
 	}
-	c.Expect(len(s.saving))
 	for i := range s.shards {
 		s.shards[i].saveChanges(c, i)
 	}

@@ -12,7 +12,7 @@ import (
 // the state stands still, and written afterwards.
 type Checkpoint struct {
 	pos      Position
-	changes  []change
+	changes  changes
 	later    []func()
 	refs     []refChange
 	located  locatedBodies
@@ -26,6 +26,45 @@ type Checkpoint struct {
 type change struct {
 	key, value []byte
 	body       *Message
+}
+
+// changes are kept in blocks, since one slice of a million would be copied again and again, and
+// allocating it would stall whoever did so while the collector runs.
+type changes struct{ blocks [][]change }
+
+const changesPerBlock = 512
+
+func (cs *changes) add(ch change) {
+	if n := len(cs.blocks); n == 0 {
+		cs.blocks = append(cs.blocks, nil) // the first grows, as most are small
+	} else if len(cs.blocks[n-1]) >= changesPerBlock {
+		cs.blocks = append(cs.blocks, make([]change, 0, changesPerBlock))
+	}
+	last := &cs.blocks[len(cs.blocks)-1]
+	*last = append(*last, ch)
+}
+
+func (cs *changes) all(yield func(change) bool) {
+	for _, block := range cs.blocks {
+		for _, ch := range block {
+			if !yield(ch) {
+				return
+			}
+		}
+	}
+}
+
+// size returns how many there are, and the most that their keys and values come to.
+func (cs *changes) size() (count, bytes int) {
+	const bodyFields = 32
+	for ch := range cs.all {
+		count++
+		bytes += len(ch.key) + len(ch.value)
+		if ch.body != nil {
+			bytes += ch.body.Len() + bodyFields
+		}
+	}
+	return count, bytes
 }
 
 // refChange adds references to a body, or takes them away.
@@ -53,13 +92,7 @@ func (d *Disk) Checkpoint(pos Position) *Checkpoint {
 // Set stores value, followed by the encoded body unless that is nil. It keeps
 // its arguments, so the body must be a [Copy].
 func (c *Checkpoint) Set(key, value []byte, body *Message) {
-	c.changes = append(c.changes, change{key, value, body})
-}
-
-// Expect makes room for some more changes. Very many would be copied again and again.
-func (c *Checkpoint) Expect(changes int) {
-	const others = 64
-	c.changes = slices.Grow(c.changes, changes+others)
+	c.changes.add(change{key: key, value: value, body: body})
 }
 
 // Later puts off some calls of Set and Delete until the state has moved on. They must read
@@ -67,12 +100,12 @@ func (c *Checkpoint) Expect(changes int) {
 func (c *Checkpoint) Later(gather func()) { c.later = append(c.later, gather) }
 
 // all returns the changes, with those that were put off.
-func (c *Checkpoint) all() []change {
+func (c *Checkpoint) all() *changes {
 	for _, gather := range c.later {
 		gather()
 	}
 	c.later = nil
-	return c.changes
+	return &c.changes
 }
 
 // Delete removes a key.
@@ -110,7 +143,7 @@ func (d *Disk) Write(c *Checkpoint) error {
 		return err
 	}
 	c.refs, c.located, u.head = nil, nil, d.head(c.pos)
-	if err := u.commit(c.all()); err != nil {
+	if err := u.commitAll(c.all()); err != nil {
 		return err
 	}
 	d.saved.Store(uint64(c.pos))
@@ -284,12 +317,16 @@ func (u *update) count(refs []refChange, located locatedBodies) error {
 }
 
 // commit writes the update along with other changes.
-func (u *update) commit(changes []change) error {
+func (u *update) commit(others []change) error {
+	return u.commitAll(&changes{blocks: [][]change{slices.Clip(others)}})
+}
+
+func (u *update) commitAll(changes *changes) error {
 	if u.head != nil {
-		changes = append(changes, change{key: Key(keyHead), value: u.head})
+		changes.add(change{key: Key(keyHead), value: u.head})
 	}
 	for n, value := range u.pages {
-		changes = append(changes, change{key: Key(keyPage, n), value: value})
+		changes.add(change{key: Key(keyPage, n), value: value})
 	}
 	for base := range u.touched {
 		ch := change{key: Key(keySegment, uint64(base))}
@@ -298,15 +335,15 @@ func (u *update) commit(changes []change) error {
 		} else {
 			delete(u.usage, base)
 		}
-		changes = append(changes, ch)
+		changes.add(ch)
 	}
 	err := u.kv.Update(func(w Writer) {
 		if r, ok := w.(Reserver); ok {
-			r.Reserve(len(changes), sizeOf(changes))
+			r.Reserve(changes.size())
 		}
 		var buf []byte
 		var body Body
-		for _, ch := range changes {
+		for ch := range changes.all {
 			switch {
 			case ch.body != nil:
 				ch.body.View(&body)
@@ -323,16 +360,4 @@ func (u *update) commit(changes []change) error {
 		u.index.wrote(u.pages)
 	}
 	return err
-}
-
-// sizeOf returns the most that the keys and values of some changes come to.
-func sizeOf(changes []change) (bytes int) {
-	const bodyFields = 32
-	for _, ch := range changes {
-		bytes += len(ch.key) + len(ch.value)
-		if ch.body != nil {
-			bytes += ch.body.Len() + bodyFields
-		}
-	}
-	return bytes
 }

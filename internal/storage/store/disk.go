@@ -176,7 +176,7 @@ func (d *Disk) Requeued() int64 { return d.requeued.Load() / (d.Stretch() / 16) 
 
 // checkpointQueues is how many changed queues are worth a checkpoint. Commits wait while those are
 // gathered, for some microseconds each, and a fleet changes very many with little log.
-const checkpointQueues = 64 << 10
+const checkpointQueues = 32 << 10
 
 // QueueChanged counts a queue's first change since the last checkpoint.
 func (d *Disk) QueueChanged() { d.changed.Add(1) }

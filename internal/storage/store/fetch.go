@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync"
 )
 
 // ErrGone is the error for a body that has been freed: it had expired, or its
@@ -53,12 +54,16 @@ func (m *Image) Fetch(entries []Entry, failed func(i int, err error)) {
 
 var errOvertaken = errors.New("a damaged message left its queue before it could be read again")
 
+// pagePool saves a fetch of one small body from allocating a hundred times its size.
+var pagePool = sync.Pool{New: func() any { return new(page) }}
+
 // fetch takes the bodies before indexed from where an index says, and the rest from where
 // they were logged.
 func (d *Disk) fetch(index index, indexed MessageID, entries []Entry, failed func(i int, err error)) {
 	extents := make([]extent, 0, len(entries))
 	slots := make([]slot, len(entries))
-	var p page
+	p := pagePool.Get().(*page)
+	defer pagePool.Put(p)
 	var pageErr error
 	loaded := ^uint64(0)
 	for i := range entries {
@@ -74,14 +79,14 @@ func (d *Disk) fetch(index index, indexed MessageID, entries []Entry, failed fun
 		if e.ID < indexed {
 			if n := pageOf(e.ID); n != loaded {
 				loaded = n
-				p, pageErr = index.read(n, p[:0])
+				*p, pageErr = index.read(n, (*p)[:0])
 			}
 			at, ok := p.find(e.ID)
 			if pageErr != nil || !ok {
 				failed(i, cmp.Or(d.Doubt(pageErr), ErrGone))
 				continue
 			}
-			*s = p[at]
+			*s = (*p)[at]
 		}
 		extents = append(extents, extent{d.position(s), e.blobLen(), i})
 	}

@@ -100,7 +100,7 @@ func (s *Salvage) Sift(q *PagedQueue, gaps []int64) {
 func (s *Salvage) Save(save func(*Checkpoint)) {
 	var c Checkpoint
 	save(&c)
-	for _, ch := range c.all() {
+	for ch := range c.all().all {
 		s.pair(ch.key, ch.value)
 	}
 }
