@@ -134,11 +134,12 @@ func (in *input) takeWanted() (since clock.Time) {
 	return since
 }
 
-// keep adds bytes to buf, which grows only as they arrive.
+// keep adds bytes to buf. A packet that has its room in the budget is copied once, unless it is
+// larger than a lent buffer: then buf grows only as it arrives.
 func (in *input) keep(data []byte) {
 	need := len(in.buf) + len(data)
 	if need > cap(in.buf) && need > buffers.Least {
-		in.buf = buffers.Move(in.buf, max(need, min(2*need, in.reserved())))
+		in.buf = buffers.Move(in.buf, max(need, min(max(2*need, buffers.Most), in.reserved())))
 	}
 	in.buf = append(in.buf, data...)
 }

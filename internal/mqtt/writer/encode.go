@@ -87,7 +87,7 @@ func (l *Locked) encode(t *turn.Turn, m *Outgoing, how Terms, id uint16, dup boo
 		b.bytes = p.Append(b.bytes, l.Version)
 	} else {
 		b.bytes = p.AppendHead(b.bytes, l.Version)
-		l.follow(m.Hold(l.shared.Memory))
+		l.follow(t, m)
 	}
 	l.touch(t)
 	t.Counts.Add(tally.MessagesSent, 1)

@@ -15,8 +15,8 @@ const (
 	highWater = 64 << 10
 	clogWater = 256 << 10
 
-	// LargePayload is the size from which a payload is not buffered, but written
-	// from the message that all its subscribers share.
+	// LargePayload is the size from which a payload is not buffered, but written from its
+	// publisher's packet, or from the message that all its subscribers share.
 	LargePayload = 32 << 10
 )
 
@@ -74,12 +74,19 @@ func (l *Locked) buffer() *buffer {
 	return l.buf
 }
 
-// follow puts the payload of a message, whose reference it takes, after what is buffered.
-func (l *Locked) follow(msg *store.Message) {
+// follow puts a large payload after what is buffered. One that is only borrowed is sent from where
+// it lies, and is copied only if the transport cannot take it all now.
+func (l *Locked) follow(t *turn.Turn, m *Outgoing) {
+	large := largeWrite{head: l.buf, payload: m.Body.Payload}
+	l.buf = nil
+	if m.msg == nil && l.sendLarge(t, &large) {
+		return
+	}
+	msg := m.Hold(l.shared.Memory)
 	var body store.Body
 	msg.View(&body)
-	l.large = &largeWrite{head: l.buf, payload: body.Payload, msg: msg}
-	l.buf = nil
+	large.msg, large.payload = msg, body.Payload[len(body.Payload)-len(large.payload):]
+	l.large = new(large)
 	l.pinned.Store(msg.Size())
 	if msg.Pin() { // a retained message, which nothing else would count once it was replaced
 		l.shared.Connections.AddBuffer(msg.Size())
@@ -113,8 +120,8 @@ func (l *Locked) MakeRoom(t *turn.Turn) bool {
 }
 
 func (l *Locked) flush(t *turn.Turn) {
-	if l.large != nil {
-		l.flushLarge(t)
+	if l.large != nil && l.sendLarge(t, l.large) {
+		l.dropLarge()
 	}
 	left := 0
 	if b := l.buf; b != nil {
@@ -130,14 +137,14 @@ func (l *Locked) flush(t *turn.Turn) {
 	}
 }
 
-func (l *Locked) flushLarge(t *turn.Turn) {
-	large := l.large
+// sendLarge sends what it can of a large write, and reports whether that was all.
+func (l *Locked) sendLarge(t *turn.Turn, large *largeWrite) bool {
 	if head := large.head; head != nil {
 		n := l.transmit(t, head.bytes, true)
 		l.stall.progress.Add(int64(n))
 		head.drop(n)
 		if len(head.bytes) > 0 {
-			return
+			return false
 		}
 		large.head = nil
 		head.recycle()
@@ -145,9 +152,7 @@ func (l *Locked) flushLarge(t *turn.Turn) {
 	n := l.transmit(t, large.payload, false)
 	l.stall.progress.Add(int64(n))
 	large.payload = large.payload[n:]
-	if !l.blocked {
-		l.dropLarge()
-	}
+	return !l.blocked
 }
 
 // transmit sends what it can of p, which may be the start of a packet whose rest follows.
