@@ -2,7 +2,6 @@ package main
 
 import (
 	"slices"
-	"time"
 
 	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
@@ -37,14 +36,10 @@ type row struct {
 
 func (r row) String() string { return r.name }
 
-// ackDelay is longer than a sync, so a broker that acknowledges a message only when it is
-// safe has to write every one.
-const ackDelay = 20 * time.Millisecond
-
-// written returns the row with subscribers that take ackDelay to acknowledge.
+// written returns the row with subscribers that take [tool.AckDelay] to acknowledge.
 func (r row) written() row {
 	r.name += "-written"
-	r.shape.AckDelay = ackDelay
+	r.shape.AckDelay = tool.AckDelay
 	r.figures = slices.Clone(r.figures)
 	for i := range r.figures {
 		r.figures[i].label += ", all written"

@@ -1,14 +1,12 @@
-// Modes measures what each way of persisting costs, and prints Markdown tables.
+// Modes measures what each way of persisting costs, and prints a Markdown table.
 //
 //	go run ./tools/modes [flags] HOLDFAST
 //
 // Every run starts a fresh broker, and a fresh redis-server from PATH if it needs
 // one, with their files under TMPDIR. They share the machine's cores with the load.
-// Each round runs every mode once, a ratio is taken within a round, and the tables
-// give medians over the rounds.
+// Each round runs every mode once, and the table gives medians over the rounds.
 //
-// The exit status is 1 if a run fails. A missed target shows in the table only,
-// since it depends on the machine.
+// The exit status is 1 if a run fails.
 package main
 
 import (

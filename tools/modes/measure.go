@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
+	"github.com/holdfast-mqtt/holdfast/tools/internal/tool"
 )
 
 // run is one measurement of a mode.
@@ -37,7 +38,9 @@ func measure(ctx context.Context, o options, m mode) (_ run, err error) {
 	defer func() { err = errors.Join(err, s.stop()) }()
 
 	load := s.load("durable", o.warmup, o.duration)
-	load.Unpaced = m.unpaced
+	if m.late {
+		load.AckDelay = tool.AckDelay
+	}
 	result, err := bench.Run(ctx, load)
 	if err != nil {
 		return run{}, s.broker.Explain(err)

@@ -41,22 +41,22 @@ const wide = 1000
 type mode struct {
 	storage storage
 	window  int
-	unpaced bool // publishers wait for acknowledgements only
+	late    bool // subscribers acknowledge after 20 ms
 }
 
 func allModes() []mode {
 	modes := []mode{{storage: off}}
 	for _, s := range []storage{durable, superDurable, noAOF, everysec, always} {
-		modes = append(modes, mode{storage: s}, mode{storage: s, window: wide})
+		modes = append(modes, mode{storage: s}, mode{storage: s, late: true}, mode{storage: s, window: wide, late: true})
 	}
-	return append(modes, mode{durable, wide, true}, mode{everysec, wide, true})
+	return modes
 }
 
 func (m mode) String() string { return fmt.Sprintf("%s, window %d", m.label(), m.window) }
 
 func (m mode) label() string {
-	if m.unpaced {
-		return string(m.storage) + ", unpaced"
+	if m.late {
+		return string(m.storage) + ", late answers"
 	}
 	return string(m.storage)
 }

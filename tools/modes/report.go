@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"os/exec"
-	"slices"
 	"strings"
 
 	"github.com/holdfast-mqtt/holdfast/internal/app/bench"
@@ -13,7 +12,7 @@ import (
 )
 
 func report(o options, r results) string {
-	return costs(o.modes, r) + "\n" + targets(r) + "\n" + conditions(o, r)
+	return costs(o.modes, r) + "\n" + conditions(o, r)
 }
 
 func rate(r run) float64   { return r.rate }
@@ -24,9 +23,8 @@ func (r results) each(m mode, figure func(run) float64) tool.Rounds {
 	return tool.Each(r.runs[m], figure)
 }
 
-// These round down, which keeps a near miss from reading as the target.
+// percent rounds down, so that only all reads as 100%.
 func percent(share float64) string { return fmt.Sprintf("%.0f%%", math.Floor(share*100+1e-9)) }
-func times(ratio float64) string   { return fmt.Sprintf("%.0f×", math.Floor(ratio)) }
 
 func costs(modes []mode, r results) string {
 	var b strings.Builder
@@ -34,41 +32,13 @@ func costs(modes []mode, r results) string {
 	for _, m := range modes {
 		of := func(figure func(run) float64) float64 { return r.each(m, figure).Median() }
 		unwritten := ""
-		if m.window > 0 {
+		if m.storage != off {
 			unwritten = percent(of(elided))
 		}
 		fmt.Fprintf(&b, "|%s|%d|%s|%s|%s|%s|\n", m.label(), m.window, bench.Count(of(rate)),
 			bench.Micros(of(func(r run) float64 { return r.p50 })), bench.Micros(of(func(r run) float64 { return r.p99 })), unwritten)
 	}
 	fmt.Fprintf(&b, "|One write and sync for each message||%s||||\n", bench.Count(r.syncs.Median()))
-	return b.String()
-}
-
-// targets has a row for each target whose modes were run.
-func targets(r results) string {
-	var b strings.Builder
-	b.WriteString("|Ratio|Measured|Range|Target|\n|-|-:|-|-|\n")
-	row := func(label string, rounds tool.Rounds, least float64, show func(float64) string) {
-		if len(rounds) == 0 {
-			return
-		}
-		spread := ""
-		if len(rounds) > 1 {
-			spread = show(slices.Min(rounds)) + " to " + show(slices.Max(rounds))
-		}
-		median := rounds.Median()
-		fmt.Fprintf(&b, "|%s|**%s**|%s|%s|\n", label, show(median), spread, tool.Verdict(show(least), median >= least))
-	}
-	rates := func(s storage, window int) tool.Rounds { return r.each(mode{storage: s, window: window}, rate) }
-
-	row("Redis `everysec` against disk `durable`, window 0", rates(everysec, 0).Over(rates(durable, 0)), 0.5, percent)
-	row("Redis `everysec` against disk `durable`, window 1000", rates(everysec, wide).Over(rates(durable, wide)), 0.8, percent)
-	row("Redis `always`, window 0, against one sync for each message", rates(always, 0).Over(r.syncs), 10, times)
-	row("Never written, on disk, window 1000", r.each(mode{storage: durable, window: wide}, elided), 0.9, percent)
-	row("Never written, on Redis, window 1000", r.each(mode{storage: everysec, window: wide}, elided), 0.9, percent)
-	if r.thawed > 0 {
-		row("Clean sessions with Redis frozen, against before", tool.Rounds{r.frozen / r.thawed}, 0.8, percent)
-	}
 	return b.String()
 }
 

@@ -88,3 +88,7 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return context.Cause(ctx)
 	}
 }
+
+// AckDelay is longer than a sync, so a broker that acknowledges a message only when it is safe has to
+// write every one whose subscriber takes that long.
+const AckDelay = 20 * time.Millisecond
