@@ -37,8 +37,8 @@ type attachment struct {
 	replayed uint64 // the last answer of its own link that a replay has seen
 	outbox   outboxWait
 	groups   groups
-	taker    *delivery.Taker // nil until its session has sent it something
-	wrote    uint16          // a bit for each shard that it has given a message
+	taking   delivery.Taking
+	wrote    uint16 // a bit for each shard that it has given a message
 
 	stopped bool
 	retryAt clock.Time
@@ -129,7 +129,10 @@ func (a *attachment) Start() *delivery.Subscriber {
 	return self
 }
 
-func (a *attachment) Connect(_ *turn.Turn, snap *delivery.Snapshot) {
+func (a *attachment) Connect(t *turn.Turn, snap *delivery.Snapshot) {
+	if snap.Session != 0 { // its groups' deliveries have no packet ids that outlast a connection
+		a.conn.Writer().ScatterIDs(t.Now)
+	}
 	self := a.self.Load()
 	self.Connect(a.conn.Writer())
 	a.links.list(a, self)
@@ -149,9 +152,7 @@ func (a *attachment) Stop(t *turn.Turn, how delivery.Departure) {
 	if self := a.self.Load(); self != nil {
 		self.Connect(nil)
 	}
-	if a.taker != nil {
-		a.taker.Stop(t)
-	}
+	a.taking.Stop(t)
 	a.own.end()
 	a.groups.stop(t, how)
 }
@@ -197,7 +198,7 @@ func (a *attachment) takeOffers(t *turn.Turn, out *writer.Locked) {
 	l := &a.own
 	for _, o := range l.offers {
 		if l.arrivals.Len() == 0 || !guard.SentAll.On() {
-			a.taker.Take(t, out, o, false)
+			a.taking.Take(t, out, o)
 		} else {
 			o.Answer(delivery.Take{})
 		}
@@ -261,11 +262,8 @@ func (a *attachment) send(t *turn.Turn, out *writer.Locked, l *link, stored shar
 		records().Complete(stored, d.Serial)
 		a.conn.Writer().Took(1)
 	}
-	if sent && l.source == writer.Own && delivery.Timed(&d.Delivery) && a.self.Load().MayTake(a.peer) {
-		if a.taker == nil {
-			a.taker = a.self.Load().StartTaker(t, a.conn.Writer(), a, false)
-		}
-		a.taker.Sent(t, d.Serial)
+	if sent && l.source == writer.Own {
+		a.taking.Sent(t, a.self.Load(), a.peer, a, &d.Delivery)
 	}
 	l.pop()
 	return moved
@@ -294,7 +292,7 @@ func (a *attachment) Answered(t *turn.Turn, answer delivery.Answer) {
 	if answer.IsFirst() {
 		a.own.answered(answer.To.Serial, answer.To.Marks, answer.Refusal == nil)
 	}
-	if a.taker == nil || !a.taker.Answered(t, answer) {
+	if !a.taking.Answered(t, answer) {
 		answer.Record(a.records(), a.session, t.Now)
 	}
 }
@@ -306,9 +304,7 @@ func (a *attachment) Progress(t *turn.Turn, mark uint64) (delivery.Progress, boo
 // Replay makes the message one of the connection's own records, so it cannot arrive after the
 // barrier has gone.
 func (a *attachment) Replay(t *turn.Turn, body *store.Body, how writer.Terms) {
-	if a.taker != nil { // what it has is older, and must be resent first
-		a.taker.Store(t)
-	}
+	a.taking.Store(t) // what it has is older, and must be resent first
 	target := shard.Target{Queue: a.session, QoS: how.QoS, Retain: how.Retain, SubIDs: how.SubIDs, Sent: true}
 	shard.Add(a.records(), &shard.Publish{Body: *body, Targets: []shard.Target{target}})
 }

@@ -146,6 +146,25 @@ func TestAMemberGetsLargeMessagesWithNoMemoryToSpare(t *testing.T) {
 	}
 }
 
+func TestALateAnswerCompletesNoOtherDeliveryOfAGroup(t *testing.T) {
+	r := newRig(t)
+	sub, pub := r.connect("sub", nil).subscribe("$share/g/s"), r.connect("pub", nil)
+	reconnect := func() {
+		sub = r.dial("sub", nil)
+		r.wait(time.Second)
+		sub.expect(packet.CONNACK)
+	}
+	pub.publish("s", "first")
+	late := sub.take("first")
+	sub.send(late)
+	reconnect()
+	pub.publish("s", "second")
+	sub.take("second")
+	sub.send(late)
+	reconnect()
+	sub.take("second")
+}
+
 // converse makes edges send each other messages of most kinds.
 func converse(r *rig) {
 	sub := r.connect("sub", &packet.Will{Topic: []byte("will")}).subscribe("t").subscribe("$share/g/s")
@@ -154,7 +173,10 @@ func converse(r *rig) {
 	pub.send(&packet.Publish{Topic: []byte("s"), Payload: []byte("unstored, for a group")})
 	pub.publish("t", "stored")
 	pub.publish("s", "dealt")
-	sub.send(&packet.Ack{Type: packet.PUBACK, ID: 2})
+	for range 3 {
+		sub.expect(packet.PUBLISH)
+	}
+	sub.send(sub.take("dealt"))
 	pub.send(&packet.Publish{QoS: 2, ID: 1, Topic: []byte("t"), Payload: []byte("forwarded")})
 	r.depose()
 	r.serve()

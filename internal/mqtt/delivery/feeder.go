@@ -139,7 +139,7 @@ func (f *Feeder) Next() shard.Serial { return f.next }
 // SentAll reports whether an early delivery would pass nothing that is stored, and no rule that
 // only a feeder can apply. Its caller must keep Feed from running.
 func (f *Feeder) SentAll() bool {
-	return f.queue.MayTake(f.Peer) && len(f.trial.bypassed) == 0 && (f.session.SentAll(f.next) || !guard.SentAll.On())
+	return f.queue.mayTake(f.Peer) && len(f.trial.bypassed) == 0 && (f.session.SentAll(f.next) || !guard.SentAll.On())
 }
 
 // Receiver returns the way to its connection.

@@ -234,13 +234,13 @@ func (o *Offering) OfferHere(t *turn.Turn, host Host, who commit.Proposer, mayWr
 	return false
 }
 
-// take is [Taker.Take], for a session whose feeder runs with the writer locked.
+// take is [Taking.Take], for a session whose feeder runs with the writer locked.
 func (s *Subscriber) take(t *turn.Turn, o *Offer, patient bool) (all bool) {
 	if tk := s.taker.Load(); tk != nil {
 		out := tk.out.Lock()
 		defer out.Unlock()
 		if !tk.closed && s.lastBehind.Load() <= s.router.WriteBehind.committed.Load() && s.Feeder().SentAll() {
-			return tk.Take(t, out, o, patient)
+			return tk.take(t, out, o, patient)
 		}
 	}
 	o.Answer(Take{})

@@ -70,11 +70,10 @@ type taken struct {
 	at, due    clock.Time
 }
 
-// StartTaker gives one to the subscriber of a connection. fresh says that its session is new, so
-// that the client can owe no answers.
-func (s *Subscriber) StartTaker(t *turn.Turn, out *writer.Writer, host Host, fresh bool) *Taker {
-	const scatter = 7919 // so that even a client that answers out of order is unlikely to meet an old id
-	tk := &Taker{self: s, out: out, host: host, next: uint64(t.Now) * scatter % shard.EarlyLap, armed: clock.Never}
+// newTaker gives one to a subscriber. fresh says that its session is new, so that the client can owe
+// no answers. Its numbers are scattered, for a client that answers out of order.
+func (s *Subscriber) newTaker(t *turn.Turn, host Host, fresh bool) *Taker {
+	tk := &Taker{self: s, out: s.Writer(), host: host, next: writer.Scatter(t.Now) % shard.EarlyLap, armed: clock.Never}
 	tk.task.Init(tk)
 	tk.trusted.Store(fresh)
 	tk.answer.set(longestSample)
@@ -82,8 +81,7 @@ func (s *Subscriber) StartTaker(t *turn.Turn, out *writer.Writer, host Host, fre
 	return tk
 }
 
-// Stop takes no more, and stores what is unanswered. It must come before the connection's last records.
-func (tk *Taker) Stop(t *turn.Turn) {
+func (tk *Taker) stop(t *turn.Turn) {
 	out := tk.out.Lock()
 	defer out.Unlock()
 	tk.closed = true
@@ -92,19 +90,9 @@ func (tk *Taker) Stop(t *turn.Turn) {
 	tk.self.taker.CompareAndSwap(tk, nil)
 }
 
-// MayTake reports whether a persistent session's connection may have a taker. Its messages must
+// mayTake reports whether a persistent session's connection may have a taker. Its messages must
 // need no rule that only a feeder can apply.
-func (s *Subscriber) MayTake(peer *Peer) bool { return !peer.Internal && s.maxDeliveries == 0 }
-
-// Timed reports whether the answer to a stored delivery says anything of its client.
-func Timed(d *writer.Delivery) bool { return d.QoS == 1 && d.Marks&writer.Again == 0 }
-
-// Sent hears of a stored delivery that is [Timed].
-func (tk *Taker) Sent(t *turn.Turn, serial shard.Serial) {
-	if tk.probeAt == 0 {
-		tk.probe, tk.probeAt = serial, t.Now
-	}
-}
+func (s *Subscriber) mayTake(peer *Peer) bool { return !peer.Internal && s.maxDeliveries == 0 }
 
 // TakesOffers reports whether the subscriber's connection is on this node, and is willing to. It is
 // patient with a slow client if the publisher will not have to wait. Any goroutine may call it.
@@ -120,9 +108,8 @@ func (tk *Taker) willing(now clock.Time, patient bool) bool {
 	return patient || int64(now) >= tk.restUntil.Load() && tk.answer.get() <= tk.self.router.Pace.allowance()
 }
 
-// Take sends as many of an offer's messages as can go now, and reports whether that was all. The
-// connection must have been sent everything that its session has stored.
-func (tk *Taker) Take(t *turn.Turn, out *writer.Locked, o *Offer, patient bool) (all bool) {
+// take sends as many of an offer's messages as can go now, and reports whether that was all.
+func (tk *Taker) take(t *turn.Turn, out *writer.Locked, o *Offer, patient bool) (all bool) {
 	run := taken{offer: o, first: shard.EarlySerial(tk.next), at: t.Now}
 	room := 0
 	if !tk.closed && tk.willing(t.Now, patient) && !out.Barred() {
@@ -181,9 +168,7 @@ func (tk *Taker) arm(at clock.Time) {
 	}
 }
 
-// Answered hears of each answer to a delivery of the session, and reports whether that was never
-// stored, and so needs no record.
-func (tk *Taker) Answered(t *turn.Turn, a Answer) (settled bool) {
+func (tk *Taker) answered(t *turn.Turn, a Answer) (settled bool) {
 	serial := a.To.Serial
 	if !serial.IsEarly() {
 		tk.time(t, serial)
@@ -266,18 +251,17 @@ func (tk *Taker) Run(t *turn.Turn) {
 	tk.store(t)
 }
 
-// Store proposes all that is unanswered now, so that it is ahead of any later record.
-func (tk *Taker) Store(t *turn.Turn) {
+func (tk *Taker) storeNow(t *turn.Turn) {
 	out := tk.out.Lock()
 	defer out.Unlock()
 	tk.store(t)
 }
 
-// WriteOut is [Taker.Store], if the subscriber's connection may have messages that have been
+// WriteOut is [Taking.Store], if the subscriber's connection may have messages that have been
 // acknowledged to their publishers and are not stored.
 func (s *Subscriber) WriteOut(t *turn.Turn) {
 	if tk := s.taker.Load(); tk != nil && tk.owes.Load() {
-		tk.Store(t)
+		tk.storeNow(t)
 	}
 }
 

@@ -32,7 +32,7 @@ type attachment struct {
 	stored  *shard.Session // nil for a clean session that is in no group
 	window  delivery.WindowGrant
 	feeder  *delivery.Feeder // nil until that is connected
-	taker   *delivery.Taker  // nil until a persistent session has been sent something
+	taking  delivery.Taking
 	stopped bool
 	out     *writer.Locked // while the feeder runs
 }
@@ -97,13 +97,9 @@ func (a *attachment) Connect(t *turn.Turn, snap *delivery.Snapshot) {
 		return
 	}
 	a.startFeeder(snap.Released)
-	if !snap.Present && a.self.MayTake(a.peer) && a.backend.router.WriteBehind.Open() {
-		a.startTaker(t, true)
+	if !snap.Present && a.backend.router.WriteBehind.Open() {
+		a.taking.StartFresh(t, a.self, a.peer, a.backend)
 	}
-}
-
-func (a *attachment) startTaker(t *turn.Turn, fresh bool) {
-	a.taker = a.self.StartTaker(t, a.conn.Writer(), a.backend, fresh)
 }
 
 func (a *attachment) startFeeder(held []shard.Serial) {
@@ -119,9 +115,7 @@ func (a *attachment) Stop(t *turn.Turn, _ delivery.Departure) {
 	if a.self != nil {
 		a.self.Connect(nil)
 	}
-	if a.taker != nil {
-		a.taker.Stop(t)
-	}
+	a.taking.Stop(t)
 	if a.feeder != nil {
 		a.feeder.Stop()
 		delivery.Of(&a.stored.Queue).Connect(nil)
@@ -215,7 +209,7 @@ func (a *attachment) Answered(t *turn.Turn, answer delivery.Answer) {
 	if answer.IsFirst() {
 		a.feeder.Answered(answer.To.Serial, answer.Refusal == nil)
 	}
-	if a.taker != nil && a.taker.Answered(t, answer) {
+	if a.taking.Answered(t, answer) {
 		return
 	}
 	answer.Record(&a.conn.Journal().Draft().Records, a.stored.ID(), t.Now)
@@ -227,9 +221,7 @@ func (a *attachment) Progress(*turn.Turn, uint64) (delivery.Progress, bool) {
 
 func (a *attachment) Replay(t *turn.Turn, body *store.Body, how writer.Terms) {
 	f, d := a.backend.router.Fanout(t), a.conn.Journal().Draft()
-	if a.taker != nil { // what it has is older, and must be resent first
-		a.taker.Store(t)
-	}
+	a.taking.Store(t) // what it has is older, and must be resent first
 	d.WriteOffers(t)
 	f.Start(body)
 	f.Enqueue(a.self, how).Sent = true
@@ -301,11 +293,8 @@ func (r *receiver) Send(t *turn.Turn, m *writer.Outgoing, d *writer.Delivery) bo
 		r.conn.Journal().Draft().Records.Complete(r.stored.ID(), d.Serial)
 		r.Took()
 	}
-	if sent && r.durable && delivery.Timed(d) && r.self.MayTake(r.peer) {
-		if r.taker == nil {
-			(*attachment)(r).startTaker(t, false)
-		}
-		r.taker.Sent(t, d.Serial)
+	if sent && r.durable {
+		r.taking.Sent(t, r.self, r.peer, r.backend, d)
 	}
 	return sent
 }

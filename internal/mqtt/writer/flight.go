@@ -3,6 +3,7 @@ package writer
 import (
 	"iter"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/base/deque"
 	"github.com/holdfast-mqtt/holdfast/internal/base/invariant"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
@@ -98,6 +99,20 @@ func (f *flights) freeID() uint16 {
 			return id
 		}
 	}
+}
+
+// Scatter returns a number that tells one connection of a client from the next, by when it began.
+func Scatter(now clock.Time) uint64 {
+	const prime = 7919
+	return uint64(now) * prime
+}
+
+// ScatterIDs comes before the first delivery. It has the packet ids that the writer gives start
+// far from those of the client's last connection, for which an answer may yet come.
+func (w *Writer) ScatterIDs(now clock.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.flights.lastID = uint16(Scatter(now))<<2 + 2
 }
 
 // find returns the index of a packet id, or -1. Replies come in order as a rule, so the search is short.

@@ -4,6 +4,7 @@ import (
 	"math"
 	"testing"
 
+	"github.com/holdfast-mqtt/holdfast/internal/base/clock"
 	"github.com/holdfast-mqtt/holdfast/internal/base/packet"
 	"github.com/holdfast-mqtt/holdfast/internal/mqtt/quota"
 )
@@ -37,6 +38,21 @@ func TestPacketIDsStepRoundThoseThatAreNeverAnswered(t *testing.T) {
 			t.Fatalf("packet id %d is given out, with %d and %d in flight", id, first, second)
 		}
 		w.Acknowledge(packet.PUBACK, id, true)
+	}
+}
+
+func TestALateAnswerFindsNoDeliveryOfTheNextConnection(t *testing.T) {
+	const began, window = 1 << 40, 20
+	first := newWriter(packet.V5, window)
+	first.ScatterIDs(began)
+	late := first.fly(1, 0)
+	for later := range clock.Time(300) {
+		next := newWriter(packet.V5, window)
+		next.ScatterIDs(began + 1 + later)
+		next.fly(1, 0)
+		if _, ok := next.Acknowledge(packet.PUBACK, late, true); ok {
+			t.Fatalf("a connection that began %d ms later uses the id %d again", 1+later, late)
+		}
 	}
 }
 
