@@ -198,6 +198,23 @@ func TestAHostThatIsOverdueGetsOneEntryAtATime(t *testing.T) {
 	}
 }
 
+func TestAHostThatIsOverdueIsNotLeftFarBehind(t *testing.T) {
+	w := newWorld(t, 1, 2)
+	r := w.replicas[2]
+	r.groups[0].pauses++
+	for i := range 8 {
+		w.replicas[0].Propose(0, fmt.Appendf(nil, "%0*d", maxDeferred/2, i))
+		w.step()
+	}
+	w.step()
+	r.groups[0].pauses--
+	r.overdue = true
+	_, err := r.Process()
+	if left := len(w.history[0]) - len(r.state[0]); err != nil || left != 2 {
+		t.Errorf("%d entries are left, with the error %v", left, err)
+	}
+}
+
 func TestCopies(t *testing.T) {
 	w := newWorld(t, 1, 3)
 	leader, third := w.replicas[0], w.replicas[2]

@@ -234,13 +234,22 @@ func (g *group) takeCommitted(order *pb.Message) {
 	}
 }
 
+// maxDeferred is the most bytes of a group's entries that are left for the next round. Nothing else
+// slows a follower down to what it can apply.
+const maxDeferred = 256 << 10
+
 // apply reports whether it has left entries only because the host is overdue. It applies one even so.
 func (d *Driver) apply(g *group) (more bool, err error) {
 	if g.stateless || g.halted || g.pauses > 0 || g.applied == g.commit {
 		return false, nil
 	}
-	for limit := d.held(g); g.applied < limit; {
+	limit, left := d.held(g), 0
+	for index := g.applied + 1; index <= limit; index++ {
+		left += int(g.at(index).size)
+	}
+	for g.applied < limit {
 		s := g.at(g.applied + 1)
+		left -= int(s.size)
 		if s.kind == pb.EntryNormal && s.size > 0 {
 			d.beginWork(int(s.size))
 			if err := d.relog(s); errors.Is(err, store.ErrNoSpace) {
@@ -260,7 +269,7 @@ func (d *Driver) apply(g *group) (more bool, err error) {
 			g.conf = s.conf
 		}
 		g.leaderReady = g.leader == d.id && s.term == g.hard.term
-		if g.applied < limit && d.host.Overdue(g.number) {
+		if g.applied < limit && left <= maxDeferred && d.host.Overdue(g.number) {
 			return true, nil
 		}
 	}

@@ -136,7 +136,7 @@ func (c *Conn) tendTicket(t *turn.Turn) {
 	case k == nil, !k.placed.Load():
 	case !k.called:
 		k.until = cmp.Or(k.until, t.Now.Add(longestStay))
-		if !c.server.router.ChangesBehind() || t.Now > k.until {
+		if !c.server.router.ChangesBehind() || t.Now > k.until || c.kicked.Load() != nil { // storage may have failed
 			k.called, k.until = true, t.Now.Add(longestStay)
 		}
 	case t.Now <= k.until:

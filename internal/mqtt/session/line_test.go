@@ -59,6 +59,7 @@ func TestConnectsWaitAWhileForCheckpointsThatAreBehind(t *testing.T) {
 		t.Fatal(err)
 	}
 	n.hub.Router.Disk = disk
+	kicked := n.welcome("kicked")
 	for _, relief := range []func(){disk.QueuesSaved, func() { n.pass(time.Second) }} {
 		for !n.hub.Router.ChangesBehind() {
 			disk.QueueChanged()
@@ -69,6 +70,10 @@ func TestConnectsWaitAWhileForCheckpointsThatAreBehind(t *testing.T) {
 		relief()
 		n.pass(100 * time.Millisecond)
 		expectAttached(t, waiting, 1)
+	}
+	n.hub.Do(func(t *turn.Turn) { kicked.conn.Kick(t, session.ErrCutOff) })
+	if !kicked.attachment.departed {
+		t.Error("a connection that is cut off waits too")
 	}
 }
 
