@@ -118,7 +118,7 @@ bench: build ## Compare with each of FlashMQ, Mosquitto and NATS that is on PATH
 	go run ./tools/compare $(ARGS) bin/holdfast
 
 bench-latency: build ## Chart latency against rate, and measure its tail through checkpoints and compaction (Linux)
-	go run ./tools/latency -chart docs/images/latency.svg $(ARGS) bin/holdfast
+	go run ./tools/latency -chart docs/images/latency.svg -modes super-durable,floor $(ARGS) bin/holdfast
 
 bench-scale: build ## Measure the cost of a unit at one and at ten times the job (Linux)
 	go run ./tools/scale $(ARGS) bin/holdfast
